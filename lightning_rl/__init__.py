@@ -1,0 +1,72 @@
+"""Reinforcement learning on PyTorch Lightning."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning_rl.algorithms.dqn import DQN as DQN
+    from lightning_rl.buffers.base import Buffer as Buffer
+    from lightning_rl.buffers.batch import Batch as Batch, Steps as Steps
+    from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
+    from lightning_rl.envs.adapters import register_adapter as register_adapter
+    from lightning_rl.envs.config import EnvConfig as EnvConfig
+    from lightning_rl.envs.wrappers import JointAction as JointAction
+    from lightning_rl.errors import RunError as RunError, UsageError as UsageError
+    from lightning_rl.policy import Policy as Policy, load_policy as load_policy
+    from lightning_rl.schedules import Schedule as Schedule
+    from lightning_rl.spaces import Spaces as Spaces
+    from lightning_rl.training.algorithm import Actions as Actions, Algorithm as Algorithm
+    from lightning_rl.training.checkpointer import Checkpointer as Checkpointer
+    from lightning_rl.training.collector import Collector as Collector
+    from lightning_rl.training.datamodule import RLDataModule as RLDataModule
+    from lightning_rl.training.dataset import ExperienceDataset as ExperienceDataset
+    from lightning_rl.training.evaluator import Evaluator as Evaluator
+    from lightning_rl.training.listener import Listener as Listener
+    from lightning_rl.training.losses import Loss as Loss, LossSpec as LossSpec
+    from lightning_rl.training.optimizers import OptimizerSpec as OptimizerSpec
+    from lightning_rl.training.trainer import Trainer as Trainer
+    from lightning_rl.training.training_log import TrainingLog as TrainingLog
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `--help` and environment workers need not load torch.
+_HOMES = {
+    "Actions": "training.algorithm",
+    "Algorithm": "training.algorithm",
+    "Batch": "buffers.batch",
+    "Buffer": "buffers.base",
+    "Checkpointer": "training.checkpointer",
+    "Collector": "training.collector",
+    "DQN": "algorithms.dqn",
+    "EnvConfig": "envs.config",
+    "Evaluator": "training.evaluator",
+    "ExperienceDataset": "training.dataset",
+    "JointAction": "envs.wrappers",
+    "Listener": "training.listener",
+    "Loss": "training.losses",
+    "LossSpec": "training.losses",
+    "OptimizerSpec": "training.optimizers",
+    "Policy": "policy",
+    "PrioritizedReplayBuffer": "buffers.prioritized",
+    "RLDataModule": "training.datamodule",
+    "RunError": "errors",
+    "Schedule": "schedules",
+    "Spaces": "spaces",
+    "Steps": "buffers.batch",
+    "Trainer": "training.trainer",
+    "TrainingLog": "training.training_log",
+    "UsageError": "errors",
+    "load_policy": "policy",
+    "register_adapter": "envs.adapters",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lightning_rl' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"lightning_rl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

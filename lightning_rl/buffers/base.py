@@ -1,0 +1,90 @@
+"""What the training loop asks of a buffer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+from lightning_rl.buffers.batch import Batch, Steps
+
+DEFAULT_SAMPLER = "default"
+
+
+@dataclass(frozen=True)
+class BufferNeeds:
+    """What a run will ask of its buffer, so that a misfit is refused before training.
+
+    Attributes:
+        samplers: each sampler's name, with the boolean extra field that admits a transition to
+            it, or None for all transitions.
+        observation_bytes: the size of one observation.
+        buffers_per_machine: how many ranks share this machine's memory.
+        warmup_steps: this rank's share of the warm-up.
+    """
+
+    gamma: float
+    n_step: int
+    samplers: Mapping[str, str | None]
+    num_envs: int
+    batch_size: int
+    warmup_steps: int
+    observation_bytes: int
+    buffers_per_machine: int
+
+
+class Buffer(ABC):
+    """Takes steps from the collector and gives minibatches to the dataset."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def attach(self, needs: BufferNeeds) -> None:
+        """Prepare for a run, or raise `UsageError`."""
+
+    @abstractmethod
+    def reseed(self, seed: int) -> None:
+        """Start the buffer's random streams from a seed of the run's."""
+
+    @abstractmethod
+    def extend(self, steps: Steps, num_envs: int) -> None: ...
+
+    @abstractmethod
+    def end_episodes(self, envs: Sequence[int] | None = None) -> None:
+        """Treat the episodes in progress in `envs` (by default, all) as truncated."""
+
+    @abstractmethod
+    def can_sample(self, batch_size: int) -> bool: ...
+
+    @abstractmethod
+    def sample_many(self, count: int, batch_size: int, sampler: str = DEFAULT_SAMPLER) -> Batch:
+        """Return `count` minibatches, one after another along the first axis."""
+
+    @abstractmethod
+    def update_priorities(self, index: Any, errors: Any, sampler: str = DEFAULT_SAMPLER) -> None:
+        """Take the errors [B] of the transitions `index` [B]."""
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]: ...
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Return the constructor's arguments."""
+
+    @abstractmethod
+    def check_resumes(self, saved_settings: Mapping[str, Any]) -> None:
+        """Raise `UsageError` if this buffer cannot continue one that had `saved_settings`."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+    @abstractmethod
+    def save(self, file: IO[bytes]) -> None:
+        """Write the state without holding a second copy of it."""
+
+    @abstractmethod
+    def load(self, file: IO[bytes]) -> None:
+        """Read what `save` wrote, raising `zipfile.BadZipFile` if it is damaged."""

@@ -1,0 +1,67 @@
+"""Transitions on their way into a buffer, and on their way out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning_rl.nested import Tree, map_leaves
+
+
+@dataclass
+class Steps:
+    """M environment steps in time order; with N environments, row m is environment m % N's.
+
+    Attributes:
+        obs, next_obs: trees of [M, ...].
+        action: [M, ...].
+        reward: [M], or [M, objectives].
+        terminated, truncated: [M].
+        action_mask, next_action_mask: [M, choices], or None.
+        extras: further fields of [M, ...].
+    """
+
+    obs: Tree
+    action: Any
+    reward: Any
+    next_obs: Tree
+    terminated: Any
+    truncated: Any
+    action_mask: Any = None
+    next_action_mask: Any = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Batch:
+    """B transitions of k steps each: arrays from a buffer, tensors in a loss.
+
+    Attributes:
+        obs: a tree of [B, ...], in the environment's dtypes.
+        action: [B, ...].
+        reward: [B] or [B, objectives], the discounted sum of the k rewards.
+        next_obs: as `obs`, k steps on.
+        discount: [B] gamma**k; zero after termination, but not after a time limit.
+        weight: [B] importance weights, at most 1.
+        index: [B] each transition's number in the order of adding, which is never reused.
+        action_mask, next_action_mask: [B, choices] legal actions, or None.
+        extras: further fields of [B, ...], from `Algorithm.act` and `Algorithm.prepare`.
+    """
+
+    obs: Tree
+    action: Any
+    reward: Any
+    next_obs: Tree
+    discount: Any
+    weight: Any
+    index: Any
+    action_mask: Any = None
+    next_action_mask: Any = None
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    def as_tree(self) -> tuple[Tree, ...]:
+        """Return the fields in order: `Batch(*batch.as_tree())` is the batch again."""
+        return tuple(vars(self).values())
+
+    def map(self, function: Callable[[Any], Any]) -> "Batch":
+        """Apply `function` to every array."""
+        return Batch(*map_leaves(function, self.as_tree()))

@@ -1,0 +1,358 @@
+"""Prioritized experience replay (Schaul et al., 2016)."""
+
+import operator
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+from lightning_rl import checks, memory
+from lightning_rl.buffers import archive
+from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
+from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
+from lightning_rl.buffers.storage import Storage
+from lightning_rl.errors import UsageError, suggest
+from lightning_rl.nested import Tree
+from lightning_rl.seeds import spawn_seed
+from lightning_rl.settings import refuse_changes, settings_of
+
+_KEY = "data.buffer."
+# The other settings are baked into the stored priorities and windows.
+_ADJUSTABLE = ("beta", "beta_steps", "stratified", "normalize_weights", "clip_errors", "gamma")
+_SLOT_BYTES, _SAMPLER_BYTES = 24, 32
+
+
+class PrioritizedReplayBuffer(Buffer):
+    """A ring of transitions, drawn in proportion to their errors.
+
+    Args:
+        capacity: Transitions kept; the oldest are overwritten.
+        alpha: How strongly errors count. 0 is uniform replay.
+        beta: How much of the sampling bias the weights undo at first. It rises linearly to 1.
+        beta_steps: Minibatches sampled until beta is 1.
+        prioritization: "proportional" to the error, or by its "rank".
+        epsilon: Added to each error, so that every transition can be drawn.
+        initial_priority: What new transitions get until a larger priority has been seen.
+        clip_errors: Clip errors to [-1, 1] before they become priorities.
+        stratified: Draw one transition from each of B equal shares of the total priority.
+        normalize_weights: Divide weights by the largest in the "buffer" or in the "batch".
+        gamma: The discount, 0.99 if unset. In training the model supplies it.
+        n_step: Steps in a transition, 1 if unset. In training the model supplies it.
+        seed: Seeds the draws. In training it is mixed with the run's seed and the rank.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        beta_steps: int = 10_000,
+        *,
+        prioritization: str = "proportional",
+        epsilon: float = 1e-8,
+        initial_priority: float = 1.0,
+        clip_errors: bool = False,
+        stratified: bool = True,
+        normalize_weights: str = "buffer",
+        gamma: float | None = None,
+        n_step: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.capacity = checks.count(f"{_KEY}capacity", capacity)
+        self.alpha = checks.number(f"{_KEY}alpha", alpha, low=0, high=2)
+        self.beta = checks.number(f"{_KEY}beta", beta, low=0, high=1)
+        self.beta_steps = checks.count(f"{_KEY}beta_steps", beta_steps)
+        self.prioritization = checks.choice(f"{_KEY}prioritization", prioritization, SAMPLERS)
+        self.epsilon = checks.number(f"{_KEY}epsilon", epsilon, low=1e-100)
+        self.initial_priority = checks.number(
+            f"{_KEY}initial_priority", initial_priority, low=0, above=True
+        )
+        self.clip_errors = checks.flag(f"{_KEY}clip_errors", clip_errors)
+        self.stratified = checks.flag(f"{_KEY}stratified", stratified)
+        self.normalize_weights = checks.choice(
+            f"{_KEY}normalize_weights", normalize_weights, ("buffer", "batch")
+        )
+        self.gamma = None if gamma is None else checks.number(f"{_KEY}gamma", gamma, low=0, high=1)
+        self.n_step = None if n_step is None else checks.count(f"{_KEY}n_step", n_step)
+        self.seed = None if seed is None else checks.count(f"{_KEY}seed", seed, low=0)
+
+        self._gamma = 0.99 if self.gamma is None else self.gamma
+        self._n_step = self.n_step or 1
+        self._seed = (
+            int(np.random.default_rng().integers(2**63)) if self.seed is None else self.seed
+        )
+        self._specs: dict[str, tuple[str, str | None]] = {DEFAULT_SAMPLER: (prioritization, None)}
+        self._attached = False
+        self._storage: Storage | None = None
+        self._samplers: dict[str, ProportionalSampler] = {}
+
+    def add_sampler(
+        self, name: str, *, prioritization: str | None = None, where: str | None = None
+    ) -> None:
+        """Give the same transitions another set of priorities. Call it before the first `add`.
+
+        With `where`, the sampler draws only transitions whose extra field of that name is true.
+        """
+        if self._storage is not None:
+            raise UsageError(f"Add the sampler '{name}' before the first transition.")
+        kind = checks.choice("prioritization", prioritization or self.prioritization, SAMPLERS)
+        self._specs[name] = (kind, where)
+
+    def add(
+        self,
+        obs: Tree,
+        action: Any,
+        reward: Any,
+        next_obs: Tree,
+        terminated: Any,
+        truncated: Any,
+        *,
+        action_mask: Any = None,
+        next_action_mask: Any = None,
+        extras: dict[str, Any] | None = None,
+    ) -> None:
+        """Add one step of each of N environments; every array is [N, ...].
+
+        A transition can be drawn once its n steps are in, or its episode has ended.
+        """
+        optional = (action_mask, next_action_mask, extras or {})
+        steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
+        self.extend(steps, np.size(terminated))
+
+    def extend(self, steps: Steps, num_envs: int) -> None:
+        for name, (_, where) in self._specs.items():
+            if where is not None and where not in steps.extras:
+                raise UsageError(f"The sampler '{name}' needs the extra field '{where}'.")
+        storage = self._storage
+        if storage is None:
+            layouts = Storage.layouts_for(steps)
+            self._check_memory(sum(layout.nbytes for layout in layouts.values()))
+            storage = Storage(self.capacity, self._n_step, layouts)
+        written, whole = storage.write(steps, num_envs)
+        if self._storage is None:
+            self._open(storage)
+        self._admit(written, whole)
+
+    def end_episodes(self, envs: Sequence[int] | None = None) -> None:
+        if self._storage is not None:
+            whole = self._storage.end_segments(envs)
+            self._admit(whole[:0], whole)
+
+    def sample(self, batch_size: int, sampler: str = DEFAULT_SAMPLER) -> Batch:
+        """Draw `batch_size` transitions, with replacement."""
+        return self.sample_many(1, batch_size, sampler)
+
+    def sample_many(self, count: int, batch_size: int, sampler: str = DEFAULT_SAMPLER) -> Batch:
+        source = self._sampler(sampler)
+        if not 1 <= operator.index(batch_size) <= source.tree.count:
+            raise UsageError(
+                f"Cannot sample {batch_size} transitions: the buffer has {source.tree.count} to "
+                "draw from. Add more, or ask for at least 1 and at most that many."
+            )
+        betas = [[self._beta_at(source.batches + row)] for row in range(count)]
+        slots = source.draw(count, batch_size, stratified=self.stratified)
+        return self._read(source, slots.reshape(count, batch_size), np.array(betas))
+
+    def get(self, index: Any, sampler: str = DEFAULT_SAMPLER) -> Batch:
+        """Return the transitions `index` [B], with weight 0 for any that cannot be drawn."""
+        source, index = self._sampler(sampler), self._checked_index(index)
+        if (oldest := index.min()) < self._stored.added - self.capacity:
+            raise UsageError(f"Transition {oldest} has been overwritten.")
+        return self._read(source, index[None] % self.capacity, self._beta_at(source.batches))
+
+    def __getitem__(self, position: int) -> Batch:
+        """Return one transition, without a batch axis: 0 is the oldest and -1 the newest."""
+        position = range(len(self))[operator.index(position)]
+        number = self._stored.added - len(self) + position
+        return self.get([number], next(iter(self._specs))).map(lambda array: array[0])
+
+    def __len__(self) -> int:
+        return 0 if self._storage is None else len(self._storage)
+
+    def update_priorities(self, index: Any, errors: Any, sampler: str = DEFAULT_SAMPLER) -> None:
+        """Take the `errors` [B] of a batch. An index overwritten since it was drawn is skipped."""
+        source, index = self._sampler(sampler), self._checked_index(index)
+        if isinstance(errors, torch.Tensor):
+            errors = errors.detach().cpu().double().numpy()
+        errors = np.abs(np.asarray(errors, np.float64))
+        if errors.shape != index.shape:
+            raise UsageError(
+                f"errors has shape {list(errors.shape)}, expected {list(index.shape)}: one each."
+            )
+        if not errors.max() < np.inf:
+            raise UsageError(f"errors must be finite, but one is {errors.max()}.")
+        if self.clip_errors:
+            errors = np.minimum(errors, 1.0)
+        slots = index % self.capacity
+        live = (index >= self._stored.added - self.capacity) & (source.tree.priorities[slots] > 0)
+        source.update(slots[live], errors[live])
+
+    def total_priority(self, sampler: str = DEFAULT_SAMPLER) -> float:
+        return self._sampler(sampler).tree.total if len(self) else 0.0
+
+    def current_beta(self, sampler: str = DEFAULT_SAMPLER) -> float:
+        return self._beta_at(self._sampler(sampler).batches if len(self) else 0)
+
+    def can_sample(self, batch_size: int) -> bool:
+        return len(self) > 0 and all(s.tree.count >= batch_size for s in self._samplers.values())
+
+    def metrics(self) -> dict[str, float]:
+        return {"size": len(self), "beta": self.current_beta(next(iter(self._specs)))}
+
+    def attach(self, needs: BufferNeeds) -> None:
+        for name in ("gamma", "n_step"):
+            if getattr(self, name) not in (None, getattr(needs, name)):
+                raise UsageError(
+                    f"{_KEY}{name}={getattr(self, name)} differs from model.{name}="
+                    f"{getattr(needs, name)}. In training the model supplies it: set it only there."
+                )
+        least = needs.batch_size + (needs.n_step - 1) * needs.num_envs
+        for key, value, size in (
+            ("warmup_steps", needs.warmup_steps, needs.warmup_steps),
+            ("batch_size", needs.batch_size, least),
+        ):
+            if size > self.capacity:
+                raise UsageError(
+                    f"data.{key}={value} needs room for {size} transitions, but {_KEY}capacity="
+                    f"{self.capacity}. Lower data.{key}, or raise {_KEY}capacity."
+                )
+        specs = {name: (self.prioritization, where) for name, where in needs.samplers.items()}
+        if self._attached:  # What an earlier run left is not this run's experience.
+            self._storage, self._samplers = None, {}
+        if len(self) and (specs, needs.n_step) != (self._specs, self._n_step):
+            raise UsageError(
+                "The buffer was filled with another n_step or other samplers than the model uses. "
+                f"Make it with n_step={needs.n_step} and the samplers {list(specs)}."
+            )
+        self._gamma, self._n_step, self._specs = needs.gamma, needs.n_step, specs
+        self._attached = True
+        self._check_memory(needs.observation_bytes, needs.buffers_per_machine)
+
+    def reseed(self, seed: int) -> None:
+        self._seed = spawn_seed(seed, self.seed or 0)
+        for name, sampler in self._samplers.items():
+            sampler.rng = np.random.default_rng(spawn_seed(self._seed, name))
+
+    def settings(self) -> dict[str, Any]:
+        return settings_of(self)
+
+    def check_resumes(self, saved_settings: Mapping[str, Any]) -> None:
+        refuse_changes(_KEY, saved_settings, self.settings(), _ADJUSTABLE)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of the whole state, as tensors and plain data."""
+        arrays = {name: torch.from_numpy(array.copy()) for name, array in self._arrays().items()}
+        return {"header": self._header(), "arrays": arrays}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._restore(
+            state["header"], lambda name, to: np.copyto(to, state["arrays"][name].numpy())
+        )
+
+    def save(self, file: IO[bytes]) -> None:
+        archive.write(file, self._header(), self._arrays())
+
+    def load(self, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file) as opened:
+            header = archive.read_header(opened)
+            self._restore(header, lambda name, to: archive.read_into(opened, name, to))
+
+    def _header(self) -> dict[str, Any]:
+        return {
+            "settings": self.settings() | {"n_step": self._n_step},
+            "seed": self._seed,
+            "specs": self._specs.copy(),
+            "storage": None if self._storage is None else self._storage.state(),
+            "samplers": {name: sampler.state() for name, sampler in self._samplers.items()},
+        }
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        arrays = {} if self._storage is None else self._storage.arrays()
+        for name, sampler in self._samplers.items():
+            arrays |= {f"{name}/{key}": x for key, x in sampler.arrays(len(self)).items()}
+        return arrays
+
+    def _restore(self, header: Mapping[str, Any], fill: Callable[[str, np.ndarray], None]) -> None:
+        current = self.settings() | {"n_step": self._n_step}
+        refuse_changes(_KEY, header["settings"], current, (*_ADJUSTABLE, "seed"))
+        self._seed, self._specs = header["seed"], dict(header["specs"])
+        self._storage, self._samplers = None, {}
+        if header["storage"] is None:
+            return
+        self._open(Storage.from_state(self.capacity, self._n_step, header["storage"]))
+        for name, sampler in self._samplers.items():
+            sampler.load_state(header["samplers"][name])
+        try:
+            for name, array in self._arrays().items():
+                fill(name, array)
+        except BaseException:
+            self._storage, self._samplers = None, {}
+            raise
+        for sampler in self._samplers.values():
+            sampler.tree.rebuild(len(self))
+
+    def _open(self, storage: Storage) -> None:
+        self._storage = storage
+        self._samplers = {
+            name: SAMPLERS[kind](
+                self.capacity,
+                alpha=self.alpha,
+                epsilon=self.epsilon,
+                initial_priority=self.initial_priority,
+                seed=spawn_seed(self._seed, name),
+            )
+            for name, (kind, _) in self._specs.items()
+        }
+
+    def _admit(self, overwritten: np.ndarray, whole: np.ndarray) -> None:
+        for name, (_, where) in self._specs.items():
+            eligible = whole[self._stored.extras(whole)[where].astype(bool)] if where else whole
+            self._samplers[name].replace(overwritten, eligible)
+
+    def _read(self, source: ProportionalSampler, slots: np.ndarray, beta: Any) -> Batch:
+        """Read `slots` [count, B], weighted by (priority / smallest priority) ** -beta."""
+        priorities = source.tree.priorities[slots]
+        drawable = priorities > 0
+        smallest: Any = source.tree.minimum
+        if self.normalize_weights == "batch":
+            smallest = priorities.min(axis=1, keepdims=True, where=drawable, initial=np.inf)
+        ratio = np.divide(smallest, priorities, out=np.zeros(slots.shape), where=drawable)
+        weight = np.power(ratio, beta, out=ratio, where=drawable).astype(np.float32)
+        return self._stored.read(slots.ravel(), self._gamma, weight.ravel())
+
+    def _beta_at(self, batches: int) -> float:
+        return min(1.0, self.beta + batches * (1 - self.beta) / self.beta_steps)
+
+    @property
+    def _stored(self) -> Storage:
+        if self._storage is None:
+            raise UsageError("The buffer is empty. Add transitions first.")
+        return self._storage
+
+    def _sampler(self, name: str) -> ProportionalSampler:
+        if name not in self._specs:
+            raise UsageError(f"There is no sampler '{name}'. {suggest(name, self._specs)}")
+        if name not in self._samplers:
+            raise UsageError("The buffer is empty. Add transitions first.")
+        return self._samplers[name]
+
+    def _checked_index(self, index: Any) -> np.ndarray:
+        index = np.asarray(index.cpu() if isinstance(index, torch.Tensor) else index)
+        if index.ndim != 1 or not index.size or index.dtype.kind not in "iu":
+            raise UsageError(f"index must be a flat, non-empty list of integers, not {index!r}.")
+        if index.min() < 0 or index.max() >= self._stored.added:
+            raise UsageError(f"index must lie from 0 to {self._stored.added - 1}, but is {index}.")
+        checked: np.ndarray = index.astype(np.int64, copy=False)
+        return checked
+
+    def _check_memory(self, transition_bytes: int, copies: int = 1) -> None:
+        slot_bytes = copies * (transition_bytes + _SLOT_BYTES + _SAMPLER_BYTES * len(self._specs))
+        needed, limit = self.capacity * slot_bytes, memory.limit_bytes()
+        if needed > limit:
+            raise UsageError(
+                f"{_KEY}capacity={self.capacity} needs {needed / 1e9:,.1f} GB, but this machine "
+                f"has {limit / 1e9:,.1f} GB of memory. Lower it well below {limit // slot_bytes}."
+            )

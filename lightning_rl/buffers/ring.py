@@ -1,0 +1,145 @@
+"""The ring of transitions and its compiled kernels. It deals in rows of bytes."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+ADDED, FREE_TAILS = 0, 1
+NO_SEGMENT = -1
+
+
+class Ring(NamedTuple):
+    """Transition number t lies in slot t % C, and keeps only the state that it starts from.
+
+    A segment is a run of one environment's transitions, each starting where the last one ended.
+    The state that ends a segment lies in a row of `tails`.
+
+    Attributes:
+        states: [C, bytes] the observation and its action mask.
+        records: [C, bytes] the action and the extra fields.
+        rewards: [C, objectives].
+        terminated: [C].
+        successors: [C] the next transition's slot, or ~row for a row of `tails`.
+        tails: [T, bytes].
+        free_tails: [T] a stack of unused rows of `tails`.
+        waiting: [N] how many of an environment's newest transitions still lack steps of their
+            n-step window, or NO_SEGMENT after an episode's end.
+        counters: [2] transitions ever added, and the height of the stack.
+    """
+
+    states: np.ndarray
+    records: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    successors: np.ndarray
+    tails: np.ndarray
+    free_tails: np.ndarray
+    waiting: np.ndarray
+    counters: np.ndarray
+
+
+@numba.njit(cache=True, inline="always")
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    # Several times faster than a slice assignment, which numba does not vectorise.
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@numba.njit(cache=True, inline="always")
+def _equal(left: np.ndarray, right: np.ndarray) -> bool:
+    difference = 0
+    for i in range(len(left)):
+        difference |= left[i] ^ right[i]
+    return difference == 0
+
+
+@numba.njit(cache=True)
+def write(
+    ring: Ring,
+    states: np.ndarray,
+    records: np.ndarray,
+    rewards: np.ndarray,
+    next_states: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    n_step: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add M transitions. Return the slots written, and the slots whose windows became whole.
+
+    `ring.tails` must have M free rows.
+    """
+    capacity, width, counters = len(ring.states), len(ring.waiting), ring.counters
+    written = np.empty(len(states), np.int64)
+    whole = np.empty(len(states) + n_step * width, np.int64)
+    found = 0
+    for row in range(len(states)):
+        env, number = row % width, counters[ADDED] + row
+        slot, previous = number % capacity, (number - width) % capacity
+        if number >= capacity and ring.successors[slot] < 0:
+            ring.free_tails[counters[FREE_TAILS]] = ~ring.successors[slot]
+            counters[FREE_TAILS] += 1
+
+        waiting = ring.waiting[env]
+        is_open = waiting != NO_SEGMENT and width < capacity
+        if is_open and _equal(ring.tails[~ring.successors[previous]], states[row]):
+            tail = ~ring.successors[previous]
+            ring.successors[previous] = slot
+        else:
+            for age in range(waiting, 0, -1):
+                whole[found] = number - age * width
+                found += 1
+            waiting = 0
+            counters[FREE_TAILS] -= 1
+            tail = ring.free_tails[counters[FREE_TAILS]]
+
+        _copy(states[row], ring.states[slot])
+        _copy(records[row], ring.records[slot])
+        _copy(rewards[row], ring.rewards[slot])
+        _copy(next_states[row], ring.tails[tail])
+        ring.terminated[slot] = terminated[row]
+        ring.successors[slot] = ~tail
+        written[row] = slot
+
+        ended = terminated[row] or truncated[row]
+        waiting += 1
+        while waiting >= (1 if ended else n_step):
+            waiting -= 1
+            whole[found] = number - waiting * width
+            found += 1
+        ring.waiting[env] = NO_SEGMENT if ended else waiting
+
+    counters[ADDED] += len(states)
+    kept = 0
+    for i in range(found):
+        if whole[i] >= counters[ADDED] - capacity:
+            whole[kept] = whole[i] % capacity
+            kept += 1
+    return written, whole[:kept]
+
+
+@numba.njit(cache=True)
+def read(ring: Ring, slots: np.ndarray, n_step: int, gamma: float) -> tuple[np.ndarray, ...]:
+    """Return states, records, rewards, next states, discounts and numbers of windows [B]."""
+    size, capacity, newest = len(slots), len(ring.states), ring.counters[ADDED] - 1
+    states = np.empty((size, ring.states.shape[1]), np.uint8)
+    next_states = np.empty_like(states)
+    records = np.empty((size, ring.records.shape[1]), np.uint8)
+    rewards = np.zeros((size, ring.rewards.shape[1]), np.float32)
+    discounts = np.empty(size, np.float32)
+    numbers = np.empty(size, np.int64)
+    for i in range(size):
+        at, discount = slots[i], 1.0
+        numbers[i] = newest - (newest - at) % capacity
+        _copy(ring.states[at], states[i])
+        _copy(ring.records[at], records[i])
+        for _ in range(n_step):
+            for objective in range(rewards.shape[1]):
+                rewards[i, objective] += discount * ring.rewards[at, objective]
+            discount = 0.0 if ring.terminated[at] else discount * gamma
+            at = ring.successors[at]
+            if at < 0:
+                break
+        _copy(ring.states[at] if at >= 0 else ring.tails[~at], next_states[i])
+        discounts[i] = discount
+    return states, records, rewards, next_states, discounts, numbers

@@ -1,0 +1,158 @@
+"""Transitions of any shape in a ring, each observation kept once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lightning_rl import nested
+from lightning_rl.buffers import ring
+from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.layout import Layout
+from lightning_rl.errors import UsageError
+
+_PER_SLOT = ("states", "records", "rewards", "terminated", "successors")
+
+
+class Storage:
+    """Packs steps into a `ring.Ring`, and unpacks n-step transitions from it."""
+
+    def __init__(self, capacity: int, n_step: int, layouts: Mapping[str, Layout]) -> None:
+        self.capacity = capacity
+        self.n_step = n_step
+        self._layouts = layouts
+        state_bytes = layouts["obs"].nbytes + layouts["action_mask"].nbytes
+        record_bytes = layouts["action"].nbytes + layouts["extras"].nbytes
+        # The system backs zeros with memory only once they are written.
+        self._ring = ring.Ring(
+            states=np.zeros((capacity, state_bytes), np.uint8),
+            records=np.zeros((capacity, record_bytes), np.uint8),
+            rewards=np.zeros((capacity, layouts["reward"].nbytes // 4), np.float32),
+            terminated=np.zeros(capacity, bool),
+            successors=np.zeros(capacity, np.int64),
+            tails=np.zeros((0, state_bytes), np.uint8),
+            free_tails=np.zeros(0, np.int64),
+            waiting=np.zeros(0, np.int64),
+            counters=np.zeros(2, np.int64),
+        )
+
+    @staticmethod
+    def layouts_for(steps: Steps) -> dict[str, Layout]:
+        fields = vars(steps) | {"reward": np.asarray(steps.reward, np.float32)}
+        names = ("obs", "action_mask", "action", "extras", "reward")
+        return {name: Layout.of(name, fields[name]) for name in names}
+
+    @property
+    def added(self) -> int:
+        return int(self._ring.counters[ring.ADDED])
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def write(self, steps: Steps, num_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slots written, and the slots whose windows became whole.
+
+        Everything is checked before anything is changed.
+        """
+        terminated = np.ascontiguousarray(steps.terminated, bool)
+        truncated = np.ascontiguousarray(steps.truncated, bool)
+        rows = len(terminated)
+        if not rows or terminated.shape != (rows,) or truncated.shape != (rows,):
+            raise UsageError(
+                f"terminated and truncated have shapes {list(terminated.shape)} and "
+                f"{list(truncated.shape)}. Give each one flag an environment."
+            )
+        rewards = self._layouts["reward"].pack(steps.reward, rows).view(np.float32)
+        if not np.isfinite(rewards).all():
+            raise UsageError(f"reward must be finite in float32, but is {steps.reward}.")
+        states = self._pack(rows, obs=steps.obs, action_mask=steps.action_mask)
+        next_states = self._pack(rows, obs=steps.next_obs, action_mask=steps.next_action_mask)
+        records = self._pack(rows, action=steps.action, extras=steps.extras)
+
+        closed = None
+        if num_envs != len(self._ring.waiting):
+            closed = (self.end_segments() - self.added) % self.capacity
+            # Of those, the slots about to be overwritten must not be offered for sampling.
+            closed = (closed[closed >= rows] + self.added) % self.capacity
+            self._ring = self._ring._replace(waiting=np.full(num_envs, ring.NO_SEGMENT, np.int64))
+        self._reserve_tails(rows)
+        written, whole = ring.write(
+            self._ring, states, records, rewards, next_states, terminated, truncated, self.n_step
+        )
+        return written, whole if closed is None else np.concatenate((closed, whole))
+
+    def _pack(self, rows: int, **fields: nested.Tree) -> np.ndarray:
+        main, optional = (self._layouts[name].pack(tree, rows) for name, tree in fields.items())
+        return np.concatenate((main, optional), axis=1) if optional.size else main
+
+    def _reserve_tails(self, needed: int) -> None:
+        free, size = int(self._ring.counters[ring.FREE_TAILS]), len(self._ring.tails)
+        if free >= needed:
+            return
+        extra = max(needed - free, size // 2)
+        old = self._ring
+        self._resize_tails(size + extra)
+        self._ring.tails[:size] = old.tails
+        self._ring.free_tails[:extra] = np.arange(size, size + extra)[::-1]
+        self._ring.free_tails[extra : extra + free] = old.free_tails[:free]
+        self._ring.counters[ring.FREE_TAILS] += extra
+
+    def _resize_tails(self, size: int) -> None:
+        tails = np.zeros((size, self._ring.tails.shape[1]), np.uint8)
+        self._ring = self._ring._replace(tails=tails, free_tails=np.zeros(size, np.int64))
+
+    def end_segments(self, envs: Sequence[int] | None = None) -> np.ndarray:
+        """End the segments of `envs` (by default, all). Return the slots that were waiting."""
+        waiting, width = self._ring.waiting, len(self._ring.waiting)
+        numbers = []
+        for env in range(width):
+            if envs is None or env in envs:
+                numbers += [self.added + env - age * width for age in range(waiting[env], 0, -1)]
+                waiting[env] = ring.NO_SEGMENT
+        stored = [number for number in numbers if number >= self.added - self.capacity]
+        return np.array(stored, np.int64) % self.capacity
+
+    def read(self, slots: np.ndarray, gamma: float, weight: np.ndarray) -> Batch:
+        states, records, rewards, next_states, discount, index = ring.read(
+            self._ring, slots, self.n_step, gamma
+        )
+        obs, mask = self._unpack(states, "obs", "action_mask")
+        next_obs, next_mask = self._unpack(next_states, "obs", "action_mask")
+        action, extras = self._unpack(records, "action", "extras")
+        reward = self._layouts["reward"].unpack(rewards)
+        return Batch(
+            obs, action, reward, next_obs, discount, weight, index, mask, next_mask, extras or {}
+        )
+
+    def extras(self, slots: np.ndarray) -> dict[str, Any]:
+        return self._unpack(self._ring.records[slots], "action", "extras")[1] or {}
+
+    def _unpack(self, rows: np.ndarray, main: str, optional: str) -> tuple[Any, Any]:
+        first, second = self._layouts[main], self._layouts[optional]
+        if not second.nbytes:
+            return first.unpack(rows), None
+        left, right = (part.copy() for part in np.hsplit(rows, [first.nbytes]))
+        return first.unpack(left), second.unpack(right)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "layouts": {name: layout.to_plain() for name, layout in self._layouts.items()},
+            "counters": self._ring.counters.tolist(),
+            "waiting": self._ring.waiting.tolist(),
+            "tails": len(self._ring.tails),
+        }
+
+    @classmethod
+    def from_state(cls, capacity: int, n_step: int, state: Mapping[str, Any]) -> "Storage":
+        """Return a storage whose `arrays` are ready to be loaded into."""
+        layouts = {name: Layout.from_plain(name, x) for name, x in state["layouts"].items()}
+        storage = cls(capacity, n_step, layouts)
+        storage._ring.counters[:] = state["counters"]
+        storage._ring = storage._ring._replace(waiting=np.array(state["waiting"], np.int64))
+        storage._resize_tails(state["tails"])
+        return storage
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return views of the filled part, to save from and to load into."""
+        filled = {name: getattr(self._ring, name)[: len(self)] for name in _PER_SLOT}
+        return filled | {"tails": self._ring.tails, "free_tails": self._ring.free_tails}

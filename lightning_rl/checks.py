@@ -1,0 +1,51 @@
+"""Checks of single settings. Each returns the value, or names the key, the value and the fix."""
+
+import math
+from collections.abc import Collection
+from numbers import Real
+from typing import Any
+
+from lightning_rl.errors import UsageError, suggest
+
+
+def number(
+    key: str, value: Any, *, low: float = -math.inf, high: float = math.inf, above: bool = False
+) -> float:
+    """Require a finite number from `low` to `high`; with `above`, `low` itself is refused."""
+    if _is_finite(value) and low <= value <= high and not (above and value == low):
+        return float(value)
+    bounds = [f"{'above' if above else 'at least'} {low:g}"] if low > -math.inf else []
+    bounds += [f"at most {high:g}"] if high < math.inf else []
+    limits = f" that is {' and '.join(bounds)}" if bounds else ""
+    raise UsageError(f"{key}={value!r} is not allowed. Give a finite number{limits}.")
+
+
+def count(key: str, value: Any, *, low: int = 1) -> int:
+    """Require a whole number of `low` or more. 1e6 counts as one."""
+    if _is_finite(value) and value == int(value) and value >= low:
+        return int(value)
+    raise UsageError(f"{key}={value!r} is not allowed. Give a whole number of {low} or more.")
+
+
+def flag(key: str, value: Any) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise UsageError(f"{key}={value!r} is not allowed. Give true or false.")
+
+
+def choice(key: str, value: Any, choices: Collection[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    raise UsageError(f"{key}={value!r} is not known. {suggest(str(value), choices)}")
+
+
+def known_keys(prefix: str, given: Collection[Any], known: Collection[str]) -> None:
+    """Require that each key under `prefix` (such as "data.") is a known one."""
+    for key in given:
+        if key not in known:
+            raise UsageError(f"'{prefix}{key}' is not a setting. {suggest(str(key), known)}")
+
+
+def _is_finite(value: Any) -> bool:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return is_number and bool(abs(value) < 1e308)

@@ -1,0 +1,1 @@
+"""The `lightning-rl` program: one file a command, and the reading of configs."""

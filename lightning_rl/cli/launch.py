@@ -1,0 +1,124 @@
+"""From `fit`'s arguments to a running Trainer, through LightningCLI."""
+
+import argparse
+from pathlib import Path
+from typing import Any, cast
+
+import jsonargparse
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from lightning_rl.cli import layers, schema
+from lightning_rl.cli.configs import find_config
+from lightning_rl.cli.layers import Config
+from lightning_rl.cli.settings_help import explain_settings
+from lightning_rl.cli.yaml_reader import read_config
+from lightning_rl.errors import UsageError
+from lightning_rl.settings import refuse_changes
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
+from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.persistence import check_resumable
+from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_config, to_yaml
+from lightning_rl.training.run_folder import resolve_checkpoint
+from lightning_rl.training.trainer import SHOWN_DEFAULTS, TRAINER_DEFAULTS, Trainer, quiet_lightning
+from lightning_rl.trust import named_code, require_trusted
+
+
+class RunCLI(LightningCLI):
+    """Builds the model, the data and the callbacks from a checked config."""
+
+    def __init__(self, config: Config) -> None:
+        # Wrappers and encoders look like LightningCLI's class specs, but are built later.
+        jsonargparse.set_parsing_settings(instantiate_subclass_spec_in_any=False)
+        super().__init__(
+            Algorithm,
+            RLDataModule,
+            trainer_class=Trainer,
+            subclass_mode_model=True,
+            args=config,
+            run=False,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs={"exit_on_error": False},
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        for section, callback in CALLBACK_SECTIONS.items():
+            parser.add_lightning_class_args(callback, section)
+
+        parser.set_defaults({f"trainer.{name}": x for name, x in TRAINER_DEFAULTS.items()})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        try:
+            self.config = parser.parse_object(args)
+        except jsonargparse.ArgumentError as error:
+            raise UsageError("\n".join(str(error).splitlines()[:6])) from error
+
+    def instantiate_classes(self) -> None:
+        """Leave out the Trainer, which `--print_config` must not need devices for."""
+        self.config_init = self.parser.instantiate(self.config)
+        self.model, self.datamodule = self.config_init.model, self.config_init.data
+
+
+def launch(args: argparse.Namespace) -> None:
+    config = resolved_config(args)
+    if args.help_settings:
+        print(explain_settings(config))
+        return
+    with quiet_lightning():
+        cli = RunCLI(config)
+    trainer_settings = SHOWN_DEFAULTS | config["trainer"]
+    if args.print_config:
+        callbacks = [cli.config_init[section] for section in CALLBACK_SECTIONS]
+        seed = cli.config.seed_everything
+        print(
+            to_yaml(run_config(seed, cli.model, cli.datamodule, callbacks, trainer_settings)),
+            end="",
+        )
+        return
+
+    try:
+        trainer = cast(Trainer, cli.instantiate_trainer(run_dir=args.run_dir))
+    except UsageError:
+        raise
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise UsageError(
+            f"The trainer settings {config['trainer']} are refused: {error}"
+        ) from error
+    trainer.settings = trainer_settings
+    try:
+        trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=args.ckpt_path)
+    except MisconfigurationException as error:
+        raise UsageError(str(error)) from error
+    trainer.wait_for_ranks()
+
+
+def resolved_config(args: argparse.Namespace) -> Config:
+    given = [
+        *(read_config(find_config(name)) for name in args.config),
+        *layers.flag_layers(args.overrides),
+    ]
+    run_dir = None if args.run_dir is None else Path(args.run_dir).expanduser()
+    source = resolve_checkpoint(args.ckpt_path, run_dir)
+    if source is None:
+        return schema.checked(layers.merge(given))
+
+    saved = _saved_config(source)
+    # A job script's line is the whole truth, so a key dropped from its config is dropped.
+    names_model = any(layers.lookup(layer, "model.class_path") for layer in given)
+    if saved is not None and not (args.ckpt_path == "last" and names_model):
+        require_trusted(saved, [*args.allow_import, *(module for module, _ in named_code(given))])
+        given.insert(0, escaped(saved))
+    config = schema.checked(layers.merge(given))
+    if saved is not None and not isinstance(config["seed_everything"], bool):
+        refuse_changes("", {"seed_everything": saved["seed_everything"]}, config)
+    return config
+
+
+def _saved_config(path: Path) -> Config | None:
+    checkpoint = read_checkpoint(path)
+    check_resumable(checkpoint)
+    config: Config | None = run_info(checkpoint).get("config")
+    return config

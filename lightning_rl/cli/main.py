@@ -1,0 +1,55 @@
+"""Picks the command, and turns errors into messages and exit statuses.
+
+Commands import torch only once they run, so `--help` and `configs` answer at once.
+"""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import lightning_rl
+from lightning_rl.cli import configs, fit, test
+from lightning_rl.errors import RunError, UsageError
+
+_COMMANDS = {"fit": fit, "test": test, "configs": configs}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 when done, 2 for a wrong command, config or file, and 1 for a failed run."""
+    parser = _parser()
+    args, overrides = parser.parse_known_args(argv)
+    if overrides and args.command != "fit":
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    args.overrides = overrides
+    # A user's own modules are found in the current folder, as under `python -m`.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        _COMMANDS[args.command].run(args)
+    except (UsageError, RunError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lightning-rl", description=lightning_rl.__doc__)
+    parser.add_argument("--version", action="version", version=lightning_rl.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=module.__doc__,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+    return parser

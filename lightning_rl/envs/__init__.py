@@ -1,0 +1,1 @@
+"""Making, stepping and restoring environments."""

@@ -1,0 +1,97 @@
+"""How the state of one layer of an environment, a wrapper or the simulator, is saved."""
+
+import copy
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from lightning_rl.imports import path_of
+
+
+@dataclass(frozen=True)
+class Adapter:
+    save: Callable[[Any], Any]
+    load: Callable[[Any, Any], None]
+    mid_episode: bool = True
+
+
+def register_adapter(
+    cls: type,
+    save: Callable[[Any], Any],
+    load: Callable[[Any, Any], None],
+    *,
+    mid_episode: bool = True,
+) -> None:
+    """Give `state_dict` and `load_state_dict` to an environment class that you cannot edit.
+
+    Args:
+        cls: The environment's or wrapper's class. Its subclasses are covered too.
+        save: Returns the state of an instance.
+        load: Takes an instance and such a state.
+        mid_episode: False if the state holds only what carries over from one episode to the next.
+            It is then saved before each reset, and the episode is replayed from there.
+    """
+    ADAPTERS[path_of(cls)] = Adapter(save, load, mid_episode)
+
+
+def adapter_for(layer: Any) -> Adapter | None:
+    """Return the way to save `layer`. A wrapper always has one; a simulator may not."""
+    for cls in type(layer).__mro__:
+        if adapter := ADAPTERS.get(path_of(cls)):
+            return adapter
+    if hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict"):
+        return _OWN_METHODS
+    return _ATTRIBUTES if isinstance(layer, gym.Wrapper) else None
+
+
+def _save_attributes(wrapper: Any) -> dict[str, Any]:
+    attributes = {
+        name: vars(value) if isinstance(value, RunningMeanStd) else value
+        for name, value in vars(wrapper).items()
+        if name != "_saved_kwargs"
+    }
+    return {name: value for name, value in attributes.items() if _is_data(value)}
+
+
+def _load_attributes(wrapper: Any, state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        current = vars(wrapper).get(name)
+        if isinstance(current, RunningMeanStd):
+            vars(current).update(value)
+        else:
+            vars(wrapper)[name] = value
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) is dict:
+        return all(map(_is_data, value.items()))
+    if type(value) in (list, tuple, deque, set):
+        return all(map(_is_data, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufc"
+    plain = (type(None), bool, int, float, str, bytes, np.random.Generator, np.random.RandomState)
+    return type(value) in plain
+
+
+def snapshot(adapter: Adapter, layer: Any) -> Any:
+    """Return a state that later steps of `layer` cannot change."""
+    return copy.deepcopy(adapter.save(layer))
+
+
+_OWN_METHODS = Adapter(lambda env: env.state_dict(), lambda env, state: env.load_state_dict(state))
+_ATTRIBUTES = Adapter(_save_attributes, _load_attributes)
+
+# Keyed by path, so that an optional package's class can be listed without importing it.
+ADAPTERS: dict[str, Adapter] = {
+    # A sticky action can repeat the last one of the episode before.
+    "minatar.gym.BaseEnv": Adapter(
+        lambda env: env.game.last_action,
+        lambda env, action: setattr(env.game, "last_action", action),
+        mid_episode=False,
+    ),
+}

@@ -1,0 +1,66 @@
+"""Which environment to train on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lightning_rl import checks
+from lightning_rl.errors import UsageError
+from lightning_rl.imports import path_of
+from lightning_rl.settings import init_parameters, refuse_placeholders, settings_of
+
+
+@dataclass
+class EnvConfig:
+    """An environment, and how many copies of it each rank steps.
+
+    Args:
+        id: A Gymnasium id, `module:id`, or the import path of a class or function that makes one.
+        num_envs: Copies on each rank.
+        kwargs: Arguments of the environment.
+        wrappers: Applied in order; each is `{class_path: ..., init_args: {...}}` or a class.
+        workers: Processes that share the copies. 0 steps them in this process.
+        reward_weights: Turn a vector reward into one number; by default its objectives are summed.
+        factory: From Python, a function or class to call instead of giving an `id`.
+    """
+
+    id: str | None = None
+    num_envs: int = 1
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[Any] = field(default_factory=list)
+    workers: int = 0
+    reward_weights: list[float] | None = None
+    factory: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.id, str) if self.factory is None else self.id is None):
+            raise UsageError(
+                f"data.env.id={self.id!r} is not allowed. Give an id such as CartPole-v1, or from "
+                "Python a factory, but not both."
+            )
+        self.num_envs = checks.count("data.env.num_envs", self.num_envs)
+        self.workers = checks.count("data.env.workers", self.workers, low=0)
+        if self.workers > self.num_envs:
+            raise UsageError(
+                f"data.env.workers={self.workers} exceeds data.env.num_envs={self.num_envs}. "
+                "Give each worker at least one environment."
+            )
+        if self.reward_weights is not None:
+            self.reward_weights = [
+                checks.number("data.env.reward_weights", weight) for weight in self.reward_weights
+            ]
+
+    @property
+    def name(self) -> str:
+        return self.id or path_of(self.factory)
+
+    def settings(self) -> dict[str, Any]:
+        settings = settings_of(self) | {"id": self.name}
+        del settings["factory"]
+        return settings
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> "EnvConfig":
+        checks.known_keys("data.env.", settings, init_parameters(cls))
+        refuse_placeholders("data.env", settings)
+        return cls(**settings)

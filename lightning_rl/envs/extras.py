@@ -1,0 +1,89 @@
+"""Environments of the optional packages: their ids work with no import by the user."""
+
+import contextlib
+import importlib
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from lightning_rl.errors import UsageError, suggest
+
+# The mapping of bsuite's own sweep. Without one, each copy would be a different task.
+_BSUITE_MAPPING_SEED = 42
+BSUITE_SETTING = re.compile(r"[a-z_]+/\d+")
+
+
+@dataclass(frozen=True)
+class Extra:
+    name: str
+    ids: str
+    modules: tuple[str, ...]
+    packages: str
+    register: Callable[[], None] = lambda: None
+
+    def load(self, env_id: str) -> None:
+        try:
+            for module in self.modules:
+                importlib.import_module(module)
+        except ImportError as error:
+            raise UsageError(
+                f"data.env.id={env_id!r} needs the '{self.name}' extra ({error}). "
+                f"Install it: pip install {self.packages}"
+            ) from error
+        self.register()
+
+
+def _quieten_atari() -> None:
+    ale = importlib.import_module("ale_py")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+
+
+def _register_minatar() -> None:
+    if not any(name.startswith("MinAtar/") for name in gym.registry):
+        importlib.import_module("minatar.gym").register_envs()
+
+
+_EXTRAS = (
+    Extra("atari", r"ALE/.*|.*NoFrameskip-v\d", ("ale_py",), "ale-py", _quieten_atari),
+    Extra("minatar", r"MinAtar/.*", ("minatar",), "minatar", _register_minatar),
+    Extra("bsuite", rf"bsuite/.*|{BSUITE_SETTING.pattern}", ("bsuite", "shimmy"), "bsuite shimmy"),
+    Extra(
+        "mo",
+        r"(mo-|deep-sea-treasure|minecart|fruit-tree|fishwood|four-room|resource-gathering"
+        r"|breakable-bottles|water-reservoir).*",
+        ("mo_gymnasium",),
+        "mo-gymnasium",
+    ),
+    Extra("box2d", r"(LunarLander|BipedalWalker|CarRacing).*", ("Box2D",), "'gymnasium[box2d]'"),
+    Extra(
+        "mujoco",
+        r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted(Double)?Pendulum|Pusher|Reacher"
+        r"|Swimmer|Walker2d)-v\d",
+        ("mujoco",),
+        "'gymnasium[mujoco]'",
+    ),
+)
+
+
+def load_extra(env_id: str) -> dict[str, Any]:
+    """Import the package that offers `env_id`, if any. Return arguments it should default to."""
+    for extra in _EXTRAS:
+        if re.fullmatch(extra.ids, env_id):
+            extra.load(env_id)
+    return {"mapping_seed": _BSUITE_MAPPING_SEED} if env_id.startswith("bsuite/deep_sea") else {}
+
+
+def make_bsuite(setting: str) -> gym.Env[Any, Any]:
+    """Make one setting of bsuite's sweep, such as "deep_sea/0"."""
+    known = importlib.import_module("bsuite.sweep").SWEEP
+    if setting not in known:
+        raise UsageError(f"data.env.id={setting!r} is not in bsuite. {suggest(setting, known)}")
+    with contextlib.redirect_stdout(io.StringIO()):
+        task = importlib.import_module("bsuite").load_from_id(setting)
+    shim = importlib.import_module("shimmy.bsuite_compatibility")
+    env: gym.Env[Any, Any] = shim.BSuiteCompatibilityV0(task)
+    return env

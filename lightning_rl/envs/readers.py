@@ -1,0 +1,108 @@
+"""Copy what an environment returns into the form its spaces promise, or say what is wrong.
+
+Everything is copied, since an environment may reuse its arrays.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl import nested
+from lightning_rl.spaces import choice_counts, leaf_spaces
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class BadOutput(Exception):
+    """The environment returned something that would make the learned values wrong."""
+
+
+def observation_reader(space: gym.Space[Any]) -> Callable[[Any], nested.Tree]:
+    return _tree_reader(leaf_spaces(space), "observation")
+
+
+def _tree_reader(spaces: nested.Tree, name: str) -> Callable[[Any], nested.Tree]:
+    if not isinstance(spaces, dict | tuple):
+        return _leaf_reader(spaces, name)
+    keys = nested.sorted_keys(spaces) if isinstance(spaces, dict) else range(len(spaces))
+    readers = {key: _tree_reader(spaces[key], f"{name}[{key!r}]") for key in keys}
+
+    def read_dict(value: Any) -> nested.Tree:
+        if not isinstance(value, Mapping) or value.keys() != readers.keys():
+            found = f"keys {list(value)}" if isinstance(value, Mapping) else "no keys"
+            raise BadOutput(f"{name} has {found}, but its space has {list(readers)}")
+        return {key: read(value[key]) for key, read in readers.items()}
+
+    def read_tuple(value: Any) -> nested.Tree:
+        if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(readers):
+            raise BadOutput(f"{name} is not a tuple of {len(readers)} parts, as its space is")
+        return tuple(read(value[key]) for key, read in readers.items())
+
+    return read_dict if isinstance(spaces, dict) else read_tuple
+
+
+def _leaf_reader(space: Any, name: str) -> Callable[[Any], np.ndarray]:
+    dtype, shape = space.dtype, space.shape
+    counts = np.reshape(choice_counts(space), shape) if choice_counts(space) else None
+    start = getattr(space, "start", 0)
+
+    def read(value: Any) -> np.ndarray:
+        array = np.array(value)
+        if array.shape != shape:
+            raise BadOutput(f"{name} has shape {array.shape}, but its space has {shape}")
+        if array.dtype != dtype:
+            array = _cast(array, dtype, name)
+        if dtype.kind == "f":
+            _require_finite(array, name)
+        elif counts is not None and ((array < start) | (array >= start + counts)).any():
+            raise BadOutput(f"{name} is {array}, outside its space {space}")
+        return array
+
+    return read
+
+
+def _cast(array: np.ndarray, dtype: np.dtype[Any], name: str) -> np.ndarray:
+    if array.dtype.kind not in "biuf":
+        raise BadOutput(f"{name} is {array.tolist()!r}, which is not numeric")
+    _require_finite(array, name)
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(cast, array):
+        raise BadOutput(f"{name} has values that its space's dtype, {dtype}, cannot hold")
+    return cast
+
+
+def _require_finite(array: np.ndarray, name: str) -> None:
+    finite = np.isfinite(array)
+    if np.count_nonzero(finite) < array.size:
+        raise BadOutput(f"{name} is not finite: it holds {_spell(array[~finite].flat[0])}")
+
+
+def _spell(value: float) -> str:
+    return "NaN" if math.isnan(value) else str(value)
+
+
+def read_reward(value: Any, name: str = "reward") -> Any:
+    """Return a float, or an array [objectives] for a vector reward."""
+    if type(value) in (float, int, np.float64, np.float32) and abs(value) <= _LARGEST_FLOAT32:
+        return float(value)
+    reward = _cast(np.asarray(value), np.dtype(np.float64), name)
+    if reward.ndim > 1 or not reward.size or np.abs(reward).max() > _LARGEST_FLOAT32:
+        raise BadOutput(f"{name} is {value!r}, not a float32 number or a vector of them")
+    return reward if reward.size > 1 else reward.item()
+
+
+def read_mask(value: Any, counts: list[int]) -> np.ndarray:
+    """Return the legal choices [sum(counts)] of all branches, one branch after another."""
+    if isinstance(value, tuple) and all(np.ndim(branch) for branch in value):
+        value = np.concatenate(value)
+    given = np.ravel(value)
+    mask = given.astype(bool)
+    if len(mask) != sum(counts) or not np.array_equal(mask, given):
+        raise BadOutput(f"action_mask is {value!r}, but must be {sum(counts)} flags of 0 or 1")
+    if not np.logical_or.reduceat(mask, np.cumsum([0, *counts[:-1]])).all():
+        raise BadOutput("action_mask allows no action, though the episode has not terminated")
+    return mask

@@ -1,0 +1,143 @@
+"""An environment that can be saved and restored in mid-episode."""
+
+import copy
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.envs.adapters import Adapter, adapter_for, snapshot
+from lightning_rl.envs.checked import CheckedEnv, Episode, Step, View
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.make import Env, layers
+from lightning_rl.errors import describe
+
+# A reset sets all their state, so they need no snapshot before each episode.
+_RESET_CLEARS = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+)
+
+
+@dataclass(frozen=True)
+class LostEpisode:
+    """An episode that could not be restored, as far as it had got."""
+
+    episode: Episode
+    reason: str
+
+
+class RestorableEnv(CheckedEnv):
+    """Starts each episode from a seed of its own, and starts the next one when it ends.
+
+    A simulator that can save itself is restored directly. Any other is restored by replaying the
+    episode's actions from its seed, after its wrappers are put back as they were before the reset.
+    """
+
+    def __init__(self, config: EnvConfig, seed: int) -> None:
+        super().__init__(config)
+        self._rng = np.random.default_rng(seed)
+        simulator = adapter_for(self.env.unwrapped)
+        self._direct = simulator is not None and simulator.mid_episode
+        self._layers: list[tuple[Adapter, Env]] = [
+            (adapter, layer)
+            for layer in layers(self.env)
+            if (adapter := adapter_for(layer))
+            and (self._direct or type(layer) not in _RESET_CLEARS)
+        ]
+        self._seed = 0
+        self._actions: list[Any] = []
+        self._before_reset: list[Any] = []
+
+    def start_episode(self) -> None:
+        self._seed = int(self._rng.integers(2**31))
+        self._actions = []
+        self._before_reset = [] if self._direct else self._snapshots()
+        self.reset(self._seed)
+
+    def advance(self, action: Any) -> Step:
+        step = self.step(action)
+        if step.episode is not None:
+            self.start_episode()
+        elif not self._direct:
+            self._actions.append(action)
+        return step
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "seed": self._seed,
+            "view": tuple(self.view),
+            "rewards": self.rewards,
+            "length": self.length,
+            "direct": self._direct,
+            "actions": list(self._actions),
+            "layers": self._snapshots() if self._direct else self._before_reset,
+            "np_random": copy.deepcopy(self.env.unwrapped.np_random) if self._direct else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> LostEpisode | None:
+        """Continue the saved episode. If that fails, start a new one and return the old one."""
+        self._rng.bit_generator.state = state["rng"]
+        self._seed, self._actions = state["seed"], list(state["actions"])
+        reason: str | None
+        try:
+            if state["direct"] != self._direct or len(state["layers"]) != len(self._layers):
+                reason = "its code has changed since the save"
+            else:
+                reason = self._load(state) if self._direct else self._replay(state)
+        except Exception as error:
+            reason = f"restoring it raised {describe(error)}"
+        self.rewards, self.length = state["rewards"], state["length"]
+        if reason is None:
+            self.view = View(*state["view"])
+            return None
+        lost = LostEpisode(self.episode(finished=False), reason)
+        self.start_episode()
+        return lost
+
+    def _load(self, state: dict[str, Any]) -> str | None:
+        self.reset(self._seed)
+        self.env.unwrapped.np_random = state["np_random"]
+        self._load_snapshots(state["layers"])
+        restored = _same(self._snapshots(), state["layers"])
+        return None if restored else "load_state_dict did not bring back the saved state"
+
+    def _replay(self, state: dict[str, Any]) -> str | None:
+        self._before_reset = state["layers"]
+        self._load_snapshots(state["layers"])
+        self.reset(self._seed)
+        ended = any(self.step(action).episode is not None for action in self._actions)
+        if not ended and _same((self.view, self.rewards), (state["view"], state["rewards"])):
+            return None
+        return "replaying its episode from the seed gave another observation or return"
+
+    def _snapshots(self) -> list[Any]:
+        return [snapshot(adapter, layer) for adapter, layer in self._layers]
+
+    def _load_snapshots(self, states: list[Any]) -> None:
+        for (adapter, layer), state in zip(self._layers, states, strict=True):
+            adapter.load(layer, copy.deepcopy(state))
+
+
+def _same(left: Any, right: Any) -> bool:
+    try:
+        np.testing.assert_equal(_comparable(left), _comparable(right))
+    except AssertionError:
+        return False
+    return True
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, np.random.RandomState):
+        return value.get_state()
+    if isinstance(value, dict):
+        return {key: _comparable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | deque):
+        return [_comparable(item) for item in value]
+    return np.asarray(value) if hasattr(value, "__array__") else value

@@ -1,0 +1,69 @@
+"""Steps several environments as one."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+from lightning_rl.envs.checked import EnvFailure, Step, View
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.restorable import LostEpisode, RestorableEnv
+
+
+class Runner(Protocol):
+    """Every list has one entry an environment. An episode's end starts the next at once."""
+
+    @property
+    def views(self) -> list[View]: ...
+
+    def start(self) -> None: ...
+
+    def step(self, actions: Sequence[Any]) -> list[Step]: ...
+
+    def state_dict(self) -> list[dict[str, Any]]: ...
+
+    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalRunner:
+    """A `Runner` in this process, with one environment a seed."""
+
+    def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
+        self._envs: list[RestorableEnv] = []
+        with ExitStack() as opened:
+            for seed in seeds:
+                self._envs.append(RestorableEnv(config, seed))
+                opened.callback(self._envs[-1].close)
+            self._opened = opened.pop_all()
+
+    @property
+    def views(self) -> list[View]:
+        return [env.view for env in self._envs]
+
+    def start(self) -> None:
+        for position, env in enumerate(self._envs):
+            try:
+                env.start_episode()
+            except EnvFailure as failure:
+                failure.env = position
+                raise
+
+    def step(self, actions: Sequence[Any]) -> list[Step]:
+        steps: list[Step] = []
+        try:
+            for env, action in zip(self._envs, actions, strict=True):
+                steps.append(env.advance(action))
+        except EnvFailure as failure:
+            failure.env = len(steps)
+            raise
+        return steps
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [env.state_dict() for env in self._envs]
+
+    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
+        return [env.load_state_dict(state) for env, state in zip(self._envs, states, strict=True)]
+
+    def close(self) -> None:
+        self._opened.close()

@@ -1,0 +1,49 @@
+"""Wrappers that Gymnasium lacks."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.envs.readers import read_mask
+from lightning_rl.spaces import action_decoder, choice_counts
+
+
+class JointAction(gym.Wrapper[Any, Any, Any, Any]):
+    """Offers MultiDiscrete or MultiBinary actions as one Discrete choice among all combinations.
+
+    A combination is legal if each of its parts is.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        if not isinstance(env.action_space, gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
+            raise ValueError(f"{env.action_space} is neither MultiDiscrete nor MultiBinary")
+        self._counts = choice_counts(env.action_space)
+        self._decode = action_decoder(env.action_space)
+        self.action_space = gym.spaces.Discrete(math.prod(self._counts))
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        return obs, self._with_joint_mask(info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        parts = np.unravel_index(action, self._counts)
+        obs, reward, terminated, truncated, info = self.env.step(self._decode(parts))
+        return (
+            obs,
+            reward,
+            terminated,
+            truncated,
+            info if terminated else self._with_joint_mask(info),
+        )
+
+    def _with_joint_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        if info.get("action_mask") is None:
+            return info
+        branches = np.split(
+            read_mask(info["action_mask"], self._counts), np.cumsum(self._counts)[:-1]
+        )
+        return info | {"action_mask": reduce(np.logical_and.outer, branches).ravel()}

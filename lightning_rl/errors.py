@@ -1,0 +1,28 @@
+"""The errors that are shown to users as a message, with no traceback."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A wrong command, setting or file. The command line exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A failure during a run. The command line exits with 1."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that names the nearest known word, or all of them if none is near."""
+    known = sorted(known)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(known)}." if known else "Remove it."
+
+
+def describe(error: BaseException) -> str:
+    """Return someone else's exception as one line, with the place that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" ({frames[-1].filename}:{frames[-1].lineno}, in {frames[-1].name})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,55 @@
+"""The maths of Q-learning. A is the number of actions; a mask [B, A] marks the legal ones."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+TD_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "huber": lambda value, target: F.huber_loss(value, target, reduction="none"),
+    "mse": lambda value, target: F.mse_loss(value, target, reduction="none"),
+}
+
+
+def best_action(q: Tensor, mask: Tensor | None) -> Tensor:
+    """Return the legal action [B] with the highest of `q` [B, A]."""
+    return (q if mask is None else q.masked_fill(~mask, -torch.inf)).argmax(-1)
+
+
+def value_of(q: Tensor, action: Tensor) -> Tensor:
+    """Return the value [B] in `q` [B, A] of `action` [B]."""
+    return q.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+
+
+def td_target(
+    *, reward: Tensor, discount: Tensor, picker: Tensor, scorer: Tensor, mask: Tensor | None
+) -> Tensor:
+    """Return the detached target [B] of double Q-learning (van Hasselt et al., 2016).
+
+    Args:
+        reward: [B] discounted sum of the next k rewards.
+        discount: [B] gamma**k; zero after termination, but not after a time limit.
+        picker, scorer: [B, A] values k steps on. One picks the action, the other scores it.
+            Passing the same values as both gives plain Q-learning.
+        mask: [B, A] the actions that are legal k steps on, or None.
+    """
+    _require_shape(scorer.shape[:-1], reward=reward, discount=discount)
+    return (reward + discount * value_of(scorer, best_action(picker, mask)).float()).detach()
+
+
+def td_loss(value: Tensor, target: Tensor, *, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    """Return the mean weighted loss [] and the detached TD error [B], from inputs of [B].
+
+    Weights correct the gradient's sampling bias; they have no place in the error.
+    """
+    _require_shape(value.shape, target=target, weight=weight)
+    value = value.float()
+    return (weight * TD_LOSSES[kind](value, target)).mean(), target - value.detach()
+
+
+def _require_shape(shape: torch.Size, **tensors: Tensor) -> None:
+    """A [B, 1] against a [B] would broadcast to [B, B], and train without complaint."""
+    for name, tensor in tensors.items():
+        if tensor.shape != shape:
+            raise ValueError(f"{name} has shape {list(tensor.shape)}, expected {list(shape)}.")

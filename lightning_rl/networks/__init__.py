@@ -1,0 +1,1 @@
+"""Encoders and heads, chosen from the spaces."""

@@ -1,0 +1,129 @@
+"""From an observation of any space to one vector of features."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from torch import Tensor, nn
+
+from lightning_rl import nested
+from lightning_rl.errors import UsageError, describe
+from lightning_rl.networks.images import ImageEncoder, image_shape
+from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.spaces import choice_counts, example_observation, leaf_spaces
+
+
+class Encoder(nn.Module):
+    """Maps a tree of [B, ...], in the environment's dtypes, to [B, features].
+
+    Args:
+        channels: Where images have their channels; see `CHANNEL_ORDERS`.
+        normalize: Standardise each Box that is not an image by its running mean and variance.
+        custom: A module to use instead of the one chosen from the space.
+    """
+
+    def __init__(
+        self,
+        space: gym.Space[Any],
+        *,
+        channels: str = "auto",
+        normalize: bool = False,
+        custom: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
+        stages: list[nn.Module] = []
+        if normalize:
+            shapes = [_normalized_shape(name, leaf, channels) for name, leaf in leaves]
+            if all(shape is None for shape in shapes):
+                raise UsageError(
+                    f"model.normalize_observations=True, but {space} has only images and choices, "
+                    "which are not normalised. Set it to false."
+                )
+            stages.append(Normalizer(shapes))
+        if custom is None:
+            parts = [_leaf_encoder(name, leaf, channels, normalize) for name, leaf in leaves]
+            custom = parts[0] if leaves[0][1] is space else Concatenate(parts)
+        self.stages = nn.ModuleList([*stages, custom])
+        # A float32 vector is its own features, and acting should not pay for a call that says so.
+        is_vector = isinstance(space, Box) and len(space.shape) == 1 and space.dtype == np.float32
+        self._stages = [x for x in self.stages if not (is_vector and isinstance(x, Flatten))]
+        self.is_identity = not self._stages
+        self.features = self._count_features(space)
+
+    def forward(self, obs: nested.Tree) -> Tensor:
+        for stage in self._stages:
+            obs = stage(obs)
+        features: Tensor = obs
+        return features
+
+    @torch.no_grad()
+    def _count_features(self, space: gym.Space[Any]) -> int:
+        pair = nested.map_leaves(torch.from_numpy, nested.join([example_observation(space)] * 2))
+        try:
+            features = self.eval()(pair)
+        except Exception as error:
+            raise UsageError(f"model.encoder cannot read {space}: {describe(error)}") from error
+        self.train()
+        if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+            raise UsageError("model.encoder must return one tensor of shape [batch, features].")
+        return features.shape[1]
+
+
+class Flatten(nn.Module):
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x if x.ndim == 2 else x.reshape(x.shape[0], -1)
+        return x.float() if self.scale == 1 else x.float() * self.scale
+
+
+class OneHot(nn.Module):
+    """One indicator for each choice of each branch, counted from the space's `start`."""
+
+    branch: Tensor
+    choice: Tensor
+
+    def __init__(self, space: Discrete[Any] | MultiDiscrete) -> None:
+        super().__init__()
+        counts = choice_counts(space)
+        starts = np.ravel(space.start).tolist()
+        choice = [start + i for start, n in zip(starts, counts, strict=True) for i in range(n)]
+        branch = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+        self.register_buffer("branch", branch, persistent=False)
+        self.register_buffer("choice", torch.tensor(choice), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.reshape(x.shape[0], -1).long()[:, self.branch] == self.choice).float()
+
+
+class Concatenate(nn.Module):
+    """Encodes each leaf of a tree on its own, in the order of sorted keys."""
+
+    def __init__(self, parts: list[nn.Module]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(parts)
+
+    def forward(self, obs: nested.Tree) -> Tensor:
+        pairs = zip(self.parts, nested.leaves(obs), strict=True)
+        return torch.cat([part(leaf) for part, leaf in pairs], dim=1)
+
+
+def _leaf_encoder(name: str, space: Any, channels: str, normalized: bool) -> nn.Module:
+    if isinstance(space, Discrete | MultiDiscrete):
+        return OneHot(space)
+    is_bytes = isinstance(space, Box) and space.dtype == np.uint8
+    scale = 1 / max(int(space.high.max()), 1) if is_bytes else 1.0
+    if image := image_shape(name, space, channels):
+        return ImageEncoder(image, scale)
+    return Flatten(1.0 if normalized else scale)
+
+
+def _normalized_shape(name: str, space: Any, channels: str) -> tuple[int, ...] | None:
+    return (
+        space.shape if isinstance(space, Box) and not image_shape(name, space, channels) else None
+    )

@@ -1,0 +1,79 @@
+"""Fully connected layers."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
+_LARGEST_LOOPED_PASS = 200_000
+
+
+class MLP(nn.Module):
+    """Maps [B, inputs] to [B, outputs] through hidden layers.
+
+    The last layer stays in float32 under mixed precision, where bf16 would round 300.9 to 300.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden_sizes: Sequence[int],
+        outputs: int,
+        activation: Callable[[Tensor], Tensor] = torch.relu,
+    ) -> None:
+        super().__init__()
+        sizes = list(pairwise([inputs, *hidden_sizes, outputs]))
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in sizes)
+        self._activation = activation
+        # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
+        self._weights: list[Any] = [layer._parameters for layer in self.layers]
+        looped_rows = _LARGEST_LOOPED_PASS // sum(i * o for i, o in sizes)
+        self._looped_rows = looped_rows if activation is torch.relu else 0
+        self._addresses: list[int] = []
+        self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = self._weights
+        for layer in hidden:
+            x = self._activation(F.linear(x, layer["weight"], layer["bias"]))
+        if torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
+            with torch.autocast(x.device.type, enabled=False):
+                return F.linear(x.float(), last["weight"], last["bias"])
+        return F.linear(x, last["weight"], last["bias"])
+
+    def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
+        """`forward` for a few float32 rows, as a compiled loop; None if torch would be faster."""
+        if len(x) > self._looped_rows or not self._weights[0]["weight"].is_cpu:
+            return None
+        # The arrays are views of the weights, until a copy or a move replaces their memory.
+        addresses = [layer["weight"].data_ptr() for layer in self._weights]
+        if addresses != self._addresses:
+            self._addresses = addresses
+            self._arrays = tuple(
+                (layer["weight"].detach().numpy(), layer["bias"].detach().numpy())
+                for layer in self._weights
+            )
+        outputs: np.ndarray = _relu_layers(x, self._arrays)
+        return outputs
+
+
+@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+def _relu_layers(x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...]) -> np.ndarray:
+    inputs = np.ascontiguousarray(x)
+    for depth in range(len(layers)):
+        weight, bias = layers[depth]
+        outputs = np.empty((len(inputs), len(bias)), np.float32)
+        for row in range(len(inputs)):
+            for unit in range(len(bias)):
+                total = bias[unit]
+                for i in range(weight.shape[1]):
+                    total += weight[unit, i] * inputs[row, i]
+                outputs[row, unit] = 0 if total < 0 and depth < len(layers) - 1 else total
+        inputs = outputs
+    return inputs

@@ -1,0 +1,62 @@
+"""Running normalisation of observations, kept inside the network so that it is never lost."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl import nested
+
+_CLIP = 10.0
+
+
+class Normalizer(nn.Module):
+    """Standardises some leaves of an observation tree, and passes the others on.
+
+    Args:
+        shapes: One entry a leaf: its shape, or None to leave it alone.
+    """
+
+    def __init__(self, shapes: Sequence[tuple[int, ...] | None]) -> None:
+        super().__init__()
+        self.moments = nn.ModuleList(
+            nn.Identity() if shape is None else RunningMoments(shape) for shape in shapes
+        )
+
+    def forward(self, obs: nested.Tree) -> nested.Tree:
+        pairs = zip(self.moments, nested.leaves(obs), strict=True)
+        return nested.with_leaves(obs, [moments(leaf) for moments, leaf in pairs])
+
+    def update(self, obs: nested.Tree, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        """Take in arrays of [M, ...]. Every rank calls this together, and ends with the same."""
+        for moments, leaf in zip(self.moments, nested.leaves(obs), strict=True):
+            if isinstance(moments, RunningMoments):
+                moments.update(leaf, sum_over_ranks)
+
+
+class RunningMoments(nn.Module):
+    """The mean and variance of everything seen, merged batch by batch (Chan et al., 1979)."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) * (self.variance + 1e-12).rsqrt()).clamp(-_CLIP, _CLIP).float()
+
+    def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        batch = torch.as_tensor(values).to(self.mean)
+        count = sum_over_ranks(batch.new_tensor(len(batch)))
+        mean = sum_over_ranks(batch.sum(dim=0)) / count
+        variance = sum_over_ranks((batch - mean).square().sum(dim=0)) / count
+        share, shift = count / (self.count + count), mean - self.mean
+        self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
+        self.mean.lerp_(mean, share)
+        self.count.add_(count)

@@ -1,0 +1,44 @@
+"""Networks that supply targets."""
+
+import copy
+from typing import Any, Self
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.dropout import _DropoutNd
+
+
+class Target(nn.Module):
+    """A frozen copy of a network, always in evaluation mode."""
+
+    def __init__(self, source: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(source).requires_grad_(False)
+        self.eval()
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.network(*inputs)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    @torch.no_grad()
+    def follow(self, source: nn.Module, tau: float = 1.0) -> None:
+        """Move the weights a share `tau` of the way to `source`'s, and copy its statistics."""
+        weights: list[torch.Tensor] = list(self.network.parameters())
+        torch._foreach_lerp_(weights, list(source.parameters()), tau)
+        for mine, theirs in zip(self.network.buffers(), source.buffers(), strict=True):
+            mine.copy_(theirs)
+
+
+@torch.no_grad()
+def predict(network: nn.Module, *inputs: Any) -> Any:
+    """Call a network that is being trained, without gradients, dropout or batch statistics."""
+    layers = [m for m in network.modules() if isinstance(m, _NormBase | _DropoutNd) and m.training]
+    for layer in layers:
+        layer.training = False
+    outputs = network(*inputs)
+    for layer in layers:
+        layer.training = True
+    return outputs

@@ -1,0 +1,90 @@
+"""A run's clock, and values that follow it."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_rl import checks
+from lightning_rl.errors import UsageError
+
+
+@dataclass
+class Clock:
+    """How far a run is. Steps and episodes are summed over environments and ranks.
+
+    Every rank holds the same clock, so whatever is decided from it is decided alike on all.
+    """
+
+    total_steps: int = 0
+    steps: int = 0
+    episodes: int = 0
+    updates: int = 0
+    updates_owed: int = 0
+    round_start: int = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.steps >= self.total_steps and not self.updates_owed
+
+    def crossed(self, every_steps: int) -> bool:
+        """Whether the latest round's steps reached a multiple of `every_steps` (0 is never)."""
+        return every_steps > 0 and self.steps // every_steps > self.round_start // every_steps
+
+    def due(self, every_steps: int) -> bool:
+        """Whether periodic work is due: after a round that crossed the period, and at the end."""
+        if self.updates_owed or not every_steps:
+            return False
+        return self.finished or self.crossed(every_steps)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A value that moves from `start` to `end` over `steps` or `episodes`, and then stays.
+
+    The length is absolute, so raising `total_steps` never changes a run's past.
+    `shape` is "linear" or "exponential".
+    """
+
+    start: float
+    end: float
+    steps: int | None = None
+    episodes: int | None = None
+    shape: str = "linear"
+
+    def at(self, clock: Clock) -> float:
+        done = clock.episodes / self.episodes if self.episodes else clock.steps / (self.steps or 1)
+        if done >= 1:
+            return self.end
+        if self.shape == "exponential":
+            return float(self.start * (self.end / self.start) ** done)
+        return self.start + (self.end - self.start) * done
+
+
+ScheduleLike = float | Schedule | dict[str, Any]
+
+
+def as_schedule(key: str, value: ScheduleLike, *, high: float = math.inf) -> Schedule:
+    """Check a number, a schedule or a schedule's fields; its values lie from 0 to `high`."""
+    if isinstance(value, Schedule):
+        value = dataclasses.asdict(value)
+    if not isinstance(value, Mapping):
+        constant = checks.number(key, value, low=0, high=high)
+        return Schedule(constant, constant, steps=1)
+
+    checks.known_keys(f"{key}.", value, [field.name for field in dataclasses.fields(Schedule)])
+    given = {name: field for name, field in value.items() if field is not None}
+    lengths = given.keys() & {"steps", "episodes"}
+    if not given.keys() >= {"start", "end"} or len(lengths) != 1:
+        raise UsageError(
+            f"{key}={given} is not a whole schedule. Give start, end, and either steps or "
+            "episodes, as in {start: 1.0, end: 0.1, steps: 10000}; null removes a field."
+        )
+    shape = checks.choice(f"{key}.shape", given.get("shape", "linear"), ("linear", "exponential"))
+    start, end = (
+        checks.number(f"{key}.{name}", given[name], low=0, high=high, above=shape == "exponential")
+        for name in ("start", "end")
+    )
+    length = {name: checks.count(f"{key}.{name}", given[name]) for name in lengths}
+    return Schedule(start, end, shape=shape, **length)

@@ -1,0 +1,141 @@
+"""An environment's spaces, their plain form for checkpoints, and actions within them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from lightning_rl import nested
+from lightning_rl.errors import UsageError
+
+LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What an algorithm knows of its environment. `objectives` is the length of its reward."""
+
+    observation: gym.Space[Any]
+    action: gym.Space[Any]
+    objectives: int = 1
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "observation": _to_plain(self.observation),
+            "action": _to_plain(self.action),
+            "objectives": self.objectives,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
+        return cls(
+            _from_plain(plain["observation"]), _from_plain(plain["action"]), plain["objectives"]
+        )
+
+
+def leaf_spaces(space: gym.Space[Any], name: str = "observation") -> nested.Tree:
+    """Return `space` as a tree of its leaf spaces, refusing any that is not a fixed array."""
+    if isinstance(space, Dict) and len(space):
+        return {key: leaf_spaces(part, f"{name}[{key!r}]") for key, part in space.items()}
+    if isinstance(space, Tuple) and len(space):
+        return tuple(leaf_spaces(part, f"{name}[{i}]") for i, part in enumerate(space))
+    if isinstance(space, LEAF_SPACES):
+        return space
+    raise UsageError(
+        f"The space of {name} is {space}, which no algorithm can read. Use Box, Discrete, "
+        "MultiDiscrete, MultiBinary, or a Dict or Tuple of them; gymnasium.wrappers."
+        "FilterObservation in data.env.wrappers drops a key."
+    )
+
+
+def example_observation(space: gym.Space[Any]) -> nested.Tree:
+    """Return an observation with the shapes and dtypes of `space`."""
+    return nested.map_leaves(
+        lambda leaf: np.full(leaf.shape, getattr(leaf, "start", 0), leaf.dtype), leaf_spaces(space)
+    )
+
+
+def choice_counts(space: gym.Space[Any]) -> list[int]:
+    """Return the number of choices in each branch of a discrete space; a Box has none."""
+    if isinstance(space, Discrete):
+        return [int(space.n)]
+    if isinstance(space, MultiDiscrete):
+        return [int(n) for n in space.nvec.ravel()]
+    if isinstance(space, MultiBinary):
+        return [2] * int(np.prod(space.shape))
+    return []
+
+
+def action_decoder(space: gym.Space[Any]) -> Callable[[Any], Any]:
+    """Return the function that turns an algorithm's action into a member of `space`.
+
+    Algorithms count choices from 0 and give a bounded Box's values in [-1, 1].
+    """
+    if isinstance(space, Discrete):
+        start = int(space.start)
+        return lambda action: int(action) + start
+    if isinstance(space, MultiDiscrete | MultiBinary):
+        offset = getattr(space, "start", 0)
+        return lambda action: (np.reshape(action, space.shape) + offset).astype(space.dtype)
+    if isinstance(space, Box):
+        return _box_decoder(space)
+    raise UsageError(
+        f"The action space is {space}, which no algorithm can act in. Use Discrete, "
+        "MultiDiscrete, MultiBinary or Box, if need be through an action wrapper."
+    )
+
+
+def _box_decoder(space: Box) -> Callable[[Any], Any]:
+    bounded = space.bounded_below & space.bounded_above
+    low = np.where(bounded, space.low, -1).astype(np.float64)
+    high = np.where(bounded, space.high, 1).astype(np.float64)
+    whole = not np.issubdtype(space.dtype, np.floating)
+
+    def decode(action: Any) -> Any:
+        scaled = (high + low) / 2 + (high - low) / 2 * np.reshape(action, space.shape)
+        scaled = np.clip(np.rint(scaled) if whole else scaled, space.low, space.high)
+        return np.asarray(scaled, space.dtype)
+
+    return decode
+
+
+def _to_plain(space: gym.Space[Any]) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"kind": "Dict", "spaces": {key: _to_plain(part) for key, part in space.items()}}
+    if isinstance(space, Tuple):
+        return {"kind": "Tuple", "spaces": [_to_plain(part) for part in space]}
+    plain: dict[str, Any] = {"dtype": str(space.dtype), "shape": list(space.shape or ())}
+    if isinstance(space, Box):
+        return plain | {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high)}
+    if isinstance(space, Discrete):
+        return plain | {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, MultiDiscrete):
+        counts, start = space.nvec.tolist(), space.start.tolist()
+        return plain | {"kind": "MultiDiscrete", "n": counts, "start": start}
+    return plain | {"kind": "MultiBinary"}
+
+
+def _bound(values: np.ndarray) -> Any:
+    """An image's bound is one number, not a hundred thousand."""
+    unique = np.unique(values)
+    return unique.item() if len(unique) == 1 else values.tolist()
+
+
+def _from_plain(plain: dict[str, Any]) -> gym.Space[Any]:
+    kind = plain["kind"]
+    if kind == "Dict":
+        return Dict([(key, _from_plain(part)) for key, part in plain["spaces"].items()])
+    if kind == "Tuple":
+        return Tuple([_from_plain(part) for part in plain["spaces"]])
+    shape, dtype = tuple(plain["shape"]), np.dtype(plain["dtype"]).type
+    if kind == "Box":
+        low, high = (np.full(shape, plain[side], dtype) for side in ("low", "high"))
+        return Box(low, high, shape, dtype)
+    if kind == "Discrete":
+        return Discrete(plain["n"], start=plain["start"], dtype=dtype)
+    if kind == "MultiDiscrete":
+        return MultiDiscrete(plain["n"], start=plain["start"], dtype=dtype)
+    return MultiBinary(shape[0] if len(shape) == 1 else shape)

@@ -1,0 +1,254 @@
+"""The base of every algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+from torch import Tensor, nn
+
+from lightning_rl import checks
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.envs.checked import View, stack_views
+from lightning_rl.imports import ClassSpec
+from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.networks.encoders import Encoder
+from lightning_rl.networks.images import CHANNEL_ORDERS
+from lightning_rl.schedules import Clock
+from lightning_rl.seeds import spawn_seed
+from lightning_rl.settings import recording_settings
+from lightning_rl.spaces import Spaces
+from lightning_rl.training import fitness, persistence
+from lightning_rl.training.collector import Collector
+from lightning_rl.training.dataset import Item
+from lightning_rl.training.evaluator import log_score, score_episodes
+from lightning_rl.training.listener import callbacks_of, data_of
+from lightning_rl.training.losses import LossSpec
+from lightning_rl.training.training_log import TrainingLog
+from lightning_rl.training.update import Updater
+
+
+class Actions(NamedTuple):
+    """What `Algorithm.act` returns for N environments.
+
+    Attributes:
+        action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
+        extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
+    """
+
+    action: np.ndarray
+    extras: dict[str, np.ndarray] | None = None
+
+
+class Algorithm(pl.LightningModule, ABC):
+    """A subclass gives its networks, its way to act and its losses; the loop does the rest.
+
+    Its constructor's arguments are recorded for checkpoints, so they should be plain values.
+
+    Args:
+        gamma: The discount.
+        n_step: Rewards summed before a target bootstraps.
+        compile: Compile the whole update. It needs a C++ compiler, and takes a while at the start.
+        encoder: A module of your own in place of the encoder chosen from the observation space:
+            `{class_path: ..., init_args: {...}}` or a class. It is given the space first.
+        channels: Where images have their channels: "auto", "first", "last", or "none" to flatten.
+        normalize_observations: Standardise vector observations by their running statistics.
+        warm_start: A checkpoint whose weights a new run starts from.
+    """
+
+    # The kinds of action space that the algorithm can act in.
+    action_spaces: ClassVar[tuple[type, ...]] = (gym.spaces.Discrete,)
+    # Whether `Batch.reward` keeps its objectives apart, as [B, objectives].
+    vector_reward: ClassVar[bool] = False
+    # The arguments that may change when a run resumes. A change to any other is refused.
+    adjustable: ClassVar[tuple[str, ...]] = ("gamma", "compile")
+
+    settings: dict[str, Any]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = recording_settings(cls.__init__)  # type: ignore[method-assign]
+
+    @recording_settings
+    def __init__(
+        self,
+        *,
+        gamma: float = 0.99,
+        n_step: int = 1,
+        compile: bool = False,
+        encoder: dict[str, Any] | str | type | None = None,
+        channels: str = "auto",
+        normalize_observations: bool = False,
+        warm_start: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.gamma = checks.number("model.gamma", gamma, low=0, high=1)
+        self.n_step = checks.count("model.n_step", n_step)
+        self.compiled = checks.flag("model.compile", compile)
+        self.warm_start = warm_start
+        self._encoder = encoder
+        self._channels = checks.choice("model.channels", channels, CHANNEL_ORDERS)
+        self._normalize = checks.flag("model.normalize_observations", normalize_observations)
+        self.hparams.update(self.settings)
+
+        self.clock = Clock()
+        self.rng = np.random.default_rng(0)  # Reseeded for each run and rank.
+        self.spaces: Spaces | None = None
+        self.env_settings: dict[str, Any] | None = None
+        self._updater: Updater | None = None
+
+    # What a subclass gives. Observations are trees of [N, ...] in the environment's dtypes, and an
+    # action mask is [N, choices] or None: arrays in `act`, and tensors everywhere else.
+
+    @abstractmethod
+    def build(self, spaces: Spaces) -> None:
+        """Make the networks."""
+
+    @abstractmethod
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        """Return the best actions [N, ...], without randomness."""
+
+    @abstractmethod
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        """Return the states' values: [N], or [N, objectives]."""
+
+    @abstractmethod
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        """Return actions to train with. Draw from `self.rng`, which a resume restores."""
+
+    @abstractmethod
+    def losses(self) -> dict[str, LossSpec]:
+        """Return the losses by name, in the order in which an update steps them."""
+
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        """Return extra fields for all of an item's transitions, computed without gradients.
+
+        Random draws and values that follow the clock belong here, not in a compiled loss.
+        """
+        return {}
+
+    def after_update(self) -> None:
+        """Called after each update, without gradients and inside the compiled graph."""
+
+    def after_collect(self) -> None:
+        """Called after each round's steps and before its updates, without gradients."""
+
+    def metrics(self) -> dict[str, float]:
+        """Return current values to log under `train/`."""
+        return {}
+
+    def rank_state(self) -> dict[str, Any]:
+        """Return the state that differs between ranks. Shared state belongs in torch buffers."""
+        return {"rng": self.rng}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        self.rng = state["rng"]
+
+    @classmethod
+    def default_buffer(cls) -> Buffer:
+        return PrioritizedReplayBuffer(capacity=100_000)
+
+    # What a subclass is given.
+
+    def tensors(self, arrays: Tree) -> Tree:
+        """Return a tree of arrays as tensors on the module's device."""
+        device = self.device
+        return map_leaves(lambda array: torch.from_numpy(array).to(device), arrays)
+
+    @torch.no_grad()
+    def greedy_actions(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
+        """`greedy`, from arrays to an array."""
+        return self.greedy(*self.tensors((obs, action_mask))).numpy(force=True)
+
+    def greedy_action(self, view: View) -> Any:
+        """`greedy` for a single observation, as plain numbers."""
+        obs, action_mask, _ = stack_views([view])
+        return self.greedy_actions(obs, action_mask).tolist()[0]
+
+    def make_encoder(self) -> Encoder:
+        """Return a new encoder for the observation space, as the settings ask for."""
+        assert self.spaces is not None, "Encoders are made in build()."
+        space, custom = self.spaces.observation, None
+        if self._encoder is not None:
+            spec = ClassSpec.parse("model.encoder", self._encoder, nn.Module)
+            custom = spec.build("model.encoder", space)
+        return Encoder(space, channels=self._channels, normalize=self._normalize, custom=custom)
+
+    # Lightning's hooks.
+
+    def configure_callbacks(self) -> list[pl.Callback]:
+        fitness.check_datamodule(self.trainer)
+        needed = (TrainingLog, Collector)
+        return [kind() for kind in needed if not any(callbacks_of(self.trainer, kind))]
+
+    def setup(self, stage: str) -> None:
+        data = data_of(self.trainer)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(spawn_seed(data.seed, "weights"))
+            self.build_for(data.spaces)
+        if stage == TrainerFn.FITTING:
+            fitness.check_trainer(self.trainer, compiled=self.compiled)
+            self.clock = Clock(total_steps=data.total_steps)
+            self.env_settings = data.env.settings()
+            self.loss_specs = self.losses()
+            data.attach(self, fitness.samplers_of(self.loss_specs))
+
+    def build_for(self, spaces: Spaces) -> None:
+        """Build the networks, unless they are built already for the same spaces."""
+        if self.spaces is None:
+            fitness.check_action_space(type(self), spaces.action)
+            self.spaces = spaces
+            try:
+                self.build(spaces)
+            except BaseException:
+                self.spaces = None
+                raise
+            self.eval()
+        else:
+            fitness.check_same_spaces(self.spaces, spaces)
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [spec.optimizer.build(spec.parameters) for spec in self.loss_specs.values()]
+
+    def on_fit_start(self) -> None:
+        if self.warm_start is not None and self.trainer.ckpt_path is None:
+            persistence.warm_start(self, self.warm_start)
+
+    def on_train_end(self) -> None:
+        self._updater = None
+
+    def on_train_start(self) -> None:
+        self._updater = Updater(
+            self.trainer, self.loss_specs, self.after_update, compiled=self.compiled
+        )
+
+    def training_step(self, item: Item, batch_idx: int) -> dict[str, float] | None:
+        if not item.updates:
+            return None
+        assert self._updater is not None
+        with torch.no_grad():
+            for sampler, batch in item.batches.items():
+                batch.extras |= self.prepare(batch, sampler)
+        return self._updater.learn(item, self.clock)
+
+    def validation_step(self, seeds: range, batch_idx: int) -> None:
+        log_score(self, "validation", score_episodes(self, seeds))
+
+    def test_step(self, seeds: range, batch_idx: int) -> None:
+        log_score(self, "test", score_episodes(self, seeds))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        persistence.describe(self, checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        persistence.prepare_to_load(self, checkpoint)

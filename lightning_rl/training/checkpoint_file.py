@@ -1,0 +1,138 @@
+"""Checkpoint files: written whole or not at all, and checked before they are believed."""
+
+import os
+import pickle
+import shlex
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from lightning_rl.errors import RunError, UsageError
+
+# Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
+FORMAT_VERSION = 1
+INFO_KEY = "lightning_rl"
+LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
+TEMPORARY_SUFFIX = ".tmp"
+
+
+def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Stream into a file beside `path`, and put it in place once it is on the disk."""
+    temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
+    try:
+        with naming_write_failure(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with temporary.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+            sync_folder(path.parent)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+@contextmanager
+def naming_write_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        if isinstance(error, RunError):
+            raise
+        raise RunError(
+            f"Could not write {path}: {cause}. Earlier checkpoints are whole; make room or fix "
+            "the folder, then resume."
+        ) from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, where the file system allows it."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def naming_damage(path: Path, *, part_of: Path | None = None) -> Iterator[None]:
+    """Turn a failure to read `path` into a message, with the way to the earlier checkpoint."""
+    try:
+        yield
+    except (UsageError, MemoryError):
+        raise
+    except Exception as error:
+        checkpoint, reason = part_of or path, str(error).partition("\n")[0] or type(error).__name__
+        message = f"{path} is damaged or is not a checkpoint ({reason})."
+        if part_of:
+            message += f" {part_of} needs it; delete it to go on without."
+        earlier = checkpoint.with_name(PREVIOUS)
+        if checkpoint.name == LAST and earlier.exists():
+            message += (
+                " To resume from the save before:\n"
+                f"  lightning-rl fit --ckpt_path {shlex.quote(str(earlier))}"
+            )
+        raise UsageError(message) from error
+
+
+def load_file(path: Path, *, part_of: Path | None = None) -> Any:
+    """Load tensors and plain data, after checking the CRC-32s that `torch.load` ignores."""
+    with naming_damage(path, part_of=part_of):
+        with zipfile.ZipFile(path) as archive:
+            if member := archive.testzip():
+                raise zipfile.BadZipFile(f"wrong checksum in {member}")
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise UsageError(
+                f"{path} holds more than tensors and plain data. Opening it could run code, so "
+                "it is refused."
+            ) from error
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    path = Path(path)
+    if not path.is_file():
+        found = [name for name in (BEST, LAST) if (path / name).is_file()]
+        hint = f" Did you mean {path / found[0]}?" if found else ""
+        raise UsageError(f"There is no checkpoint file at {path}.{hint}")
+    checkpoint: dict[str, Any] = load_file(path)
+    run_info(checkpoint, str(path))
+    return checkpoint
+
+
+def run_info(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
+    """Return our part of a Lightning checkpoint, if this release can read it."""
+    info = checkpoint.get(INFO_KEY) if isinstance(checkpoint, dict) else None
+    if not isinstance(info, dict) or not isinstance(info.get("format_version"), int):
+        raise UsageError(f"{name} was not written by lightning_rl.")
+    if info["format_version"] > FORMAT_VERSION:
+        raise UsageError(
+            f"{name} has format version {info['format_version']}, which is newer than this "
+            f"release's {FORMAT_VERSION}. Upgrade lightning_rl to open it."
+        )
+    return info
+
+
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    write_atomically(path, lambda file: torch.save(checkpoint, file))
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Lightning's own writer serialises in memory, may move across file systems, and can fail
+    in silence.
+    """
+
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(path)

@@ -1,0 +1,175 @@
+"""The callback that steps the environments and fills the buffer."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+
+from lightning_rl import nested
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.envs.checked import EnvFailure, Step, View, stack_views, weigh
+from lightning_rl.envs.runner import LocalRunner, Runner
+from lightning_rl.envs.workers import WorkerRunner
+from lightning_rl.errors import RunError
+from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.seeds import spawn_seed
+from lightning_rl.training.listener import EpisodeEnd, Listener, callbacks_of, data_of
+from lightning_rl.training.rank_state import RankState
+from lightning_rl.training.ranks import Ranks
+
+if TYPE_CHECKING:
+    from lightning_rl.training.algorithm import Actions, Algorithm
+
+# A long round reaches the buffer in pieces of about this many steps, to bound its memory.
+_STEPS_PER_PIECE = 256
+
+
+class Collector(pl.Callback):
+    """Collects a round whenever the last one's updates are made, and ends the run.
+
+    It comes after the other callbacks, so they log, evaluate and save between rounds.
+    """
+
+    def __init__(self) -> None:
+        self.rank_state = RankState()
+        self._runner: Runner | None = None
+        self._surplus = self._refill_start = 0
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        if stage == TrainerFn.FITTING:
+            self.rank_state = RankState()
+            self._surplus = self._refill_start = 0
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._trainer, self._module = trainer, cast("Algorithm", pl_module)
+        self._data, self._ranks = data_of(trainer), Ranks(trainer)
+        self._buffer, self._clock = self._data.dataset.buffer, self._module.clock
+        self._normalizers = [m for m in pl_module.modules() if isinstance(m, Normalizer)]
+        try:
+            self._runner = self._open_runner()
+            lost_replay, cut_short = self.rank_state.restore(trainer, self._runner)
+        except EnvFailure as failure:
+            raise self._explain(failure, self._clock.steps) from failure
+        if lost_replay:  # Warm up again, and owe nothing for the time that takes.
+            self._refill_start, self._clock.updates_owed = self._clock.steps, 0
+        self._report([EpisodeEnd(self._clock.steps, episode) for episode in cut_short])
+        self._advance()
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._advance()
+
+    def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.rank_state.keep_envs()  # `trainer.save_checkpoint` may still be called.
+        self._close()
+
+    def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._close()
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        self.rank_state.save(trainer, checkpoint)
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        self.rank_state.load(checkpoint)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"surplus": self._surplus, "refill_start": self._refill_start}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._surplus, self._refill_start = state_dict["surplus"], state_dict["refill_start"]
+
+    def _open_runner(self) -> Runner:
+        env, path = self._data.env, ("env", self._ranks.rank, self._clock.steps)
+        seeds = [spawn_seed(self._data.seed, *path, i) for i in range(env.num_envs)]
+        return WorkerRunner(env, seeds) if env.workers else LocalRunner(env, seeds)
+
+    def _close(self) -> None:
+        if self._runner is not None:
+            self._runner.close()
+            self._runner = None
+
+    def _advance(self) -> None:
+        if self._clock.finished:
+            self._trainer.should_stop = True
+        elif not self._clock.updates_owed and not self._trainer.should_stop:
+            self._collect_round()
+
+    def _collect_round(self) -> None:
+        clock, data, width = self._clock, self._data, self._data.env.num_envs
+        # Environments step together, so a round may overshoot. The surplus shortens the next one,
+        # which keeps the ratio of updates to steps exact.
+        ticks = max(1, -((self._surplus - data.steps_per_round) // width))
+        rounds, self._surplus = divmod(self._surplus + ticks * width, data.steps_per_round)
+        clock.round_start = clock.steps
+        ended: list[EpisodeEnd] = []
+        piece = max(1, _STEPS_PER_PIECE // width)
+        with torch.no_grad():
+            for done in range(0, ticks, piece):
+                self._collect(min(piece, ticks - done), ended)
+            unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
+            if not unready and clock.steps >= self._refill_start + data.warmup_steps:
+                clock.updates_owed = rounds * data.updates_per_round
+            self._module.after_collect()
+
+    def _collect(self, ticks: int, ended: list[EpisodeEnd]) -> None:
+        runner, clock, width = self._runner, self._clock, self._data.env.num_envs
+        assert runner is not None
+        first, stride = clock.steps, width * self._ranks.size
+        seen: list[View] = []
+        choices: list[Actions] = []
+        results: list[Step] = []
+        for _ in range(ticks):
+            views = runner.views
+            chosen = self._module.act(*stack_views(views))
+            try:
+                results += runner.step(chosen.action.tolist())
+            except EnvFailure as failure:
+                position = self._ranks.rank * width + failure.env
+                raise self._explain(failure, clock.steps + position + 1) from failure
+            seen += views
+            choices.append(chosen)
+            clock.steps += stride
+        for row, result in enumerate(results):
+            if result.episode is not None:
+                ended.append(EpisodeEnd(first + (row // width + 1) * stride, result.episode))
+        steps = self._as_steps(seen, choices, results)
+        self._buffer.extend(steps, width)
+        for normalizer in self._normalizers:
+            normalizer.update(steps.obs, self._ranks.sum)
+
+    def _as_steps(self, seen: list[View], choices: list["Actions"], results: list[Step]) -> Steps:
+        obs, masks, _ = stack_views(seen)
+        next_obs, next_masks, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        action, extras = nested.join(choices, np.concatenate)
+        reward = np.array(rewards)
+        if self._module.vector_reward:
+            reward = reward.reshape(len(reward), -1)
+        elif reward.ndim > 1 or self._data.env.reward_weights:
+            reward = weigh(reward.reshape(len(reward), -1), self._data.env.reward_weights)
+        return Steps(
+            obs=obs,
+            action=action,
+            reward=reward,
+            next_obs=nested.join(next_obs),
+            terminated=terminated,
+            truncated=truncated,
+            action_mask=masks,
+            next_action_mask=nested.join(next_masks),
+            extras=extras or {},
+        )
+
+    def _report(self, ended: list[EpisodeEnd], unready: bool = False) -> bool:
+        """Tell listeners of all ranks' episodes. Return whether any rank is `unready`."""
+        any_ended, any_unready = self._ranks.max(bool(ended), unready)
+        if any_ended:
+            ended = [end for ends in self._ranks.gather(ended) for end in ends]
+            ended.sort(key=lambda end: end.step)
+            self._clock.episodes += len(ended)
+            for listener in callbacks_of(self._trainer, Listener):
+                listener.on_episodes(self._trainer, ended)
+        return bool(any_unready)
+
+    def _explain(self, failure: EnvFailure, step: int) -> RunError:
+        rank = f" of rank {self._ranks.rank}" if self._ranks.size > 1 else ""
+        return RunError(f"Environment {failure.env}{rank} failed at step {step}: {failure}")

@@ -1,0 +1,172 @@
+"""The environment, the buffer, and the pace between collecting and learning."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+
+from lightning_rl import checks, nested
+from lightning_rl.buffers.base import Buffer, BufferNeeds
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.make import read_spaces
+from lightning_rl.errors import UsageError
+from lightning_rl.imports import path_of
+from lightning_rl.seeds import spawn_seed
+from lightning_rl.settings import refuse_changes, settings_of
+from lightning_rl.spaces import Spaces, example_observation
+from lightning_rl.training.dataset import (
+    NO_LOADER_WORKERS,
+    ExperienceDataset,
+    Item,
+    PassThroughLoader,
+)
+from lightning_rl.training.ranks import Ranks
+
+_MAX_ITEM_BYTES = 64 << 20
+# Lightning's advice for data on disk and for supervised models; none of it holds here.
+_MISPLACED_WARNINGS = (
+    r".*`IterableDataset` has `__len__` defined",
+    r".*does not have many workers",
+    r".*module\(s\) in eval mode at the start of training",
+    r".*isinstance\(treespec, LeafSpec\)",
+)
+
+
+class RLDataModule(pl.LightningDataModule):
+    """A round collects `steps_per_round` steps, then makes `updates_per_round` updates.
+
+    Args:
+        env: The environment: a config, an id, or a function that makes one.
+        buffer: Where experience is kept; by default, the algorithm's choice.
+        total_steps: The run ends with the first round that reaches this, over all ranks.
+        warmup_steps: Steps before the first update, over all ranks.
+        steps_per_round: Per rank, over all its environments.
+        updates_per_round: Minibatches learned from after each round.
+        batch_size: Transitions in a minibatch, per rank.
+        max_updates_per_item: Minibatches drawn at once, which bounds how stale priorities get.
+        test_episodes: Greedy episodes that `Trainer.validate` and `Trainer.test` play.
+        num_workers: DataLoader workers. Only 0 is sound.
+    """
+
+    spaces: Spaces
+    dataset: ExperienceDataset
+
+    def __init__(
+        self,
+        env: EnvConfig | str | dict[str, Any] | Callable[..., Any],
+        buffer: Buffer | None = None,
+        *,
+        total_steps: int = 100_000,
+        warmup_steps: int = 1000,
+        steps_per_round: int = 32,
+        updates_per_round: int = 8,
+        batch_size: int = 64,
+        max_updates_per_item: int = 32,
+        test_episodes: int = 10,
+        num_workers: int = 0,
+    ) -> None:
+        super().__init__()
+        self.env = _as_env_config(env)
+        if buffer is not None and not isinstance(buffer, Buffer):
+            raise UsageError(f"data.buffer={buffer!r} is not a lightning_rl.Buffer.")
+        self.buffer = buffer
+        self.total_steps = checks.count("data.total_steps", total_steps)
+        self.warmup_steps = checks.count("data.warmup_steps", warmup_steps, low=0)
+        self.steps_per_round = checks.count("data.steps_per_round", steps_per_round)
+        self.updates_per_round = checks.count("data.updates_per_round", updates_per_round)
+        self.batch_size = checks.count("data.batch_size", batch_size)
+        self.max_updates_per_item = checks.count("data.max_updates_per_item", max_updates_per_item)
+        self.test_episodes = checks.count("data.test_episodes", test_episodes)
+        if num_workers:
+            raise UsageError(f"data.num_workers={num_workers} is refused. {NO_LOADER_WORKERS}")
+        self.num_workers = num_workers
+        self.seed = 0
+
+    def setup(self, stage: str) -> None:
+        assert self.trainer is not None
+        for message in _MISPLACED_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        self.spaces = read_spaces(self.env)
+        if stage == TrainerFn.FITTING:
+            # What `seed_everything` or `torch.manual_seed` was last given. Every stream of the
+            # run is spawned from it.
+            self.seed = Ranks(self.trainer).first(torch.initial_seed) % 2**32
+
+    def attach(self, module: Any, samplers: Mapping[str, str | None]) -> None:
+        """Fit the buffer and the dataset to the algorithm `module`, before a run."""
+        ranks = Ranks(module.trainer)
+        example = nested.leaves(example_observation(self.spaces.observation))
+        observation_bytes = sum(leaf.nbytes for leaf in example)
+        self.buffer = buffer = module.default_buffer() if self.buffer is None else self.buffer
+        buffer.attach(
+            BufferNeeds(
+                gamma=module.gamma,
+                n_step=module.n_step,
+                samplers=samplers,
+                num_envs=self.env.num_envs,
+                batch_size=self.batch_size,
+                warmup_steps=-(-self.warmup_steps // ranks.size),
+                observation_bytes=observation_bytes,
+                buffers_per_machine=ranks.per_machine,
+            )
+        )
+        update_bytes = 2 * observation_bytes * self.batch_size * len(samplers)
+        fitting = max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
+        self.dataset = ExperienceDataset(
+            buffer,
+            module.clock,
+            list(samplers),
+            batch_size=self.batch_size,
+            max_updates=min(self.max_updates_per_item, fitting),
+        )
+
+    def train_dataloader(self) -> PassThroughLoader:
+        return PassThroughLoader(self.dataset)
+
+    def val_dataloader(self) -> PassThroughLoader:
+        """One batch: the seeds of the episodes to play."""
+        return PassThroughLoader([self.episode_seeds("validation", self.test_episodes)])
+
+    def test_dataloader(self) -> PassThroughLoader:
+        """One batch: the seeds that `lightning-rl test` plays by default."""
+        return PassThroughLoader([range(self.test_episodes)])
+
+    def episode_seeds(self, purpose: str, episodes: int) -> range:
+        first = spawn_seed(self.seed, purpose) % 2**30
+        return range(first, first + episodes)
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return batch.to(device) if isinstance(batch, Item) else batch
+
+    def settings(self) -> dict[str, Any]:
+        settings = settings_of(self, RLDataModule) | {"env": self.env.settings(), "buffer": None}
+        if self.buffer is not None:
+            buffer = {"class_path": path_of(type(self.buffer)), "init_args": self.buffer.settings()}
+            settings["buffer"] = buffer
+        del settings["num_workers"]
+        return settings
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self.seed, "settings": self.settings()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer is None or self.trainer.state.fn != TrainerFn.FITTING:
+            return
+        saved, current = state_dict["settings"], self.settings()
+        refuse_changes("data.env.", saved["env"], current["env"], ["workers"])
+        refuse_changes("data.buffer.", saved["buffer"], current["buffer"], ["init_args"])
+        self.dataset.buffer.check_resumes(saved["buffer"]["init_args"])
+        self.seed = state_dict["seed"]
+
+
+def _as_env_config(env: Any) -> EnvConfig:
+    if isinstance(env, EnvConfig):
+        return env
+    if isinstance(env, dict):
+        return EnvConfig.from_settings(env)
+    return EnvConfig(factory=env) if callable(env) else EnvConfig(id=env)

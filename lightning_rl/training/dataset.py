@@ -1,0 +1,107 @@
+"""The dataset that feeds `training_step` from the buffer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.errors import UsageError
+from lightning_rl.schedules import Clock
+
+NO_LOADER_WORKERS = (
+    "DataLoader workers would each sample from a stale copy of the buffer, and never see new "
+    "steps or priorities. Use 0; data.env.workers steps the environments in parallel."
+)
+
+
+@dataclass
+class Item:
+    """One Lightning batch: the minibatches of several updates, for each sampler.
+
+    Lightning's hooks, the copy to the device and the wait for the errors are then paid once for
+    all of them. During warm-up an item has no updates.
+
+    Attributes:
+        batches: tensors of [updates * B, ...], one minibatch after another.
+        indices: the same transitions' indices, which stay on the host.
+    """
+
+    updates: int
+    batches: dict[str, Batch]
+    indices: dict[str, np.ndarray]
+    buffer: Buffer
+
+    def to(self, device: torch.device) -> "Item":
+        if device.type == "cpu":
+            return self
+
+        def send(tensor: torch.Tensor) -> torch.Tensor:
+            if device.type != "cuda":
+                return tensor.to(device)
+            return tensor.pin_memory().to(device, non_blocking=True)
+
+        batches = {name: batch.map(send) for name, batch in self.batches.items()}
+        return Item(self.updates, batches, self.indices, self.buffer)
+
+    def update_priorities(self, sampler: str, errors: np.ndarray) -> None:
+        self.buffer.update_priorities(self.indices[sampler], errors.ravel(), sampler)
+
+
+class ExperienceDataset(IterableDataset[Item]):
+    """Yields the updates that the clock owes, until the run is finished. It keeps no state."""
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        clock: Clock,
+        samplers: Sequence[str],
+        *,
+        batch_size: int,
+        max_updates: int,
+    ) -> None:
+        self.buffer = buffer
+        self.clock = clock
+        self.samplers = samplers
+        self.batch_size = batch_size
+        self.max_updates = max_updates
+
+    def __len__(self) -> int:
+        # A run is one endless epoch. With no length Lightning would fetch an item ahead: before
+        # the last priorities are in, and lost at a checkpoint.
+        return 2**62
+
+    def __iter__(self) -> Iterator[Item]:
+        if get_worker_info() is not None:
+            raise UsageError(NO_LOADER_WORKERS)
+        while not self.clock.finished:
+            updates = min(self.clock.updates_owed, self.max_updates)
+            drawn = {
+                name: self.buffer.sample_many(updates, self.batch_size, name)
+                for name in (self.samplers if updates else ())
+            }
+            batches = {name: batch.map(torch.from_numpy) for name, batch in drawn.items()}
+            yield Item(updates, batches, {name: x.index for name, x in drawn.items()}, self.buffer)
+
+
+class PassThroughLoader(DataLoader[Any]):
+    """Hands on a dataset's items as they are, in this process."""
+
+    def __init__(self, dataset: Any, **kwargs: Any) -> None:
+        kwargs["batch_size"] = None
+        super().__init__(dataset, **kwargs)
+
+    def __iter__(self) -> Any:
+        # DataLoader's own iterator draws from the global generator, which would move a resume.
+        return iter(self.dataset)
+
+    # Lightning warns when it resumes a loader without these. The state is the buffer's.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

@@ -1,0 +1,68 @@
+"""Greedy episodes during and after training. They never change the training itself."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.utilities.seed import isolate_rng
+
+from lightning_rl import checks
+from lightning_rl.envs.episodes import Score, play_episodes
+from lightning_rl.training.listener import Listener, callbacks_of, clock_of, data_of, log_metrics
+from lightning_rl.training.ranks import Ranks
+
+if TYPE_CHECKING:
+    from lightning_rl.training.algorithm import Algorithm
+
+
+class Evaluator(pl.Callback):
+    """Plays the same seeded episodes every so often, and once more when the run ends.
+
+    Args:
+        every_steps: Environment steps between evaluations. 0 turns them off.
+        episodes: Episodes in each, shared among the ranks.
+        max_episode_steps: Where an episode is cut off. By default at the environment's time limit,
+            or after 27,000 steps if it has none.
+    """
+
+    def __init__(
+        self, every_steps: int = 5000, episodes: int = 10, max_episode_steps: int | None = None
+    ) -> None:
+        self.every_steps = checks.count("evaluation.every_steps", every_steps, low=0)
+        self.episodes = checks.count("evaluation.episodes", episodes)
+        if max_episode_steps is not None:
+            max_episode_steps = checks.count("evaluation.max_episode_steps", max_episode_steps)
+        self.max_episode_steps = max_episode_steps
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
+    ) -> None:
+        if not clock_of(trainer).due(self.every_steps):
+            return
+        seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
+        score = score_episodes(cast("Algorithm", pl_module), seeds)
+        metrics = score.metrics("eval")
+        log_metrics(trainer, metrics)
+        trainer.callback_metrics.update({name: torch.tensor(x) for name, x in metrics.items()})
+        for listener in callbacks_of(trainer, Listener):
+            listener.on_evaluation(trainer, score)
+
+
+def score_episodes(module: "Algorithm", seeds: range) -> Score:
+    """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
+    trainer, ranks = module.trainer, Ranks(module.trainer)
+    cap = next((each.max_episode_steps for each in callbacks_of(trainer, Evaluator)), None)
+    share = seeds[ranks.rank :: ranks.size]
+    # An environment may draw from the global generators, which training must find untouched.
+    with isolate_rng(), torch.autocast(module.device.type, enabled=False):
+        played = ranks.each(
+            lambda: play_episodes(data_of(trainer).env, module.greedy_action, share, cap)
+        )
+    return Score([episode for episodes in played for episode in episodes])
+
+
+def log_score(module: "Algorithm", prefix: str, score: Score) -> None:
+    metrics = score.metrics(prefix)
+    module.log_dict(metrics, logger=False, batch_size=1, sync_dist=True)
+    if not module.trainer.sanity_checking:
+        log_metrics(module.trainer, metrics)

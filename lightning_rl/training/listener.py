@@ -1,0 +1,54 @@
+"""Callback hooks for what only reinforcement learning has, and the way to log from them."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import pytorch_lightning as pl
+
+from lightning_rl.envs.checked import Episode
+from lightning_rl.envs.episodes import Score
+from lightning_rl.schedules import Clock
+
+if TYPE_CHECKING:
+    from lightning_rl.training.datamodule import RLDataModule
+
+T = TypeVar("T")
+
+notices = logging.getLogger("lightning_rl")
+
+
+class EpisodeEnd(NamedTuple):
+    step: int
+    episode: Episode
+
+
+class Listener(pl.Callback):
+    """A callback that also hears of episodes. Every rank hears of all ranks' episodes."""
+
+    def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        """Called after a round in which training episodes ended."""
+
+    def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
+        """Called after each periodic evaluation."""
+
+
+def callbacks_of(trainer: pl.Trainer, kind: type[T]) -> Iterator[T]:
+    return (callback for callback in trainer.callbacks if isinstance(callback, kind))  # type: ignore[attr-defined]
+
+
+def clock_of(trainer: pl.Trainer) -> Clock:
+    clock = trainer.lightning_module.clock
+    assert isinstance(clock, Clock)
+    return clock
+
+
+def data_of(trainer: pl.Trainer) -> "RLDataModule":
+    data: RLDataModule = trainer.datamodule  # type: ignore[attr-defined]
+    return data
+
+
+def log_metrics(trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:
+    """Log against environment steps, which `self.log` cannot, and at a fraction of its cost."""
+    for logger in trainer.loggers:
+        logger.log_metrics(dict(metrics), step=clock_of(trainer).steps)

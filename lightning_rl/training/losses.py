@@ -1,0 +1,48 @@
+"""What an algorithm says about its losses."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor
+
+from lightning_rl.buffers.base import DEFAULT_SAMPLER
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.training.optimizers import OptimizerSpec
+
+
+class Loss(NamedTuple):
+    """One minibatch's result.
+
+    Attributes:
+        value: [] what is minimised.
+        errors: [B] the transitions' new priorities, or None to leave them alone.
+        metrics: tensors whose means are logged under `train/`.
+    """
+
+    value: Tensor
+    errors: Tensor | None = None
+    metrics: Mapping[str, Tensor] | None = None
+
+
+@dataclass
+class LossSpec:
+    """A loss, and what it trains.
+
+    Attributes:
+        function: Computes the loss of a minibatch. It may be compiled, so it should read only the
+            batch, the networks and settings that never change.
+        parameters: What the loss trains. No other parameter gets its gradient.
+        sampler: The set of priorities that draws its minibatches. Losses that name the same
+            sampler see the same minibatches.
+        where: A boolean extra field of `Algorithm.act`; only transitions that have it are drawn.
+    """
+
+    function: Callable[[Batch], Loss]
+    parameters: Iterable[Tensor]
+    optimizer: OptimizerSpec = field(default_factory=OptimizerSpec)
+    sampler: str = DEFAULT_SAMPLER
+    where: str | None = None
+
+    def __post_init__(self) -> None:
+        self.parameters = [parameter for parameter in self.parameters if parameter.requires_grad]

@@ -1,0 +1,66 @@
+"""A run's resolved config: every setting, as plain data that `fit --config` takes."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import yaml
+
+from lightning_rl.imports import path_of
+from lightning_rl.settings import settings_of
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.checkpointer import Checkpointer
+from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.evaluator import Evaluator
+from lightning_rl.training.training_log import TrainingLog
+
+CALLBACK_SECTIONS: dict[str, type] = {
+    "logging": TrainingLog,
+    "evaluation": Evaluator,
+    "checkpoint": Checkpointer,
+}
+
+
+def run_config(
+    seed: int,
+    model: Algorithm,
+    data: RLDataModule,
+    callbacks: Iterable[Any],
+    trainer: Mapping[str, Any],
+) -> dict[str, Any]:
+    sections = {
+        section: settings_of(callback, kind)
+        for callback in callbacks
+        for section, kind in CALLBACK_SECTIONS.items()
+        if isinstance(callback, kind)
+    }
+    return {
+        "seed_everything": seed,
+        "model": {"class_path": path_of(type(model)), "init_args": model.settings},
+        "data": data.settings(),
+        **sections,
+        "trainer": dict(trainer),
+    }
+
+
+def to_yaml(config: dict[str, Any]) -> str:
+    return yaml.dump(escaped(config), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def escaped(value: Any) -> Any:
+    """Return `value` such that text which looks like a `${...}` reference stays text."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # Our reader takes more spellings as numbers than this writer knows, such as 1e6.
+        style = "'" if re.fullmatch(r"[-+.\d][\w.+-]*", data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)

@@ -1,0 +1,164 @@
+"""A run's folder: choosing it, holding it against other processes, and its running records."""
+
+import itertools
+import re
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pytorch_lightning as pl
+from pytorch_lightning.trainer.states import TrainerFn
+
+from lightning_rl.errors import UsageError
+from lightning_rl.training.checkpoint_file import BEST, INFO_KEY, LAST, PREVIOUS, write_atomically
+from lightning_rl.training.episodes_csv import EpisodesCsv
+from lightning_rl.training.listener import EpisodeEnd, Listener, clock_of, data_of, notices
+from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.run_logger import EVENT_FILES, RunLogger
+
+CONFIG, EPISODES, LOCK = "config.yaml", "episodes.csv", ".lock"
+
+
+class RunFolder(Listener):
+    """Writes nothing until training starts, by when every setting has been checked.
+
+    Args:
+        run_dir: The folder, or None for a new one under `root`.
+        config: Returns the run's resolved config, as data and as YAML.
+    """
+
+    path: Path
+
+    def __init__(
+        self,
+        run_dir: Path | None,
+        root: Path,
+        config: Callable[[], tuple[dict[str, Any], str]],
+        *,
+        tensorboard: bool,
+    ) -> None:
+        self._run_dir, self._root, self._config = run_dir, root, config
+        self._tensorboard = tensorboard
+        self._opened = ExitStack()
+        self._csv: EpisodesCsv | None = None
+        self._logger: RunLogger | None = None
+        self._csv_size = 0
+
+    def plan(self, ckpt_path: str | Path | None) -> Path | None:
+        """Decide what a `fit` continues from, and in which folder. "last" is the folder's own."""
+        self._continues = ckpt_path == "last"
+        self._wanted = self._run_dir
+        self.resumed_from = resolve_checkpoint(ckpt_path, self._run_dir)
+        if self.resumed_from is not None and self.resumed_from.name in (LAST, PREVIOUS):
+            home = self.resumed_from.parent
+            if self._run_dir is None or self._run_dir.resolve() == home.resolve():
+                self._wanted, self._continues = home, True
+        self.in_place = self._continues and self.resumed_from is not None
+        if self._wanted is not None:
+            self._check_unused(self._wanted)
+        return self.resumed_from
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        if stage == TrainerFn.FITTING:
+            self._csv_size = 0
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.config, text = self._config()
+        self.path = Ranks(trainer).first(lambda: self._claim(trainer))
+        if self._tensorboard:
+            self._logger = RunLogger(self.path)
+            trainer.loggers = [self._logger, *trainer.loggers]
+        if trainer.is_global_zero:
+            write_atomically(self.path / CONFIG, lambda file: file.write(text.encode()))
+            self._open_records(trainer)
+
+    def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        if self._csv is not None:
+            self._csv.append(episodes)
+            self._csv_size = self._csv.size
+
+    def state_dict(self) -> dict[str, Any]:
+        # A checkpoint must never be ahead of the records that it will be resumed with.
+        if self._csv is not None:
+            self._csv.sync()
+            if self._logger is not None:
+                self._logger.flush()
+        return {"csv_size": self._csv_size}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._csv_size = state_dict["csv_size"]
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint.setdefault(INFO_KEY, {})["config"] = self.config
+
+    def close(self, trainer: pl.Trainer) -> None:
+        trainer.loggers = [logger for logger in trainer.loggers if logger is not self._logger]
+        self._csv = self._logger = None
+        self._opened.close()
+
+    def _claim(self, trainer: pl.Trainer) -> Path:
+        path = self._wanted or self._root
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            path = self._wanted or self._new_folder(trainer)
+            self._opened.enter_context(filelock.FileLock(path / LOCK, timeout=0))
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another process is training in {path}. Stop it, or choose another --run_dir."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to {path}: {error}. Choose another --run_dir."
+            ) from error
+        self._check_unused(path)
+        return path
+
+    def _new_folder(self, trainer: pl.Trainer) -> Path:
+        name = f"{type(trainer.lightning_module).__name__}-{data_of(trainer).env.name}".lower()
+        name = re.sub(r"[^a-z0-9_]+", "-", name).strip("-")[:80]
+        stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        paths = (self._root / (f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+        return next(path for path in paths if _created(path))
+
+    def _check_unused(self, path: Path) -> None:
+        patterns = (CONFIG, EPISODES, LAST, PREVIOUS, BEST, EVENT_FILES)
+        if not self._continues and any(any(path.glob(pattern)) for pattern in patterns):
+            raise UsageError(
+                f"{path} already holds a run. Add --ckpt_path last to continue it, or choose "
+                "another --run_dir."
+            )
+
+    def _open_records(self, trainer: pl.Trainer) -> None:
+        episodes, clock = self.path / EPISODES, clock_of(trainer)
+        if self.resumed_from is not None and not self.in_place:
+            earlier = self.resumed_from.with_name(EPISODES)
+            if earlier.is_file():
+                shutil.copyfile(earlier, episodes)
+        self._csv = self._opened.enter_context(closing(EpisodesCsv(episodes, self._csv_size)))
+        if self._csv.size < self._csv_size:
+            notices.warning("%s lacks some of the episodes before step %d.", episodes, clock.steps)
+        self._csv_size = self._csv.size
+        if self._logger is not None:
+            # A step's points are logged once its round's updates are made.
+            self._logger.forget_from(clock.steps if clock.updates_owed else clock.steps + 1)
+
+
+def resolve_checkpoint(ckpt_path: str | Path | None, run_dir: Path | None) -> Path | None:
+    """Return the file meant; "last" is the newest in `run_dir`, or None if it has none yet."""
+    if ckpt_path != "last":
+        return None if ckpt_path is None else Path(ckpt_path).expanduser()
+    if run_dir is None:
+        raise UsageError("--ckpt_path last needs --run_dir, to know which run is meant.")
+    return next((run_dir / name for name in (LAST, PREVIOUS) if (run_dir / name).exists()), None)
+
+
+def _created(path: Path) -> bool:
+    try:
+        path.mkdir()
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,163 @@
+"""A Lightning `Trainer` with a run folder and safe defaults."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import pytorch_lightning as pl
+from pytorch_lightning.plugins.io import CheckpointIO
+
+from lightning_rl.errors import RunError, UsageError
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.checkpoint_file import SafeCheckpointIO
+from lightning_rl.training.checkpointer import Checkpointer
+from lightning_rl.training.children import Children, is_lost_peer
+from lightning_rl.training.compiling import CompileFailure
+from lightning_rl.training.listener import clock_of, data_of
+from lightning_rl.training.progress import Progress
+from lightning_rl.training.run_config import CALLBACK_SECTIONS, run_config, to_yaml
+from lightning_rl.training.run_folder import RunFolder
+from lightning_rl.training.threads import Threads
+
+SHOWN_DEFAULTS: dict[str, Any] = {"accelerator": "auto", "devices": 1, "precision": "32-true"}
+# A run is one endless epoch, with its own evaluation, checkpoints and progress bar.
+_FIXED = {
+    "max_epochs": (-1, "data.total_steps ends a run"),
+    "enable_checkpointing": (False, "the checkpoint settings decide what is saved"),
+    "num_sanity_val_steps": (0, "the evaluation settings decide what is played"),
+    "val_check_interval": (None, "use evaluation.every_steps"),
+    "gradient_clip_val": (None, "use model.max_grad_norm"),
+    "accumulate_grad_batches": (1, "raise data.batch_size instead"),
+}
+TRAINER_DEFAULTS = SHOWN_DEFAULTS | {name: value for name, (value, _) in _FIXED.items()}
+_SECONDS_AFTER_FAILURE, _SECONDS_TO_EXIT = 3, 30
+
+
+class Trainer(pl.Trainer):
+    """Takes Lightning's own arguments too.
+
+    Among `callbacks`, an `Evaluator`, `Checkpointer` or `TrainingLog` replaces the default one.
+
+    Args:
+        run_dir: The run's folder; by default a new one under `checkpoints/`.
+        threads: CPU threads for torch; by default one for a small network, and otherwise all.
+    """
+
+    def __init__(
+        self, *, run_dir: str | Path | None = None, threads: int | None = None, **kwargs: Any
+    ) -> None:
+        # What `config.yaml` says under `trainer`. Objects cannot be written there.
+        given = SHOWN_DEFAULTS | kwargs | ({} if threads is None else {"threads": threads})
+        self.settings = {k: v for k, v in given.items() if isinstance(v, bool | int | float | str)}
+        for name, (value, instead) in _FIXED.items():
+            if kwargs.get(name) not in (None, value):
+                raise UsageError(f"trainer.{name}={kwargs[name]!r} is not supported: {instead}.")
+
+        logger = kwargs.get("logger")
+        self._folder = RunFolder(
+            None if run_dir is None else Path(run_dir).expanduser(),
+            Path(kwargs.get("default_root_dir") or "checkpoints"),
+            self._config,
+            tensorboard=logger is not False,
+        )
+        self._threads, self._children = Threads(threads), Children()
+        theirs = _as_list(kwargs.get("callbacks"))
+        sections = [_take(theirs, kind) for kind in CALLBACK_SECTIONS.values()]
+        self._checkpointer: Checkpointer = sections[-1]
+        # In this order an item is logged and evaluated before the save that includes it.
+        callbacks = [self._children, self._folder, self._threads, *sections[:-1], *theirs]
+        callbacks.append(self._checkpointer)
+        if kwargs.get("enable_progress_bar") is not False:
+            callbacks.insert(-1, Progress(self._folder))
+        plugins = _as_list(kwargs.get("plugins"))
+        if any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            raise UsageError("trainer.plugins holds a CheckpointIO, but rl.Trainer needs its own.")
+
+        ours: dict[str, Any] = {name: value for name, (value, _) in _FIXED.items()} | {
+            "callbacks": callbacks,
+            "plugins": [*plugins, SafeCheckpointIO()],
+            "logger": False if isinstance(logger, bool | None) else logger,
+            "enable_progress_bar": False,
+            "enable_model_summary": bool(kwargs.get("enable_model_summary")),
+        }
+        kwargs.update(SHOWN_DEFAULTS | kwargs | ours)
+        with quiet_lightning():
+            super().__init__(**kwargs)
+
+    @property
+    def run_dir(self) -> Path:
+        """The run's folder, once training has started."""
+        return self._folder.path
+
+    def fit(
+        self,
+        model: pl.LightningModule,
+        train_dataloaders: Any = None,
+        val_dataloaders: Any = None,
+        datamodule: pl.LightningDataModule | None = None,
+        ckpt_path: str | Path | None = None,
+        weights_only: bool | None = True,
+    ) -> None:
+        """Train, or continue from `ckpt_path`. "last" continues `run_dir`'s run if it has one.
+
+        After a signal the run is saved, and `SystemExit` is raised with 128 + the signal's number.
+        """
+        source = self._folder.plan(ckpt_path)
+        signals = self._checkpointer.signals
+        try:
+            with ExitStack() as cleanup, quiet_lightning(), signals.noted(self):
+                cleanup.callback(self._folder.close, self)
+                cleanup.callback(self._threads.restore)
+                # Lightning would validate once more when the run stops.
+                cleanup.callback(setattr, self, "limit_val_batches", self.limit_val_batches)
+                self.limit_val_batches = 0
+                super().fit(model, train_dataloaders, val_dataloaders, datamodule, source, True)
+        except Exception as error:
+            self._children.reap(self, _SECONDS_AFTER_FAILURE)
+            if isinstance(error, CompileFailure) and signals.received:
+                raise SystemExit(128 + signals.received) from error  # It hit the compiler too.
+            if self.world_size > 1 and not isinstance(error, RunError) and is_lost_peer(error):
+                raise RunError(
+                    f"Rank {self.global_rank} stops, since another rank failed or was killed."
+                ) from error
+            raise
+        if signals.received and not clock_of(self).finished:
+            self.wait_for_ranks()
+            if self.is_global_zero:
+                signals.requeue_if_asked()
+            raise SystemExit(128 + signals.received)
+
+    def wait_for_ranks(self) -> None:
+        """Wait until the processes that this one started have exited, before it does itself."""
+        self._children.reap(self, _SECONDS_TO_EXIT)
+
+    def _config(self) -> tuple[dict[str, Any], str]:
+        model, data = cast(Algorithm, self.lightning_module), data_of(self)
+        config = run_config(data.seed, model, data, self.callbacks, self.settings)  # type: ignore[attr-defined]
+        return config, to_yaml(config)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _take(callbacks: list[Any], kind: type) -> Any:
+    """Remove the callback of this kind from `callbacks` and return it, or return a default one."""
+    found = [callback for callback in callbacks if isinstance(callback, kind)]
+    if len(found) > 1:
+        raise UsageError(f"trainer.callbacks holds a second {kind.__name__}. Give only one.")
+    callbacks[:] = [callback for callback in callbacks if callback not in found]
+    return found[0] if found else kind()
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hold back Lightning's tips and hardware reports. Its warnings still show."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    with ExitStack() as cleanup:
+        for logger in loggers:
+            cleanup.callback(logger.setLevel, logger.level)
+            logger.setLevel(max(logger.level, logging.WARNING))
+        yield

@@ -1,0 +1,91 @@
+"""The training curves."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+from torchmetrics import MeanMetric
+
+from lightning_rl import checks, memory
+from lightning_rl.training.listener import EpisodeEnd, Listener, clock_of, data_of, log_metrics
+from lightning_rl.training.ranks import Ranks
+
+if TYPE_CHECKING:
+    from lightning_rl.training.algorithm import Algorithm
+
+
+class TrainingLog(Listener):
+    """Logs means over the episodes and updates of each period, against environment steps.
+
+    Args:
+        every_steps: Environment steps between points.
+    """
+
+    def __init__(self, every_steps: int = 500) -> None:
+        self.every_steps = checks.count("logging.every_steps", every_steps)
+        # Pairs of value and weight. A metric's update costs too much to make one for each.
+        self._pending: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._mean = MeanMetric(nan_strategy="disable", sync_on_compute=False)
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        self._ranks = Ranks(trainer)
+        if stage == TrainerFn.FITTING:
+            self._pending.clear()
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._mark = (clock_of(trainer).steps, time.perf_counter())
+
+    def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        for _, episode in episodes if trainer.is_global_zero else ():
+            self._pending["episode/return"].append((episode.total, 1))
+            self._pending["episode/length"].append((episode.length, 1))
+            for objective, value in enumerate(episode.objectives):
+                self._pending[f"episode/return_{objective}"].append((value, 1))
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Any, *_: Any
+    ) -> None:
+        for name, value in (outputs or {}).items():
+            self._pending[name].append((float(value), batch.updates))
+        if clock_of(trainer).due(self.every_steps):
+            log_metrics(trainer, self._take_means() | self._current_values(trainer))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"pending": self._ranks.gather(dict(self._pending))}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._ranks.rank < len(state_dict["pending"]):
+            self._pending = defaultdict(list, state_dict["pending"][self._ranks.rank])
+
+    def _take_means(self) -> dict[str, float]:
+        of_ranks = self._ranks.gather(self._pending)
+        self._pending = defaultdict(list)
+        means = {}
+        for name in dict.fromkeys(name for pending in of_ranks for name in pending):
+            pairs = torch.tensor([pair for pending in of_ranks for pair in pending.get(name, ())])
+            self._mean.reset()
+            self._mean.update(*pairs.float().unbind(dim=1))
+            means[name] = float(self._mean.compute())
+        return means
+
+    def _current_values(self, trainer: pl.Trainer) -> dict[str, float]:
+        module, clock = cast("Algorithm", trainer.lightning_module), clock_of(trainer)
+        train = module.metrics() | {"updates": clock.updates}
+        for name, spec in module.loss_specs.items():
+            train["lr" if len(module.loss_specs) == 1 else f"lr_{name}"] = spec.optimizer.lr.at(
+                clock
+            )
+        (steps, started), self._mark = self._mark, (clock.steps, time.perf_counter())
+        return {
+            **{f"train/{name}": value for name, value in train.items()},
+            **{
+                f"buffer/{name}": x for name, x in data_of(trainer).dataset.buffer.metrics().items()
+            },
+            "episode/count": clock.episodes,
+            "memory/resident_gb": memory.resident_bytes() / 1e9,
+            "speed/steps_per_second": (clock.steps - steps) / (self._mark[1] - started),
+        }
