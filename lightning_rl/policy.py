@@ -88,8 +88,8 @@ def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] =
     model = {"class_path": info["algorithm"], "init_args": settings}
     refuse_placeholders("model", model)
     require_trusted(model, allow_import)
-    for name, _ in named_code(model):
-        import_module("model", name)
+    for code in named_code(model):
+        import_module("model", code.module)
 
     algorithm = import_class("model.class_path", info["algorithm"], Algorithm)  # type: ignore[type-abstract]
     with torch.random.fork_rng(devices=[]):

@@ -6,7 +6,9 @@ import sys
 import sysconfig
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import gymnasium as gym
 
 from lightning_rl.errors import UsageError
 from lightning_rl.imports import import_path
@@ -24,6 +26,19 @@ _OURS = (
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 # Their values reach a constructor as they are, so nothing imports a path among them.
 _DATA_KEYS = ("kwargs", "optimizer_kwargs", "warm_start", "default_root_dir")
+_CLASS_KEYS = ("class_path", "encoder", "wrappers")
+
+
+class Code(NamedTuple):
+    """A module, and perhaps a name in it, that the setting `key` refers to."""
+
+    key: str
+    module: str
+    name: str
+
+    @property
+    def path(self) -> str:
+        return f"{self.module}.{self.name}" if self.name else self.module
 
 
 def require_trusted(settings: Any, allowed: Collection[str] = ()) -> None:
@@ -33,24 +48,24 @@ def require_trusted(settings: Any, allowed: Collection[str] = ()) -> None:
     `allowed` or imported already. A function could be `os.system`: it must be `allowed`, or come
     from the user's own imported code.
     """
-    for module, name in named_code(settings):
+    for code in named_code(settings):
+        module = code.module
         if _is_within(module, allowed):
             continue
-        is_ours = _is_within(module, _OURS) and "__main__" not in module
-        known = is_ours or module in sys.modules
-        if not known or (name and not _is_harmless(module, name)):
+        is_known = module in sys.modules or (_is_within(module, _OURS) and "__main__" not in module)
+        if not is_known or (code.name and not _is_harmless(code)):
             raise UsageError(
-                f"The checkpoint names {'.'.join(filter(None, (module, name)))}, and using it "
-                f"would run code from '{module}'. If you trust that, add --allow_import {module} "
-                f"(in Python, allow_import=['{module}'])."
+                f"The checkpoint names {code.path}, and using it would run code from '{module}'. "
+                f"If you trust that, add --allow_import {module} (in Python, "
+                f"allow_import=['{module}'])."
             )
 
 
-def named_code(settings: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield the module, and the name within it or "", of all that `settings` may import."""
+def named_code(settings: Any, key: str = "") -> Iterator[Code]:
+    """Yield all that `settings` could make us, or LightningCLI, import."""
     if isinstance(settings, dict):
         for name, value in settings.items():
-            if name not in _DATA_KEYS or key in ("callbacks", "logger", "plugins"):
+            if name not in _DATA_KEYS:
                 yield from named_code(value, str(name))
     elif isinstance(settings, list | tuple):
         for value in settings:
@@ -58,32 +73,32 @@ def named_code(settings: Any, key: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(settings, str):
         module, _, name = settings.rpartition(".")
         if key == "id" and ":" in settings:
-            yield settings.partition(":")[0], ""
-        elif module and key == "class_path":
-            yield module, name if name.isidentifier() else ""
-        elif _DOTTED.fullmatch(settings) and (key == "id" or _exists(module.partition(".")[0])):
-            yield module, name
+            yield Code(key, settings.rpartition(":")[0], "")
+        elif (module and key in _CLASS_KEYS) or _is_import_path(settings, key):
+            yield Code(key, module, name)
 
 
-def _exists(top_module: str) -> bool:
-    return top_module in sys.modules or importlib.util.find_spec(top_module) is not None
+def _is_import_path(text: str, key: str) -> bool:
+    """Any dotted text might be one, if its first part is a module that can be found."""
+    if not _DOTTED.fullmatch(text):
+        return False
+    top = text.partition(".")[0]
+    return key == "id" or top in sys.modules or importlib.util.find_spec(top) is not None
 
 
 def _is_within(module: str, packages: Collection[str]) -> bool:
     return any(module == package or module.startswith(f"{package}.") for package in packages)
 
 
-def _is_harmless(module: str, name: str) -> bool:
-    import gymnasium
-    import torch
-
-    found = import_path("The checkpoint", f"{module}.{name}")
-    home = getattr(found, "__module__", None) or "builtins"
-    if isinstance(found, type):
-        return issubclass(found, gymnasium.Env | torch.nn.Module) or (
-            _is_within(home, _OURS) or _is_users(home)
-        )
-    return _is_users(home)
+def _is_harmless(code: Code) -> bool:
+    found = import_path("The checkpoint", code.path)
+    if _is_users(getattr(found, "__module__", None) or "builtins"):
+        return True
+    if not isinstance(found, type):
+        return False
+    if code.key == "id":  # It is called before anything can look at what it gives.
+        return issubclass(found, gym.Env)
+    return any(_is_within(base.__module__, _OURS) for base in found.__mro__)
 
 
 def _is_users(module: str) -> bool:

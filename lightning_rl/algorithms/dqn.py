@@ -53,7 +53,7 @@ class DQN(Algorithm):
         hidden_sizes: Sequence[int] = (128, 128),
         double: bool = True,
         dueling: bool = False,
-        target_sync_steps: int = 500,
+        target_sync_steps: int = 250,
         target_tau: float | None = None,
         loss: str = "huber",
         max_grad_norm: float | None = 10.0,

@@ -51,6 +51,13 @@ class RunCLI(LightningCLI):
         parser.set_defaults({f"trainer.{name}": x for name, x in TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        # LightningCLI reads text inside free-form mappings as YAML again, turning "1e3" into a
+        # number. So those go past it, and their constructors check them.
+        model, data = args["model"], args["data"]
+        self._verbatim = schema.free_form_arguments(model)
+        parsed = {key: x for key, x in model["init_args"].items() if key not in self._verbatim}
+        self._env = data["env"]
+        args = args | {"model": model | {"init_args": parsed}, "data": data | {"env": ""}}
         try:
             self.config = parser.parse_object(args)
         except jsonargparse.ArgumentError as error:
@@ -58,8 +65,22 @@ class RunCLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         """Leave out the Trainer, which `--print_config` must not need devices for."""
-        self.config_init = self.parser.instantiate(self.config)
+        instantiators: Any = [
+            (lambda cls, **given: cls(**(given | self._verbatim)), Algorithm, True),
+            (lambda cls, **given: cls(**(given | {"env": self._env})), RLDataModule, True),
+        ]
+        try:
+            self.config_init = self.parser.instantiate(self.config, instantiators=instantiators)
+        except ValueError as error:
+            raise _own_error(error) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+
+
+def _own_error(error: BaseException) -> UsageError:
+    """Return the constructor's own message, from under the layers that LightningCLI adds."""
+    while not isinstance(error, UsageError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    return UsageError(str(error))
 
 
 def launch(args: argparse.Namespace) -> None:
@@ -109,7 +130,7 @@ def resolved_config(args: argparse.Namespace) -> Config:
     # A job script's line is the whole truth, so a key dropped from its config is dropped.
     names_model = any(layers.lookup(layer, "model.class_path") for layer in given)
     if saved is not None and not (args.ckpt_path == "last" and names_model):
-        require_trusted(saved, [*args.allow_import, *(module for module, _ in named_code(given))])
+        require_trusted(saved, [*args.allow_import, *(code.module for code in named_code(given))])
         given.insert(0, escaped(saved))
     config = schema.checked(layers.merge(given))
     if saved is not None and not isinstance(config["seed_everything"], bool):

@@ -5,6 +5,7 @@ LightningCLI checks them too, but buries the cause among the alternatives that i
 
 import collections.abc
 import dataclasses
+import inspect
 import types
 import typing
 from typing import Any
@@ -16,7 +17,7 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.cli.layers import Config, Merged, lookup
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import UsageError
-from lightning_rl.imports import import_class, path_of
+from lightning_rl.imports import import_class, import_path, path_of
 from lightning_rl.settings import init_parameters, refuse_placeholders
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.datamodule import RLDataModule
@@ -66,6 +67,18 @@ def checked(merged: Merged) -> Config:
         name: _arguments(name, config.get(name), cls) for name, cls in plain_sections.items()
     }
     return {"seed_everything": _seed(config), "model": model, "data": data, **sections}
+
+
+def free_form_arguments(model: Config) -> Config:
+    """Return the model's mappings that are plain data, as opposed to a class for LightningCLI."""
+    parameters = init_parameters(import_path("model.class_path", model["class_path"]))
+    return {
+        name: value
+        for name, value in model["init_args"].items()
+        if isinstance(value, dict)
+        and parameters[name].default is not inspect.Parameter.empty
+        and any(typing.get_origin(x) is dict for x in _options(parameters[name].annotation))
+    }
 
 
 def _seed(config: Config) -> int | bool:
@@ -120,8 +133,7 @@ def _arguments(key: str, given: Any, cls: type) -> Config:
 
 
 def _conformed(key: str, value: Any, hint: Any) -> Any:
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    options = {_kind(option): option for option in (typing.get_args(hint) if is_union else [hint])}
+    options = {_kind(option): option for option in _options(hint)}
     if isinstance(value, list) and list in options:
         items = typing.get_args(options[list])
         return [_conformed(key, item, items[0]) for item in value] if len(items) == 1 else value
@@ -133,6 +145,11 @@ def _conformed(key: str, value: Any, hint: Any) -> Any:
         return value
     wanted = " or ".join(text for kind, text in _WANTED.items() if kind in options)
     raise UsageError(f"{key}={value!r} is not allowed. Give {wanted}.")
+
+
+def _options(hint: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return typing.get_args(hint) if is_union else (hint,)
 
 
 def _kind(hint: Any) -> type | None:

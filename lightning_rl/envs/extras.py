@@ -50,7 +50,12 @@ def _register_minatar() -> None:
 _EXTRAS = (
     Extra("atari", r"ALE/.*|.*NoFrameskip-v\d", ("ale_py",), "ale-py", _quieten_atari),
     Extra("minatar", r"MinAtar/.*", ("minatar",), "minatar", _register_minatar),
-    Extra("bsuite", rf"bsuite/.*|{BSUITE_SETTING.pattern}", ("bsuite", "shimmy"), "bsuite shimmy"),
+    Extra(
+        "bsuite",
+        rf"bsuite/.*|{BSUITE_SETTING.pattern}",
+        ("bsuite", "shimmy.bsuite_compatibility"),
+        "bsuite 'shimmy<2.1'",
+    ),
     Extra(
         "mo",
         r"(mo-|deep-sea-treasure|minecart|fruit-tree|fishwood|four-room|resource-gathering"

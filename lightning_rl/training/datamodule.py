@@ -158,7 +158,6 @@ class RLDataModule(pl.LightningDataModule):
         if self.trainer is None or self.trainer.state.fn != TrainerFn.FITTING:
             return
         saved, current = state_dict["settings"], self.settings()
-        refuse_changes("data.env.", saved["env"], current["env"], ["workers"])
         refuse_changes("data.buffer.", saved["buffer"], current["buffer"], ["init_args"])
         self.dataset.buffer.check_resumes(saved["buffer"]["init_args"])
         self.seed = state_dict["seed"]

@@ -53,7 +53,7 @@ class Item:
 
 
 class ExperienceDataset(IterableDataset[Item]):
-    """Yields the updates that the clock owes, until the run is finished. It keeps no state."""
+    """Yields the updates that the clock owes, until the collector ends the run. It has no state."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class ExperienceDataset(IterableDataset[Item]):
     def __iter__(self) -> Iterator[Item]:
         if get_worker_info() is not None:
             raise UsageError(NO_LOADER_WORKERS)
-        while not self.clock.finished:
+        while True:
             updates = min(self.clock.updates_owed, self.max_updates)
             drawn = {
                 name: self.buffer.sample_many(updates, self.batch_size, name)

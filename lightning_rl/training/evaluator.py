@@ -62,7 +62,6 @@ def score_episodes(module: "Algorithm", seeds: range) -> Score:
 
 
 def log_score(module: "Algorithm", prefix: str, score: Score) -> None:
-    metrics = score.metrics(prefix)
-    module.log_dict(metrics, logger=False, batch_size=1, sync_dist=True)
-    if not module.trainer.sanity_checking:
-        log_metrics(module.trainer, metrics)
+    """Log from a validation or test step. Lightning takes "step" as the curve's x."""
+    metrics = score.metrics(prefix) | {"step": float(module.clock.steps)}
+    module.log_dict(metrics, batch_size=1, sync_dist=True)

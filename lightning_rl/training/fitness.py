@@ -1,5 +1,6 @@
 """Whether an algorithm, an environment and a trainer fit together. Checked before a run starts."""
 
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +31,8 @@ def check_action_space(algorithm: "type[Algorithm]", space: gym.Space[Any]) -> N
     fitting = [
         f"lightning_rl.{name}"
         for name in lightning_rl.__all__
-        if isinstance(space, getattr(getattr(lightning_rl, name), "action_spaces", ()))
+        if isinstance(space, getattr(found := getattr(lightning_rl, name), "action_spaces", ()))
+        and not inspect.isabstract(found)
     ]
     if fitting:
         advice = f"Set model.class_path to {' or '.join(fitting)}."

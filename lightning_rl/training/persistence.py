@@ -52,6 +52,7 @@ def prepare_to_load(module: "Algorithm", checkpoint: dict[str, Any]) -> None:
             "model.", {"class_path": info["algorithm"]}, {"class_path": path_of(type(module))}
         )
         refuse_changes("model.", checkpoint["hyper_parameters"], module.settings, module.adjustable)
+        refuse_changes("data.env.", info["env"], module.env_settings or {}, ["workers"])
         clock = clock | {"total_steps": module.clock.total_steps}
     else:
         if module.spaces is None:  # `load_from_checkpoint` has given it the file's settings.

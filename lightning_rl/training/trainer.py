@@ -31,7 +31,7 @@ _FIXED = {
     "gradient_clip_val": (None, "use model.max_grad_norm"),
     "accumulate_grad_batches": (1, "raise data.batch_size instead"),
 }
-TRAINER_DEFAULTS = SHOWN_DEFAULTS | {name: value for name, (value, _) in _FIXED.items()}
+TRAINER_DEFAULTS = {"devices": 1} | {name: value for name, (value, _) in _FIXED.items()}
 _SECONDS_AFTER_FAILURE, _SECONDS_TO_EXIT = 3, 30
 
 
@@ -82,7 +82,8 @@ class Trainer(pl.Trainer):
             "enable_progress_bar": False,
             "enable_model_summary": bool(kwargs.get("enable_model_summary")),
         }
-        kwargs.update(SHOWN_DEFAULTS | kwargs | ours)
+        kwargs.setdefault("devices", TRAINER_DEFAULTS["devices"])
+        kwargs.update(ours)
         with quiet_lightning():
             super().__init__(**kwargs)
 

@@ -1,0 +1,137 @@
+"""Every algorithm, for the tests that all of them must pass. A new one joins `ROSTER`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import lightning_rl as rl
+from examples.custom_algorithm import ExpectedSARSA
+from lightning_rl.functional.q_learning import td_loss
+from lightning_rl.networks.mlp import MLP
+from lightning_rl.networks.target import Target
+from lightning_rl.schedules import ScheduleLike
+
+
+class Critic(nn.Module):
+    def __init__(self, encoder, actions):
+        super().__init__()
+        self.encoder, self.head = encoder, MLP(encoder.features + actions, [32, 32], 1)
+
+    def forward(self, obs, action):
+        return self.head(torch.cat([self.encoder(obs), action], dim=1)).squeeze(1)
+
+
+class ActorCritic(rl.Algorithm):
+    """A small DDPG: Box actions, two losses, two optimizers, and a sampler for each.
+
+    It shares nothing with DQN but the base class.
+    """
+
+    action_spaces = (gym.spaces.Box,)
+
+    def __init__(self, lr: ScheduleLike = 1e-3, **kwargs):
+        super().__init__(**kwargs)
+        self.lr = lr
+
+    def build(self, spaces):
+        (self.actions,) = spaces.action.shape
+        encoder = self.make_encoder()
+        self.actor = nn.Sequential(encoder, MLP(encoder.features, [32], self.actions), nn.Tanh())
+        self.critic = Critic(self.make_encoder(), self.actions)
+        self.target = Target(self.critic)
+
+    def greedy(self, obs, action_mask):
+        return self.actor(obs)
+
+    def value(self, obs, action_mask):
+        return self.critic(obs, self.actor(obs))
+
+    def act(self, obs, action_mask, episode_start):
+        action = self.greedy_actions(obs, None)
+        explores = self.rng.random(len(action)) < 0.7
+        action = np.where(explores[:, None], self.rng.uniform(-1, 1, action.shape), action)
+        return rl.Actions(action.astype(np.float32), {"explored": explores})
+
+    def losses(self):
+        actor_optimizer = rl.OptimizerSpec("sgd", 0.01, kwargs={"momentum": 0.5})
+        return {
+            "critic": rl.LossSpec(
+                self.critic_loss, self.critic.parameters(), rl.OptimizerSpec("adam", self.lr, 10.0)
+            ),
+            "actor": rl.LossSpec(
+                self.actor_loss, self.actor.parameters(), actor_optimizer, "explored", "explored"
+            ),
+        }
+
+    def prepare(self, batch, sampler):
+        if sampler == "explored":
+            assert batch.extras["explored"].all()
+        return {"noise": self.tensors(self.rng.normal(0, 0.01, batch.action.shape).astype("f"))}
+
+    def critic_loss(self, batch):
+        with torch.no_grad():
+            next_action = self.actor(batch.next_obs) + batch.extras["noise"]
+            target = batch.reward + batch.discount * self.target(batch.next_obs, next_action)
+        value = self.critic(batch.obs, batch.action)
+        return rl.Loss(*td_loss(value, target, weight=batch.weight, kind="mse"))
+
+    def actor_loss(self, batch):
+        return rl.Loss(-self.value(batch.obs, None).mean())
+
+    def after_update(self):
+        self.target.follow(self.critic, 0.1)
+
+
+class NoisyEncoder(nn.Module):
+    """Has batch statistics to keep in step, and draws from torch's global generator."""
+
+    def __init__(self, space, dropout=0.1):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(space.shape[0], 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(dropout)
+        )
+
+    def forward(self, obs):
+        return self.layers(obs)
+
+
+def small_dqn(**kwargs):
+    defaults = {"hidden_sizes": [32, 32], "target_sync_steps": 16}
+    return rl.DQN(**(defaults | {"epsilon": rl.Schedule(1.0, 0.3, steps=600)} | kwargs))
+
+
+@dataclass(frozen=True)
+class Member:
+    """`make` takes `lr` and the base class's settings. `classic` is a real task that fits."""
+
+    make: Callable[..., rl.Algorithm]
+    continuous: bool = False
+
+    @property
+    def classic(self):
+        return "Pendulum-v1" if self.continuous else "CartPole-v1"
+
+    def tiny(self, cls, num_envs=1, **kwargs):
+        kwargs |= {"continuous": True} if self.continuous else {}
+        return rl.EnvConfig(factory=cls, num_envs=num_envs, kwargs=kwargs)
+
+
+ROSTER = {
+    "dqn": Member(small_dqn),
+    "expected_sarsa": Member(lambda **kwargs: ExpectedSARSA(explore=0.3, **kwargs)),
+    "actor_critic": Member(ActorCritic, continuous=True),
+}
+
+
+def _over(names):
+    return pytest.mark.parametrize("member", [pytest.param(ROSTER[x], id=x) for x in names])
+
+
+every_algorithm = _over(ROSTER)
+discrete_algorithms = _over([name for name, member in ROSTER.items() if not member.continuous])
+continuous_algorithms = _over([name for name, member in ROSTER.items() if member.continuous])

@@ -1,0 +1,47 @@
+"""Callbacks that a run in another process is given through `--trainer.callbacks`."""
+
+import hashlib
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytorch_lightning as pl
+
+
+class SignalAt(pl.Callback):
+    """Signals its own process in the middle of an item, `after` steps into this process's work."""
+
+    def __init__(self, name: str, after: int, rank: int = 0, times: int = 1):
+        self.number, self.after, self.rank, self.times = signal.Signals[name], after, rank, times
+
+    def on_train_start(self, trainer, module):
+        self.step = module.clock.steps + self.after
+
+    def on_train_batch_start(self, trainer, module, *_):
+        while self.times and trainer.global_rank == self.rank and module.clock.steps >= self.step:
+            self.times -= 1
+            signal.raise_signal(self.number)
+
+
+class RankReport(pl.Callback):
+    """Writes each rank's process id, and digests of its weights and of its experience."""
+
+    def on_train_start(self, trainer, module):
+        Path(f"pid{trainer.global_rank}").write_text(str(os.getpid()))
+
+    def on_train_end(self, trainer, module):
+        buffer = trainer.datamodule.buffer
+        weights = b"".join(x.numpy().tobytes() for x in module.state_dict().values())
+        report = {
+            "weights": hashlib.sha256(weights).hexdigest(),
+            "experience": buffer[0].obs.tolist(),
+            "stored": len(buffer),
+        }
+        Path(f"rank{trainer.global_rank}.json").write_text(json.dumps(report))
+
+
+def as_flag(*callbacks):
+    """Return the flag for callbacks given as (class, arguments)."""
+    specs = [{"class_path": f"{__name__}.{cls.__name__}", "init_args": x} for cls, x in callbacks]
+    return "--trainer.callbacks", json.dumps(specs)

@@ -1,0 +1,123 @@
+"""Short real runs, in this process or in one of their own, and what they leave behind."""
+
+import csv
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import pytorch_lightning as pl
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import lightning_rl as rl
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = (sys.executable, "-m", "lightning_rl")
+# A run of about a second, from the command line.
+SHORT = (
+    *("--config", "dqn", "--model.hidden_sizes", "[16]", "--model.n_step", "3"),
+    *("--data.total_steps", "640", "--data.warmup_steps", "100", "--data.batch_size", "16"),
+    *("--evaluation.every_steps", "200", "--evaluation.episodes", "2"),
+    *("--logging.every_steps", "100", "--trainer.accelerator", "cpu"),
+)
+needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+
+
+def train(model, env, *, run_dir=None, seed=0, ckpt_path=None, callbacks=(), trainer=None, **data):
+    """Train with a real Trainer, and return the run's folder."""
+    pace = {"total_steps": 800, "warmup_steps": 64, "steps_per_round": 16, "batch_size": 32}
+    if not any(isinstance(callback, rl.Evaluator) for callback in callbacks):
+        callbacks = [*callbacks, rl.Evaluator(every_steps=0)]
+    pl.seed_everything(seed, verbose=False)
+    settings = {"accelerator": "cpu", "enable_progress_bar": False} | (trainer or {})
+    fitter = rl.Trainer(run_dir=run_dir, callbacks=list(callbacks), **settings)
+    fitter.fit(model, datamodule=rl.RLDataModule(env, **(pace | data)), ckpt_path=ckpt_path)
+    return fitter.run_dir
+
+
+def learned_policy(member, env, *, total_steps=2400, lr=5e-3, trainer=None, **settings):
+    """Train to convergence with gamma 0.9, and return the policy as a user would load it."""
+    model = member.make(gamma=0.9, lr=rl.Schedule(lr, 1e-4, steps=total_steps), **settings)
+    buffer = rl.PrioritizedReplayBuffer(10_000, normalize_weights="batch")
+    run = train(model, env, total_steps=total_steps, buffer=buffer, trainer=trainer)
+    return rl.load_policy(run / "last.ckpt")
+
+
+class StopAfter(pl.Callback):
+    """Stops the run after a number of items, which may be in mid-round."""
+
+    def __init__(self, items):
+        self.items = itertools.count(items, -1)
+
+    def on_train_batch_end(self, trainer, *_):
+        trainer.should_stop |= next(self.items) == 1
+
+
+def checkpoint(run, name="last.ckpt"):
+    return torch.load(Path(run) / name, weights_only=True)
+
+
+def clock(run, name="last.ckpt"):
+    return checkpoint(run, name)["lightning_rl"]["clock"]
+
+
+def weight_bytes(run, name="last.ckpt"):
+    weights = checkpoint(run, name)["state_dict"]
+    return {key: tensor.numpy().tobytes() for key, tensor in weights.items()}
+
+
+def episodes(run):
+    with (Path(run) / "episodes.csv").open() as file:
+        return [{key: float(x) for key, x in row.items()} for row in csv.DictReader(file)]
+
+
+def curves(run):
+    """Return each tag's (step, value) pairs, as TensorBoard shows them."""
+    events = EventAccumulator(str(run), size_guidance={"scalars": 0}).Reload()
+    return {
+        tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+    }
+
+
+def assert_same_run(left, right):
+    assert weight_bytes(left) == weight_bytes(right)
+    assert clock(left) == clock(right)
+    assert (Path(left) / "episodes.csv").read_bytes() == (Path(right) / "episodes.csv").read_bytes()
+    if (Path(left) / "best.ckpt").exists():
+        assert weight_bytes(left, "best.ckpt") == weight_bytes(right, "best.ckpt")
+    ours, theirs = curves(left), curves(right)
+    assert ours.keys() == theirs.keys()
+    for tag, points in ours.items():
+        assert [step for step, _ in points] == [step for step, _ in theirs[tag]], tag
+        if not tag.startswith(("speed/", "memory/")):
+            assert points == theirs[tag], tag
+
+
+def start(*arguments, program=PROGRAM, env=None, **kwargs):
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return subprocess.Popen(
+        [*program, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **kwargs,
+    )
+
+
+def finish(process, timeout=400):
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def run_program(*arguments, status=0, **kwargs):
+    result = finish(start(*arguments, **kwargs))
+    assert result.returncode == status, result.stderr
+    return result

@@ -1,0 +1,78 @@
+"""The examples, by the lines that the docs give. The new algorithm is also on the roster."""
+
+import json
+
+from lightning_rl.cli.main import main
+from tests.support import runs
+
+EXAMPLES = runs.ROOT / "examples"
+
+
+def score(capsys):
+    capsys.readouterr()
+    assert main(["test", "--ckpt_path", "run/best.ckpt", "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_the_maze_is_solved_by_a_shortest_path(capsys):
+    assert (
+        main(
+            [
+                "fit",
+                "--config",
+                "dqn",
+                "--config",
+                str(EXAMPLES / "custom_env.yaml"),
+                "--run_dir",
+                "run",
+            ]
+        )
+        == 0
+    )
+    assert set(score(capsys)["returns"]) == {-6, -7, -8}
+
+
+def test_the_custom_network_learns(capsys):
+    layer = str(EXAMPLES / "custom_network.yaml")
+    assert (
+        main(
+            [
+                "fit",
+                "-c",
+                "dqn_cartpole",
+                "-c",
+                layer,
+                "--data.total_steps",
+                "5000",
+                "--run_dir",
+                "run",
+            ]
+        )
+        == 0
+    )
+    assert any("block" in name for name in runs.weight_bytes("run"))
+    assert score(capsys)["mean_return"] > 100  # Random play: 22.
+
+
+def test_the_custom_algorithm_is_short_and_trains_on_two_devices_and_resumes():
+    assert len((EXAMPLES / "custom_algorithm.py").read_text().splitlines()) < 60
+    line = (
+        "fit",
+        *runs.SHORT,
+        "--model",
+        "examples.custom_algorithm.ExpectedSARSA",
+        "--run_dir",
+        "run",
+    )
+    runs.run_program(*line, "--trainer.devices", 2)
+    resume = (
+        "fit",
+        "--ckpt_path",
+        "run/last.ckpt",
+        "--allow_import",
+        "examples",
+        "--data.total_steps",
+        704,
+    )
+    assert runs.run_program(*resume).stderr == ""
+    assert runs.clock("run")["updates"] == 10 * 8

@@ -1,0 +1,218 @@
+"""Faults reported against other RL trainers, each as a small scenario with its right result.
+
+Gamma is 0.9. The faults of replay alone are in `buffers/`, and those of configs in `cli/`.
+"""
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from torch.utils.data import DataLoader
+
+import lightning_rl as rl
+from tests.support import runs, tiny_envs
+from tests.support.algorithms import (
+    ROSTER,
+    NoisyEncoder,
+    continuous_algorithms,
+    discrete_algorithms,
+    every_algorithm,
+)
+from tests.support.runs import learned_policy, train, weight_bytes
+from tests.support.tiny_envs import one_hot
+
+
+def test_every_shipped_algorithm_is_on_the_roster():
+    exported = [getattr(rl, name) for name in rl.__all__]
+    shipped = {x for x in exported if isinstance(x, type) and issubclass(x, rl.Algorithm)}
+    assert shipped - {rl.Algorithm} <= {type(member.make()) for member in ROSTER.values()}
+
+
+@every_algorithm
+def test_a_time_limit_is_not_a_termination(member):
+    policy = learned_policy(member, member.tiny(tiny_envs.Tiny, limit=5))
+    assert policy.value(np.ones(1)) == approx(1 / (1 - 0.9), abs=0.1)
+
+
+@every_algorithm
+@pytest.mark.parametrize(
+    ("num_envs", "n_step", "limit"), [(1, 1, 3), (4, 1, 3), (1, 3, 2), (4, 3, 4)]
+)
+def test_nothing_is_carried_over_an_episodes_end(member, num_envs, n_step, limit):
+    env = member.tiny(tiny_envs.TwoLoops, num_envs, limit=limit)
+    policy = learned_policy(member, env, n_step=n_step)
+    assert [policy.value(one_hot(state, 2)) for state in (0, 1)] == approx([10, 0], abs=0.15)
+
+
+@every_algorithm
+@pytest.mark.parametrize("n_step", [1, 3, 10])
+def test_n_step_windows_start_at_their_observation_and_discount_every_step(member, n_step):
+    policy = learned_policy(member, member.tiny(tiny_envs.Chain), n_step=n_step, total_steps=1200)
+    values = [policy.value(one_hot(state, 6)) for state in range(5)]
+    assert values == approx([0.9 ** (4 - state) for state in range(5)], abs=0.02)
+
+
+@every_algorithm
+def test_a_reset_is_not_a_step(member):
+    run = train(member.make(), member.tiny(tiny_envs.Tiny, 4, limit=3), total_steps=240)
+    rows = runs.episodes(run)
+    assert [(row["return"], row["length"]) for row in rows] == [(3, 3)] * 80
+    assert [row["step"] for row in rows] == [12 * (1 + i // 4) for i in range(80)]
+
+
+@every_algorithm
+@pytest.mark.parametrize(
+    ("plain", "awkward"),
+    [({}, {"reuse": True}), ({"keys": "fixed"}, {"keys": "shuffled"})],
+    ids=["reused_array", "key_order"],
+)
+def test_how_an_observation_is_handed_over_does_not_matter(member, plain, awkward):
+    first, second = (
+        train(member.make(), member.tiny(tiny_envs.Walk, 2, **kwargs), total_steps=200)
+        for kwargs in (plain, awkward)
+    )
+    assert weight_bytes(first) == weight_bytes(second)
+
+
+@discrete_algorithms
+def test_an_action_spaces_start_is_respected(member):
+    policy = learned_policy(member, tiny_envs.Offset, total_steps=400)
+    assert policy.act(np.ones(1)) == -1
+
+
+@discrete_algorithms
+@pytest.mark.parametrize("space", [name for name in tiny_envs.SHOWN if name != "far_off"])
+def test_every_kind_of_observation_is_learned_from(member, space):
+    settings = {"channels": "last"} if space == "cube" else {}
+    env = member.tiny(tiny_envs.Guess, space=space)
+    policy = learned_policy(member, env, total_steps=320, **settings)
+    show = tiny_envs.SHOWN[space][1]
+    assert [policy.act(show(coin)) for coin in (0, 1)] == [0, 1]
+
+
+@discrete_algorithms
+def test_an_image_whose_channels_could_be_first_or_last_asks_for_the_setting(member, tmp_path):
+    with pytest.raises(rl.UsageError, match=r"\(10, 10, 10\).*model.channels"):
+        train(member.make(), member.tiny(tiny_envs.Guess, space="cube"))
+    assert not list(tmp_path.iterdir())
+
+
+@discrete_algorithms
+def test_replay_keeps_one_byte_a_pixel_inside_a_dict(member):
+    buffer = rl.PrioritizedReplayBuffer(1000)
+    train(
+        member.make(), member.tiny(tiny_envs.Guess, space="nested"), buffer=buffer, total_steps=96
+    )
+    obs = buffer.sample(4).obs
+    assert (obs["camera"].dtype, obs["parts"][1]["x"].dtype) == (np.uint8, np.float64)
+    assert buffer.state_dict()["arrays"]["states"].shape == (96, 8 * 8 * 3 + 8 + 8)
+
+
+@every_algorithm
+@pytest.mark.parametrize(
+    ("fault", "field"),
+    [("observation", r"observation\['x'\]"), ("reward", "reward"), ("infinite", "reward")],
+)
+def test_a_nan_from_the_environment_stops_the_run_before_a_checkpoint(member, fault, field):
+    with pytest.raises(rl.RunError, match=rf"step 500: {field} is not finite"):
+        train(
+            member.make(),
+            member.tiny(tiny_envs.Faulty, fault=fault),
+            run_dir="run",
+            callbacks=[rl.Checkpointer(every_steps=160)],
+        )
+    assert runs.clock("run")["steps"] == 480
+    assert all(x.isfinite().all() for x in runs.checkpoint("run")["state_dict"].values())
+
+
+@every_algorithm
+def test_a_loss_that_overflows_stops_the_run_before_a_checkpoint(member):
+    with pytest.raises(
+        rl.RunError, match=r"(loss|priority) of '\w+' is not finite .* at step 1\d\d"
+    ):
+        train(
+            member.make(lr=rl.Schedule(0, 1e30, steps=10**6)),
+            member.tiny(tiny_envs.Tiny, limit=5),
+            run_dir="run",
+            warmup_steps=100,
+            callbacks=[rl.Checkpointer(every_steps=16)],
+        )
+    assert all(x.isfinite().all() for x in runs.checkpoint("run")["state_dict"].values())
+
+
+@every_algorithm
+def test_a_larger_budget_continues_the_schedules(member):
+    def run(name, total_steps):
+        model = member.make(lr=rl.Schedule(1e-2, 1e-4, steps=1500))
+        buffer = rl.PrioritizedReplayBuffer(500, beta_steps=1500)
+        pace = {"total_steps": total_steps, "steps_per_round": 20, "updates_per_round": 2}
+        return train(model, member.classic, run_dir=name, ckpt_path="last", buffer=buffer, **pace)
+
+    run("resumed", 1000)
+    runs.assert_same_run(run("straight", 2000), run("resumed", 2000))
+
+
+@every_algorithm
+@pytest.mark.parametrize("global_draws", [False, True])
+def test_evaluation_does_not_change_training(member, global_draws):
+    def run(every_steps):
+        model = member.make(encoder=NoisyEncoder, normalize_observations=True)
+        env = member.tiny(tiny_envs.GlobalDraws, limit=5) if global_draws else member.classic
+        return train(model, env, total_steps=300, callbacks=[rl.Evaluator(every_steps, 2)])
+
+    off, frequent = run(0), run(50)
+    assert len(runs.curves(frequent)["eval/return"]) == 6
+    assert weight_bytes(off) == weight_bytes(frequent)
+
+
+@discrete_algorithms
+def test_the_mask_holds_in_acting_exploring_and_targets(member):
+    policy = learned_policy(member, tiny_envs.MaskTrap, lr=2e-2, total_steps=3200)
+    assert policy.value(one_hot(0, 2)) == approx(0.9, abs=0.1)
+    assert policy.act(one_hot(1, 2)) == 2
+    assert policy.act(one_hot(1, 2), action_mask=[1, 1, 0]) in (0, 1)
+
+
+@continuous_algorithms
+def test_actions_are_scaled_to_their_bounds(member):
+    action = learned_policy(member, tiny_envs.Aim).act(np.ones(1))
+    assert action[0] == approx(3, abs=0.3)
+    assert action[1] == approx(50, abs=15)
+
+
+@every_algorithm
+def test_steps_are_the_environments_however_many_optimizers_there_are(member):
+    saves = []
+
+    class CountSaves(rl.Listener):
+        def on_save_checkpoint(self, trainer, module, checkpoint):
+            saves.append(module.clock.steps)
+
+    callbacks = [CountSaves(), rl.Checkpointer(every_steps=256)]
+    env = member.tiny(tiny_envs.Tiny, limit=4)
+    run = train(member.make(), env, total_steps=1024, updates_per_round=1, callbacks=callbacks)
+    assert saves == [256, 512, 768, 1024]
+    assert sum(row["length"] for row in runs.episodes(run)) == 1024
+
+
+@every_algorithm
+def test_every_layer_learns_in_bf16(member):
+    untrained, trained = member.make(), member.make()
+    train(untrained, member.classic, total_steps=16)
+    train(trained, member.classic, total_steps=160, trainer={"precision": "bf16-mixed"})
+    for (name, before), after in zip(
+        untrained.named_parameters(), trained.parameters(), strict=True
+    ):
+        assert not torch.equal(before, after), name
+
+
+def test_loader_workers_are_refused_with_the_reason():
+    with pytest.raises(rl.UsageError, match="stale copy of the buffer"):
+        rl.RLDataModule("CartPole-v1", num_workers=2)
+
+    class OwnLoader(rl.RLDataModule):
+        def train_dataloader(self):
+            return DataLoader(self.dataset, batch_size=None, num_workers=2)
+
+    with pytest.raises(rl.UsageError, match="stale copy of the buffer"):
+        rl.Trainer().fit(rl.DQN(), datamodule=OwnLoader("CartPole-v1", total_steps=100))

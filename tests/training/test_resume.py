@@ -1,0 +1,193 @@
+"""A run that is stopped and resumed is the same run, or says how it is not."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import lightning_rl as rl
+from tests.support import runs, tiny_envs
+from tests.support.algorithms import ROSTER, NoisyEncoder, every_algorithm, small_dqn
+from tests.support.runs import StopAfter, assert_same_run, train
+
+# Items until each stop: in warm-up, in mid-round, at a round's end, and straight after a resume.
+STOPS = (2, 7, 10, 1, 31)
+
+
+def busy_run(member, run_dir, stop=None, *, env=None, trainer=None, **settings):
+    """A run with as many kinds of state as fit in one."""
+    model = member.make(n_step=3, lr=rl.Schedule(1e-2, 1e-3, steps=500), **settings)
+    callbacks = [rl.Evaluator(100, 2), rl.TrainingLog(70), *([StopAfter(stop)] if stop else [])]
+    return train(
+        model,
+        env or rl.EnvConfig(member.classic, num_envs=3, kwargs={"max_episode_steps": 25}),
+        buffer=rl.PrioritizedReplayBuffer(200, beta_steps=150),
+        total_steps=600,
+        updates_per_round=3,
+        max_updates_per_item=1,
+        run_dir=run_dir,
+        ckpt_path="last",
+        callbacks=callbacks,
+        trainer=trainer,
+    )
+
+
+def assert_resumes_exactly(member, caplog, **settings):
+    for stop in STOPS:
+        assert runs.clock(busy_run(member, "stopped", stop, **settings))["steps"] < 600
+    assert_same_run(
+        busy_run(member, "straight", **settings), busy_run(member, "stopped", **settings)
+    )
+    assert "not exact" not in caplog.text
+
+
+@every_algorithm
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"encoder": NoisyEncoder, "normalize_observations": True},
+        {"trainer": {"precision": "bf16-mixed"}},
+    ],
+    ids=["float32", "bf16"],
+)
+def test_a_run_stopped_several_times_is_the_same_run(member, settings, caplog):
+    assert_resumes_exactly(member, caplog, **settings)
+
+
+@runs.needs_compiler
+def test_so_is_a_compiled_one(caplog):
+    assert_resumes_exactly(ROSTER["dqn"], caplog, compile=True)
+
+
+def test_so_is_one_with_workers_and_a_wrapper_that_remembers(caplog):
+    env = rl.EnvConfig("CartPole-v1", 3, wrappers=["gymnasium.wrappers.NormalizeReward"])
+    straight = busy_run(ROSTER["dqn"], "straight", env=env)
+    for stop, env.workers in [(20, 2), (20, 0), (None, 1)]:
+        busy_run(ROSTER["dqn"], "stopped", stop, env=env)
+    assert_same_run(straight, "stopped")
+
+
+def test_records_written_after_the_checkpoint_are_not_doubled():
+    busy_run(ROSTER["dqn"], "stopped", 21)
+    shutil.copytree("stopped", "earlier")
+    busy_run(ROSTER["dqn"], "stopped", 40)
+    shutil.copy("earlier/last.ckpt", "stopped")  # As if it had been killed before that save.
+    assert_same_run(busy_run(ROSTER["dqn"], "straight"), busy_run(ROSTER["dqn"], "stopped"))
+
+
+def test_resuming_a_finished_run_changes_nothing():
+    run = busy_run(ROSTER["dqn"], "run")
+    shutil.copytree(run, "copy")
+    assert_same_run(busy_run(ROSTER["dqn"], "run"), "copy")
+    assert (run / "previous.ckpt").exists() == Path("copy/previous.ckpt").exists()
+
+
+def test_an_environment_that_cannot_be_restored_is_truncated_and_named_once(caplog):
+    env = rl.EnvConfig(factory=tiny_envs.Unseeded, num_envs=2, kwargs={"limit": 50})
+    run = train(small_dqn(n_step=3, gamma=0.5), env, total_steps=80)
+    buffer = rl.PrioritizedReplayBuffer(100_000)
+    train(
+        small_dqn(n_step=3, gamma=0.5),
+        env,
+        total_steps=192,
+        ckpt_path=run / "last.ckpt",
+        buffer=buffer,
+    )
+    assert caplog.text.count("not exact") == 1
+    assert [row["length"] for row in runs.episodes(run)] == [40, 40, 50, 50]
+    assert buffer.get([74, 76, 78]).discount.tolist() == [0.125, 0.25, 0.5]
+
+
+@pytest.mark.parametrize("lost", ["state", "replay", "never_saved"])
+def test_without_its_replay_a_run_refills_and_makes_no_burst(lost, caplog):
+    saver = rl.Checkpointer(save_replay=lost != "never_saved")
+    run = train(
+        small_dqn(), "CartPole-v1", callbacks=[StopAfter(30), saver], max_updates_per_item=4
+    )
+    before = runs.clock(run)
+    assert before["updates_owed"]
+    if lost == "state":
+        shutil.rmtree(run / "state")
+    for path in run.glob("state/*/*.replay"):
+        path.unlink()
+    train(small_dqn(), "CartPole-v1", ckpt_path=run / "last.ckpt", total_steps=before["steps"] + 96)
+    assert "no replay" in caplog.text
+    assert runs.clock(run)["updates"] == before["updates"] + 3 * 8  # After 64, 80 and 96 steps.
+
+
+def test_changed_settings_take_effect():
+    run = train(small_dqn(), "CartPole-v1", total_steps=160)
+    before = runs.weight_bytes(run)
+    model = small_dqn(lr=0, gamma=0.5, optimizer_kwargs={"eps": 0.5}, target_sync_steps=10**6)
+    buffer = rl.PrioritizedReplayBuffer(100_000, beta=1)
+    train(
+        model,
+        "CartPole-v1",
+        total_steps=320,
+        updates_per_round=1,
+        buffer=buffer,
+        ckpt_path=run / "last.ckpt",
+    )
+    assert runs.weight_bytes(run) == before
+    assert runs.checkpoint(run)["optimizer_states"][0]["param_groups"][0]["eps"] == 0.5
+    assert (buffer.current_beta(), buffer[0].discount, model.clock.updates) == (1, 0.5, 56 + 10)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "message"),
+    [
+        (
+            lambda: small_dqn(hidden_sizes=[8]),
+            {},
+            r"model.hidden_sizes was \[32, 32\] and is now \[8\]",
+        ),
+        (lambda: small_dqn(n_step=2), {}, "model.n_step"),
+        (lambda: small_dqn(optimizer="sgd"), {}, "model.optimizer"),
+        (ROSTER["expected_sarsa"].make, {}, "model.class_path"),
+        (small_dqn, {"env": "Acrobot-v1"}, "data.env.id"),
+        (small_dqn, {"env": rl.EnvConfig("CartPole-v1", num_envs=2)}, "data.env.num_envs"),
+        (small_dqn, {"buffer": rl.PrioritizedReplayBuffer(500)}, "data.buffer.capacity"),
+        (small_dqn, {"buffer": rl.PrioritizedReplayBuffer(100_000, 0)}, "data.buffer.alpha"),
+    ],
+)
+def test_a_change_that_cannot_take_effect_is_refused_by_name(model, data, message):
+    run = train(small_dqn(), "CartPole-v1", total_steps=32)
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    with pytest.raises(rl.UsageError, match=message):
+        train(model(), **({"env": "CartPole-v1"} | data), ckpt_path=run / "last.ckpt")
+    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+
+
+def test_a_run_can_go_on_in_another_folder():
+    first = train(small_dqn(), "CartPole-v1", total_steps=160)
+    second = train(
+        small_dqn(), "CartPole-v1", total_steps=320, ckpt_path=first / "last.ckpt", run_dir="fork"
+    )
+    straight = train(small_dqn(), "CartPole-v1", total_steps=320)
+    assert runs.clock(first)["steps"] == 160
+    assert (runs.weight_bytes(second), runs.episodes(second)) == (
+        runs.weight_bytes(straight),
+        runs.episodes(straight),
+    )
+
+
+def test_a_warm_start_takes_the_weights_and_nothing_else():
+    source = train(small_dqn(), "CartPole-v1", total_steps=160, callbacks=[rl.Evaluator(160, 1)])
+    best = str(source / "best.ckpt")
+    run = train(
+        small_dqn(warm_start=best, target_sync_steps=99), "CartPole-v1", total_steps=32, seed=1
+    )
+    assert (runs.weight_bytes(run), runs.clock(run)["updates"]) == (runs.weight_bytes(source), 0)
+    with pytest.raises(rl.UsageError, match=r"warm_start.* does not fit"):
+        train(small_dqn(warm_start=best, hidden_sizes=[4]), "CartPole-v1")
+    with pytest.raises(rl.UsageError, match=r"no training state.*warm_start"):
+        train(small_dqn(), "CartPole-v1", ckpt_path=best)
+
+
+def test_a_newer_format_is_refused():
+    saved = runs.checkpoint(train(small_dqn(), "CartPole-v1", total_steps=16))
+    saved["lightning_rl"]["format_version"] += 1
+    torch.save(saved, "newer.ckpt")
+    with pytest.raises(rl.UsageError, match="format version 2, which is newer"):
+        rl.load_policy("newer.ckpt")
