@@ -1,6 +1,7 @@
 """From `fit`'s arguments to a running Trainer, through LightningCLI."""
 
 import argparse
+import copy
 from pathlib import Path
 from typing import Any, cast
 
@@ -36,7 +37,7 @@ class RunCLI(LightningCLI):
             RLDataModule,
             trainer_class=Trainer,
             subclass_mode_model=True,
-            args=config,
+            args=copy.deepcopy(config),  # Parsing puts objects into it.
             run=False,
             save_config_callback=None,
             auto_configure_optimizers=False,

@@ -123,7 +123,18 @@ def run_info(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
-    write_atomically(path, lambda file: torch.save(checkpoint, file))
+    """Write `checkpoint`, unless it holds objects for which `load_file` would later refuse it."""
+
+    def write(file: IO[bytes]) -> None:
+        torch.save(checkpoint, file)
+        file.flush()
+        if objects := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
+            raise RunError(
+                f"The run was not saved, as its state holds {', '.join(sorted(objects))} and could "
+                "not be opened again. Let your state_dict return only tensors and plain data."
+            )
+
+    write_atomically(path, write)
 
 
 class SafeCheckpointIO(TorchCheckpointIO):

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lightning_rl as rl
@@ -125,6 +126,18 @@ def test_a_full_disk_ends_the_run_with_the_last_checkpoint_whole():
     assert len(list(Path("run/state").iterdir())) == 2
     assert main([*line, "run"]) == 0
     assert_same_run("run", "straight")
+
+
+def test_state_that_could_not_be_opened_again_never_replaces_a_checkpoint():
+    class Careless(rl.Listener):
+        def on_save_checkpoint(self, trainer, module, checkpoint):
+            checkpoint["mine"] = np.zeros(1) if module.clock.steps > 16 else None
+
+    with pytest.raises(rl.RunError, match=r"holds numpy.* could not be opened"):
+        train(
+            small_dqn(), "CartPole-v1", run_dir="run", callbacks=[Careless(), rl.Checkpointer(16)]
+        )
+    assert runs.clock("run")["steps"] == 16
 
 
 def test_a_used_folder_is_refused():
