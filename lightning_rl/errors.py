@@ -1,8 +1,12 @@
 """The errors that are shown to users as a message, with no traceback."""
 
 import difflib
+import logging
 import traceback
 from collections.abc import Iterable
+
+# For what a user should know, but that stops nothing.
+notices = logging.getLogger("lightning_rl")
 
 
 class UsageError(ValueError):

@@ -1,5 +1,6 @@
 """State as tensors and plain data, which torch can load without running code."""
 
+import random
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -36,6 +37,8 @@ def to_plain(value: Any, name: str = "state") -> Any:
         return {_KIND: "generator", "items": to_plain(value.bit_generator.state)}
     if isinstance(value, np.random.RandomState):
         return {_KIND: "random_state", "items": to_plain(value.get_state())}
+    if type(value) is random.Random:
+        return {_KIND: "random", "items": value.getstate()}
     if isinstance(value, Mapping):
         if all(type(key) in (str, int) for key in value):
             return {key: to_plain(item, f"{name}[{key!r}]") for key, item in value.items()}
@@ -47,7 +50,7 @@ def to_plain(value: Any, name: str = "state") -> Any:
         return {_KIND: "set", "items": items} if isinstance(value, set) else type(value)(items)
     raise UsageError(
         f"{name} is a {type(value).__name__}, which a checkpoint cannot hold. Use numbers, text, "
-        "bytes, arrays, tensors and NumPy generators, in dicts, lists, tuples, deques and sets."
+        "bytes, arrays, tensors and generators, in dicts, lists, tuples, deques and sets."
     )
 
 
@@ -71,6 +74,10 @@ def from_plain(value: Any) -> Any:
             generator = np.random.RandomState()
             generator.set_state(fields["items"])
             return generator
+        case "random":
+            source = random.Random()
+            source.setstate(fields["items"])
+            return source
         case "deque":
             return deque(fields["items"], fields["maxlen"])
         case "dict":

@@ -15,6 +15,7 @@ from lightning_rl.envs.make import make_env
 from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask
 from lightning_rl.errors import UsageError
 from lightning_rl.imports import import_class, import_module
+from lightning_rl.plain import from_plain
 from lightning_rl.settings import init_parameters, refuse_placeholders
 from lightning_rl.spaces import action_decoder, choice_counts
 from lightning_rl.training.algorithm import Algorithm
@@ -63,8 +64,11 @@ class Policy:
 
     def _env_config(self) -> EnvConfig:
         # Checked only now, since acting needs none of the environment's code.
-        config = EnvConfig.from_settings(self.module.env_settings or {})
-        require_trusted(self.module.env_settings, self._allow_import)
+        settings = dict(self.module.env_settings or {})
+        if self.module.env_kwargs is not None:
+            settings["kwargs"] = from_plain(self.module.env_kwargs)
+        config = EnvConfig.from_settings(settings)
+        require_trusted(settings, self._allow_import)
         return config
 
     def _view(self, observation: Any, mask: Any) -> View:

@@ -13,7 +13,7 @@ import numpy as np
 from lightning_rl.errors import UsageError
 from lightning_rl.imports import path_of
 
-_PLACEHOLDER = re.compile(r"<\w+>|[\w.]+\.<\w+>[\w.<>]*")
+_PLACEHOLDER = re.compile(r"<\w+ object>|[\w.]+\.<\w+>[\w.<>]*")
 
 
 def init_parameters(cls: type) -> dict[str, inspect.Parameter]:
@@ -59,7 +59,7 @@ def settings_of(source: object, cls: type | None = None) -> dict[str, Any]:
 
 
 def as_setting(value: Any) -> Any:
-    """Return `value` as YAML can hold it. What has no such form becomes `<ItsType>`."""
+    """Return `value` as YAML can hold it. What has no such form becomes `<ItsType object>`."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if value is None or type(value) in (bool, int, float, str):
@@ -74,7 +74,7 @@ def as_setting(value: Any) -> Any:
         return path_of(value)
     if dataclasses.is_dataclass(value):
         return {key: as_setting(item) for key, item in vars(value).items() if item is not None}
-    return f"<{type(value).__name__}>"
+    return f"<{type(value).__name__} object>"
 
 
 def refuse_placeholders(key: str, setting: Any) -> None:

@@ -61,6 +61,13 @@ def require_trusted(settings: Any, allowed: Collection[str] = ()) -> None:
             )
 
 
+def foreign_modules(settings: Any) -> list[str]:
+    """Return the modules that a user must name to open a checkpoint with these `settings`."""
+    return sorted(
+        {code.module for code in named_code(settings) if not _is_within(code.module, _OURS)}
+    )
+
+
 def named_code(settings: Any, key: str = "") -> Iterator[Code]:
     """Yield all that `settings` could make us, or LightningCLI, import."""
     if isinstance(settings, dict):

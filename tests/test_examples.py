@@ -2,6 +2,7 @@
 
 import json
 
+import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import runs
 
@@ -29,7 +30,9 @@ def test_the_maze_is_solved_by_a_shortest_path(capsys):
         )
         == 0
     )
-    assert set(score(capsys)["returns"]) == {-6, -7, -8}
+    assert set(score(capsys)["returns"]) <= {-6, -7, -8}
+    policy, cells = rl.load_policy("run/best.ckpt"), [(0, 0), (0, 1), (1, 1)]
+    assert all(policy.act({"cell": cell}) in (1, 3) for cell in cells)  # Down or right.
 
 
 def test_the_custom_network_learns(capsys):
@@ -64,7 +67,8 @@ def test_the_custom_algorithm_is_short_and_trains_on_two_devices_and_resumes():
         "--run_dir",
         "run",
     )
-    runs.run_program(*line, "--trainer.devices", 2)
+    output = runs.run_program(*line, "--trainer.devices", 2).stdout
+    assert "run/best.ckpt --allow_import examples.custom_algorithm" in output
     resume = (
         "fit",
         "--ckpt_path",

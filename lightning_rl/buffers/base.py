@@ -43,8 +43,8 @@ class Buffer(ABC):
         """Prepare for a run, or raise `UsageError`."""
 
     @abstractmethod
-    def reseed(self, seed: int) -> None:
-        """Start the buffer's random streams from a seed of the run's."""
+    def begin(self, seed: int, updates: int) -> None:
+        """Start the random streams from `seed`, and any schedule as if after `updates` updates."""
 
     @abstractmethod
     def extend(self, steps: Steps, num_envs: int) -> None: ...

@@ -86,6 +86,7 @@ class PrioritizedReplayBuffer(Buffer):
         )
         self._specs: dict[str, tuple[str, str | None]] = {DEFAULT_SAMPLER: (prioritization, None)}
         self._attached = False
+        self._first_batch = 0
         self._storage: Storage | None = None
         self._samplers: dict[str, ProportionalSampler] = {}
 
@@ -194,7 +195,7 @@ class PrioritizedReplayBuffer(Buffer):
         return self._sampler(sampler).tree.total if len(self) else 0.0
 
     def current_beta(self, sampler: str = DEFAULT_SAMPLER) -> float:
-        return self._beta_at(self._sampler(sampler).batches if len(self) else 0)
+        return self._beta_at(self._sampler(sampler).batches if len(self) else self._first_batch)
 
     def can_sample(self, batch_size: int) -> bool:
         return len(self) > 0 and all(s.tree.count >= batch_size for s in self._samplers.values())
@@ -231,8 +232,8 @@ class PrioritizedReplayBuffer(Buffer):
         self._attached = True
         self._check_memory(needs.observation_bytes, needs.buffers_per_machine)
 
-    def reseed(self, seed: int) -> None:
-        self._seed = spawn_seed(seed, self.seed or 0)
+    def begin(self, seed: int, updates: int) -> None:
+        self._seed, self._first_batch = spawn_seed(seed, self.seed or 0), updates
         for name, sampler in self._samplers.items():
             sampler.rng = np.random.default_rng(spawn_seed(self._seed, name))
 
@@ -306,6 +307,8 @@ class PrioritizedReplayBuffer(Buffer):
             )
             for name, (kind, _) in self._specs.items()
         }
+        for sampler in self._samplers.values():
+            sampler.batches = self._first_batch
 
     def _admit(self, overwritten: np.ndarray, whole: np.ndarray) -> None:
         for name, (_, where) in self._specs.items():

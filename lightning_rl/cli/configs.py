@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from lightning_rl.errors import UsageError, suggest
+from lightning_rl.output import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,7 @@ def run(args: argparse.Namespace) -> None:
     width = max(map(len, files))
     for name, path in files.items():
         summary = path.read_text("utf-8").partition("\n")[0].lstrip("# ")
-        print(f"{name:{width}}  {summary}")
+        say(f"{name:{width}}  {summary}")
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -15,6 +15,7 @@ from lightning_rl.cli.layers import Config
 from lightning_rl.cli.settings_help import explain_settings
 from lightning_rl.cli.yaml_reader import read_config
 from lightning_rl.errors import UsageError
+from lightning_rl.output import say
 from lightning_rl.settings import refuse_changes
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
@@ -87,7 +88,7 @@ def _own_error(error: BaseException) -> UsageError:
 def launch(args: argparse.Namespace) -> None:
     config = resolved_config(args)
     if args.help_settings:
-        print(explain_settings(config))
+        say(explain_settings(config))
         return
     with quiet_lightning():
         cli = RunCLI(config)
@@ -95,10 +96,8 @@ def launch(args: argparse.Namespace) -> None:
     if args.print_config:
         callbacks = [cli.config_init[section] for section in CALLBACK_SECTIONS]
         seed = cli.config.seed_everything
-        print(
-            to_yaml(run_config(seed, cli.model, cli.datamodule, callbacks, trainer_settings)),
-            end="",
-        )
+        resolved = run_config(seed, cli.model, cli.datamodule, callbacks, trainer_settings)
+        say(to_yaml(resolved).rstrip())
         return
 
     try:

@@ -43,7 +43,9 @@ def flag_layers(arguments: Sequence[str]) -> Iterator[Config]:
         keys = flag[2:].split(".")
         if len(keys) > MAX_DEPTH:
             raise UsageError(f"{flag} is nested deeper than the limit of {MAX_DEPTH} levels.")
-        layer = parse(text, f"{flag} {text}")
+        # In a flag, "#" starts no comment.
+        is_text = "#" in text and not text.startswith(tuple("[{'\""))
+        layer: Any = text if is_text else parse(text, f"{flag} {text}")
         for key in reversed(keys):
             layer = {key: layer}
         yield layer

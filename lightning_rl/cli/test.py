@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from lightning_rl import checks
+from lightning_rl.output import say
 
 if TYPE_CHECKING:
     from lightning_rl.envs.episodes import Score
@@ -54,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is not the result.
         policy = load_policy(args.ckpt_path, allow_import=args.allow_import)
         score = policy.score(range(seed, seed + episodes), cap)
-    print(_as_json(score) if args.json else _as_text(score))
+    say(_as_json(score) if args.json else _as_text(score))
 
 
 def _as_json(score: "Score") -> str:

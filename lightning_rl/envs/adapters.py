@@ -1,6 +1,7 @@
 """How the state of one layer of an environment, a wrapper or the simulator, is saved."""
 
 import copy
+import random
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,8 +75,8 @@ def _is_data(value: Any) -> bool:
         return all(map(_is_data, value))
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biufc"
-    plain = (type(None), bool, int, float, str, bytes, np.random.Generator, np.random.RandomState)
-    return type(value) in plain
+    generators = (np.random.Generator, np.random.RandomState, random.Random)
+    return type(value) in (type(None), bool, int, float, str, bytes, *generators)
 
 
 def snapshot(adapter: Adapter, layer: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.make import make_env
+from lightning_rl.envs.make import close_env, make_env
 from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask, read_reward
 from lightning_rl.errors import RunError, describe
 from lightning_rl.nested import Tree, join
@@ -77,12 +77,14 @@ class CheckedEnv:
 
     def reset(self, seed: int) -> None:
         try:
+            # An environment may draw from its action space, as for an opponent's moves.
+            self.env.unwrapped.action_space.seed(seed + 1)
             result = self.env.reset(seed=seed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise BadOutput("reset must return (observation, info), as in Gymnasium")
             self.view = View(self._read_observation(result[0]), self._mask(result[1]), True)
         except Exception as error:
-            raise _failure(error, "reset") from error
+            raise failure_of(error, "reset") from error
         self.rewards, self.length = 0.0, 0
 
     def step(self, action: Any) -> Step:
@@ -103,7 +105,7 @@ class CheckedEnv:
             if "learning_reward" in info:
                 learned = read_reward(info["learning_reward"], "learning_reward")
         except Exception as error:
-            raise _failure(error, "step") from error
+            raise failure_of(error, "step") from error
         self.rewards = self.rewards + reward
         self.length += 1
         episode = self.episode() if terminated or truncated else None
@@ -117,7 +119,7 @@ class CheckedEnv:
         return Episode(total, self.length, objectives, finished)
 
     def close(self) -> None:
-        self.env.close()
+        close_env(self.env)
 
     def _mask(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
         mask = info.get("action_mask")
@@ -142,7 +144,7 @@ def weigh(rewards: np.ndarray, weights: list[float] | None) -> Any:
     return rewards.sum(axis=-1) if weights is None else (rewards * weights).sum(axis=-1)
 
 
-def _failure(error: Exception, call: str) -> EnvFailure:
+def failure_of(error: Exception, call: str) -> EnvFailure:
     if isinstance(error, BadOutput):
         return EnvFailure(f"{error}.")
     return EnvFailure(f"its {call} raised {describe(error)}")

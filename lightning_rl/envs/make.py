@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_rl.envs import extras
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.errors import UsageError, describe
+from lightning_rl.errors import UsageError, describe, notices
 from lightning_rl.imports import ClassSpec, import_module, import_path
 from lightning_rl.spaces import Spaces, action_decoder, leaf_spaces
 
@@ -43,7 +43,9 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Env:
 
 def read_spaces(config: EnvConfig) -> Spaces:
     """Make the environment once, to learn its spaces and to refuse what cannot be trained on."""
-    with closing(make_env(config)) as env:
+    env = make_env(config)
+    with ExitStack() as cleanup:
+        cleanup.callback(close_env, env)
         for layer in layers(env):
             if isinstance(layer, gym.wrappers.NormalizeObservation):
                 raise UsageError(
@@ -60,12 +62,20 @@ def read_spaces(config: EnvConfig) -> Spaces:
         objectives = 1
         if env.has_wrapper_attr("reward_space"):
             objectives = int(np.prod(env.get_wrapper_attr("reward_space").shape))
-            if config.reward_weights is not None and len(config.reward_weights) != objectives:
-                raise UsageError(
-                    f"data.env.reward_weights={config.reward_weights} does not fit the "
-                    f"environment's {objectives} objectives. Give one weight each."
-                )
+        if config.reward_weights is not None and len(config.reward_weights) != objectives:
+            raise UsageError(
+                f"data.env.reward_weights={config.reward_weights}, but the environment's "
+                f"reward_space shows {objectives} objective(s). Give one weight each."
+            )
         return Spaces(env.observation_space, env.action_space, objectives)
+
+
+def close_env(env: Env) -> None:
+    """A failure to close must neither end a run nor hide the error that did."""
+    try:
+        env.close()
+    except Exception as error:
+        notices.warning("Closing the environment raised %s", describe(error))
 
 
 def layers(env: Env) -> Iterator[Env]:

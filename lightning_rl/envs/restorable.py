@@ -1,6 +1,7 @@
 """An environment that can be saved and restored in mid-episode."""
 
 import copy
+import random
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl.envs.adapters import Adapter, adapter_for, snapshot
-from lightning_rl.envs.checked import CheckedEnv, Episode, Step, View
+from lightning_rl.envs.checked import CheckedEnv, Episode, Step, View, failure_of
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import Env, layers
 from lightning_rl.errors import describe
@@ -67,6 +68,7 @@ class RestorableEnv(CheckedEnv):
         return step
 
     def state_dict(self) -> dict[str, Any]:
+        simulator = self.env.unwrapped
         return {
             "rng": self._rng.bit_generator.state,
             "seed": self._seed,
@@ -76,7 +78,7 @@ class RestorableEnv(CheckedEnv):
             "direct": self._direct,
             "actions": list(self._actions),
             "layers": self._snapshots() if self._direct else self._before_reset,
-            "np_random": copy.deepcopy(self.env.unwrapped.np_random) if self._direct else None,
+            "generators": copy.deepcopy((simulator.np_random, simulator.action_space.np_random)),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> LostEpisode | None:
@@ -101,7 +103,8 @@ class RestorableEnv(CheckedEnv):
 
     def _load(self, state: dict[str, Any]) -> str | None:
         self.reset(self._seed)
-        self.env.unwrapped.np_random = state["np_random"]
+        simulator = self.env.unwrapped
+        simulator.np_random, simulator.action_space._np_random = state["generators"]
         self._load_snapshots(state["layers"])
         restored = _same(self._snapshots(), state["layers"])
         return None if restored else "load_state_dict did not bring back the saved state"
@@ -116,7 +119,10 @@ class RestorableEnv(CheckedEnv):
         return "replaying its episode from the seed gave another observation or return"
 
     def _snapshots(self) -> list[Any]:
-        return [snapshot(adapter, layer) for adapter, layer in self._layers]
+        try:
+            return [snapshot(adapter, layer) for adapter, layer in self._layers]
+        except Exception as error:
+            raise failure_of(error, "state_dict") from error
 
     def _load_snapshots(self, states: list[Any]) -> None:
         for (adapter, layer), state in zip(self._layers, states, strict=True):
@@ -134,6 +140,8 @@ def _same(left: Any, right: Any) -> bool:
 def _comparable(value: Any) -> Any:
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
+    if isinstance(value, random.Random):
+        return value.getstate()
     if isinstance(value, np.random.RandomState):
         return value.get_state()
     if isinstance(value, dict):

@@ -1,8 +1,11 @@
 """Steps several environments as one."""
 
+import random
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol
+
+import numpy as np
 
 from lightning_rl.envs.checked import EnvFailure, Step, View
 from lightning_rl.envs.config import EnvConfig
@@ -27,9 +30,13 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    """A `Runner` in this process, with one environment a seed."""
+    """A `Runner` in this process, with one environment a seed.
+
+    Many environments draw from NumPy's or Python's global generator, so it seeds and saves those.
+    """
 
     def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
+        self._first_seed = seeds[0]
         self._envs: list[RestorableEnv] = []
         with ExitStack() as opened:
             for seed in seeds:
@@ -42,6 +49,7 @@ class LocalRunner:
         return [env.view for env in self._envs]
 
     def start(self) -> None:
+        seed_global_generators(self._first_seed)
         for position, env in enumerate(self._envs):
             try:
                 env.start_episode()
@@ -60,10 +68,20 @@ class LocalRunner:
         return steps
 
     def state_dict(self) -> list[dict[str, Any]]:
-        return [env.state_dict() for env in self._envs]
+        shared = {"global_generators": (np.random.get_state(), random.getstate())}
+        return [env.state_dict() | shared for env in self._envs]
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
-        return [env.load_state_dict(state) for env, state in zip(self._envs, states, strict=True)]
+        lost = [env.load_state_dict(state) for env, state in zip(self._envs, states, strict=True)]
+        numpy_state, python_state = states[0]["global_generators"]
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+        return lost
 
     def close(self) -> None:
         self._opened.close()
+
+
+def seed_global_generators(seed: int) -> None:
+    np.random.seed(seed % 2**32)
+    random.seed(seed)

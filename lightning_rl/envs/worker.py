@@ -7,13 +7,14 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import IO, Any
 
 import gymnasium as gym
 
 from lightning_rl.envs.adapters import ADAPTERS
 from lightning_rl.envs.checked import EnvFailure
-from lightning_rl.envs.runner import LocalRunner
+from lightning_rl.envs.runner import LocalRunner, seed_global_generators
 from lightning_rl.errors import RunError, UsageError, describe
 
 
@@ -28,6 +29,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             ADAPTERS.update(adapters)
             if spec is not None:
                 gym.registry.setdefault(spec.id, spec)
+            seed_global_generators(0)  # So that a resume builds the same environments.
             runner = LocalRunner(config, seeds)
             opened.callback(runner.close)
             reply(None)
@@ -47,15 +49,24 @@ def _exit_with_parent(parent: int) -> None:
     os._exit(1)
 
 
+def _detach_fork(replies: int) -> None:
+    """An environment's helper must not hold the pipe open, which would hide this worker's death."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), replies)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def main() -> None:
-    # A scheduler signals every process of a job, and the trainer still has to save.
+    # A scheduler signals every process of a job, and the trainer still has to save. Unlike SIG_IGN,
+    # a handler is not inherited by a simulator that the environment starts.
     for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+            signal.signal(getattr(signal, name), lambda *_: None)
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     # What the environment prints must not end up among the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(_detach_fork, replies.fileno()))
     serve(sys.stdin.buffer, replies)
     with suppress(BrokenPipeError):
         replies.close()

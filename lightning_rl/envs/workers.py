@@ -121,3 +121,6 @@ class _Worker:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        if hasattr(os, "killpg"):  # Whatever its environments started and left behind.
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)

@@ -16,6 +16,7 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.envs.checked import View, stack_views
+from lightning_rl.errors import UsageError
 from lightning_rl.imports import ClassSpec
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
@@ -103,6 +104,7 @@ class Algorithm(pl.LightningModule, ABC):
         self.rng = np.random.default_rng(0)  # Reseeded for each run and rank.
         self.spaces: Spaces | None = None
         self.env_settings: dict[str, Any] | None = None
+        self.env_kwargs: dict[str, Any] | None = None
         self._updater: Updater | None = None
 
     # What a subclass gives. Observations are trees of [N, ...] in the environment's dtypes, and an
@@ -199,7 +201,7 @@ class Algorithm(pl.LightningModule, ABC):
         if stage == TrainerFn.FITTING:
             fitness.check_trainer(self.trainer, compiled=self.compiled)
             self.clock = Clock(total_steps=data.total_steps)
-            self.env_settings = data.env.settings()
+            self.env_settings, self.env_kwargs = data.env.settings(), data.plain_env_kwargs()
             self.loss_specs = self.losses()
             data.attach(self, fitness.samplers_of(self.loss_specs))
 
@@ -210,8 +212,12 @@ class Algorithm(pl.LightningModule, ABC):
             self.spaces = spaces
             try:
                 self.build(spaces)
-            except BaseException:
+            except BaseException as error:
                 self.spaces = None
+                if isinstance(error, RuntimeError) and "allocate memory" in str(error):
+                    raise UsageError(
+                        "The networks do not fit in memory. Make them smaller."
+                    ) from error
                 raise
             self.eval()
         else:

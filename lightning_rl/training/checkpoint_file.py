@@ -13,6 +13,7 @@ import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from lightning_rl.errors import RunError, UsageError
+from lightning_rl.trust import foreign_modules
 
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
 FORMAT_VERSION = 1
@@ -76,11 +77,16 @@ def naming_damage(path: Path, *, part_of: Path | None = None) -> Iterator[None]:
             message += f" {part_of} needs it; delete it to go on without."
         earlier = checkpoint.with_name(PREVIOUS)
         if checkpoint.name == LAST and earlier.exists():
-            message += (
-                " To resume from the save before:\n"
-                f"  lightning-rl fit --ckpt_path {shlex.quote(str(earlier))}"
-            )
+            with suppress(UsageError, KeyError):
+                line = command_line("fit", earlier, run_info(read_checkpoint(earlier))["config"])
+                message += f" To resume from the save before:\n  {line}"
         raise UsageError(message) from error
+
+
+def command_line(command: str, checkpoint: Path, config: dict[str, Any]) -> str:
+    """Return the line that runs `command` on `checkpoint`, naming the user's modules in it."""
+    allow = [word for module in foreign_modules(config) for word in ("--allow_import", module)]
+    return shlex.join(["lightning-rl", command, "--ckpt_path", str(checkpoint), *allow])
 
 
 def load_file(path: Path, *, part_of: Path | None = None) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import secrets
 import shutil
 import time
@@ -112,7 +113,8 @@ class Checkpointer(Listener):
             (path / _STAGED).replace(path / LAST)
             files.sync_folder(path)
         for folder in (path / _STATE).iterdir():
-            if f"{_STATE}/{folder.name}" not in (state, self._newest_state):
+            is_ours = re.fullmatch(r"\d+-[0-9a-f]{8}", folder.name)
+            if is_ours and f"{_STATE}/{folder.name}" not in (state, self._newest_state):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _write_best(self, trainer: pl.Trainer) -> None:

@@ -12,7 +12,7 @@ from lightning_rl.buffers.batch import Steps
 from lightning_rl.envs.checked import EnvFailure, Step, View, stack_views, weigh
 from lightning_rl.envs.runner import LocalRunner, Runner
 from lightning_rl.envs.workers import WorkerRunner
-from lightning_rl.errors import RunError
+from lightning_rl.errors import RunError, UsageError
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.training.listener import EpisodeEnd, Listener, callbacks_of, data_of
@@ -42,19 +42,24 @@ class Collector(pl.Callback):
             self.rank_state = RankState()
             self._surplus = self._refill_start = 0
 
-    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Start or restore this rank, before anything is written that a failure would spoil."""
         self._trainer, self._module = trainer, cast("Algorithm", pl_module)
         self._data, self._ranks = data_of(trainer), Ranks(trainer)
         self._buffer, self._clock = self._data.dataset.buffer, self._module.clock
         self._normalizers = [m for m in pl_module.modules() if isinstance(m, Normalizer)]
         try:
             self._runner = self._open_runner()
-            lost_replay, cut_short = self.rank_state.restore(trainer, self._runner)
+            lost_replay, self._cut_short = self.rank_state.restore(trainer, self._runner)
         except EnvFailure as failure:
             raise self._explain(failure, self._clock.steps) from failure
         if lost_replay:  # Warm up again, and owe nothing for the time that takes.
             self._refill_start, self._clock.updates_owed = self._clock.steps, 0
-        self._report([EpisodeEnd(self._clock.steps, episode) for episode in cut_short])
+        self._has_trained = False
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._has_trained = True
+        self._report([EpisodeEnd(self._clock.steps, episode) for episode in self._cut_short])
         self._advance()
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
@@ -63,6 +68,13 @@ class Collector(pl.Callback):
     def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.rank_state.keep_envs()  # `trainer.save_checkpoint` may still be called.
         self._close()
+        if not self._has_trained and not self._clock.finished:
+            raise UsageError(
+                "Nothing was trained, as one of the Trainer's own limits is used up: "
+                f"trainer.max_steps={trainer.max_steps} (the run has {self._clock.updates} "
+                f"updates), max_epochs={trainer.max_epochs} or limit_train_batches="
+                f"{trainer.limit_train_batches}. Raise it."
+            )
 
     def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
         self._close()
@@ -72,6 +84,8 @@ class Collector(pl.Callback):
 
     def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         self.rank_state.load(checkpoint)
+        # `max_time` counts for each process, as a job's time limit does.
+        checkpoint.get("callbacks", {}).pop("Timer", None)
 
     def state_dict(self) -> dict[str, Any]:
         return {"surplus": self._surplus, "refill_start": self._refill_start}

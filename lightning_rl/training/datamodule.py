@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pytorch_lightning as pl
@@ -14,6 +15,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import read_spaces
 from lightning_rl.errors import UsageError
 from lightning_rl.imports import path_of
+from lightning_rl.plain import to_plain
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import refuse_changes, settings_of
 from lightning_rl.spaces import Spaces, example_observation
@@ -150,6 +152,12 @@ class RLDataModule(pl.LightningDataModule):
             settings["buffer"] = buffer
         del settings["num_workers"]
         return settings
+
+    def plain_env_kwargs(self) -> dict[str, Any] | None:
+        """Return the environment's arguments with the tuples and arrays that YAML would lose."""
+        with suppress(UsageError):
+            return dict(to_plain(self.env.kwargs))
+        return None
 
     def state_dict(self) -> dict[str, Any]:
         return {"seed": self.seed, "settings": self.settings()}

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.utilities.seed import isolate_rng
 
 from lightning_rl import checks
@@ -46,6 +47,17 @@ class Evaluator(pl.Callback):
         trainer.callback_metrics.update({name: torch.tensor(x) for name, x in metrics.items()})
         for listener in callbacks_of(trainer, Listener):
             listener.on_evaluation(trainer, score)
+        for stopper in self._stoppers(trainer):
+            stopper._run_early_stopping_check(trainer)
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        # They would wait for the end of an epoch that never ends; an evaluation takes its place.
+        for stopper in self._stoppers(trainer):
+            stopper._check_on_train_epoch_end = False
+
+    @staticmethod
+    def _stoppers(trainer: pl.Trainer) -> list[EarlyStopping]:
+        return [x for x in callbacks_of(trainer, EarlyStopping) if x.monitor.startswith("eval/")]
 
 
 def score_episodes(module: "Algorithm", seeds: range) -> Score:

@@ -1,6 +1,5 @@
 """Callback hooks for what only reinforcement learning has, and the way to log from them."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -14,8 +13,6 @@ if TYPE_CHECKING:
     from lightning_rl.training.datamodule import RLDataModule
 
 T = TypeVar("T")
-
-notices = logging.getLogger("lightning_rl")
 
 
 class EpisodeEnd(NamedTuple):

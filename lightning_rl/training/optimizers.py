@@ -47,9 +47,11 @@ class OptimizerSpec:
         self._kwargs = dict(kwargs or {})
         checks.known_keys("model.optimizer_kwargs.", self._kwargs, known)
         try:
-            self.build([torch.zeros(1, requires_grad=True)])
+            with torch.no_grad():
+                Stepper(self.build([torch.zeros(1, requires_grad=True)])).step([torch.zeros(1)])
         except (ValueError, TypeError, IndexError) as error:
-            raise UsageError(f"model.optimizer_kwargs={kwargs} is not allowed: {error}") from error
+            cause = str(error).partition("\n")[0]
+            raise UsageError(f"model.optimizer_kwargs={kwargs} is not allowed: {cause}") from error
 
     def build(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
         fused = {"fused": True} if "fused" in inspect.signature(self._class).parameters else {}

@@ -1,6 +1,7 @@
 """An algorithm's part of a checkpoint: enough to rebuild it from that file alone."""
 
 import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -38,6 +39,7 @@ def describe(module: "Algorithm", checkpoint: dict[str, Any]) -> None:
         algorithm=path_of(type(module)),
         spaces=module.spaces.to_plain(),
         env=module.env_settings,
+        env_kwargs=module.env_kwargs,
         clock=dataclasses.asdict(module.clock),
     )
 
@@ -53,11 +55,16 @@ def prepare_to_load(module: "Algorithm", checkpoint: dict[str, Any]) -> None:
         )
         refuse_changes("model.", checkpoint["hyper_parameters"], module.settings, module.adjustable)
         refuse_changes("data.env.", info["env"], module.env_settings or {}, ["workers"])
+        if module.clock.total_steps <= clock["round_start"]:
+            raise UsageError(
+                f"data.total_steps={module.clock.total_steps}, but the run is already at step "
+                f"{clock['steps']}. Raise it."
+            )
         clock = clock | {"total_steps": module.clock.total_steps}
     else:
         if module.spaces is None:  # `load_from_checkpoint` has given it the file's settings.
             require_trusted(module.settings)
-        module.env_settings = info["env"]
+        module.env_settings, module.env_kwargs = info["env"], info["env_kwargs"]
     module.build_for(Spaces.from_plain(info["spaces"]))
     _check_weights(module, checkpoint["state_dict"], "The checkpoint")
     vars(module.clock).update(clock)  # In place, as the dataset holds it too.
@@ -72,7 +79,7 @@ def check_resumable(checkpoint: dict[str, Any]) -> None:
 
 
 def warm_start(module: "Algorithm", path: str) -> None:
-    weights = read_checkpoint(path)["state_dict"]
+    weights = read_checkpoint(Path(path).expanduser())["state_dict"]
     _check_weights(module, weights, f"model.warm_start={str(path)!r}")
     module.load_state_dict(weights)
 

@@ -4,7 +4,6 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
 from statistics import fmean
 from typing import Any
@@ -14,7 +13,8 @@ from rich import progress
 from rich.console import Console
 
 from lightning_rl.envs.episodes import Score
-from lightning_rl.training.checkpoint_file import BEST, LAST
+from lightning_rl.output import say
+from lightning_rl.training.checkpoint_file import BEST, LAST, command_line
 from lightning_rl.training.listener import EpisodeEnd, Listener, clock_of, data_of
 from lightning_rl.training.run_folder import RunFolder
 
@@ -40,11 +40,11 @@ class Progress(Listener):
         weights = sum(p.numel() for p in pl_module.parameters() if p.requires_grad)
         what = f"{type(pl_module).__name__} ({weights:,} weights) on {data_of(trainer).env.name}"
         if source is None:
-            _say(f"Starting a new run of {what} in {self._folder.path}")
+            say(f"Starting a new run of {what} in {self._folder.path}")
         else:
-            _say(f"Resuming {what} from {source}, at step {clock.steps:,}")
+            say(f"Resuming {what} from {source}, at step {clock.steps:,}")
         if pl_module.compiled and not clock.finished:
-            _say("The first update is compiled, which can take a minute.")
+            say("The first update is compiled, which can take a minute.")
         console = Console()
         if console.is_terminal and not console.is_dumb_terminal:
             columns = (
@@ -76,15 +76,15 @@ class Progress(Listener):
             left = max(clock.total_steps - clock.steps, 0) / speed
             parts.append(f"{timedelta(seconds=round(left))} left")
         if self._bar is None:
-            _say("  ".join(parts))
+            say("  ".join(parts))
         else:
             text = "  ".join(parts)
             self._bar.update(self._task, completed=clock.steps, description=text, refresh=True)
 
     def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._stop_bar()
-        if trainer.is_global_zero:
-            _say(self._farewell(trainer))
+        if trainer.is_global_zero and self._folder.is_open:
+            say(self._farewell(trainer))
 
     def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
         self._stop_bar()
@@ -102,12 +102,7 @@ class Progress(Listener):
         if clock.finished and not clock.updates:
             lines.append("Nothing was learned, as the run ended within data.warmup_steps.")
         if not clock.finished:
-            lines.append(f"  Resume:  lightning-rl fit --ckpt_path {shlex.quote(str(last))}")
-        lines.append(f"  Test:    lightning-rl test --ckpt_path {shlex.quote(str(policy))}")
+            lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")
+        lines.append(f"  Test:    {command_line('test', policy, self._folder.config)}")
         lines.append(f"  Plot:    tensorboard --logdir {shlex.quote(str(path))}")
         return "\n".join(lines)
-
-
-def _say(text: str) -> None:
-    with suppress(OSError):  # A closed pipe is no reason to lose a run.
-        print(text, flush=True)

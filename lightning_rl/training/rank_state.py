@@ -13,12 +13,13 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from lightning_rl.envs.checked import Episode
+from lightning_rl.envs.checked import EnvFailure, Episode
 from lightning_rl.envs.runner import Runner
+from lightning_rl.errors import RunError, notices
 from lightning_rl.plain import from_plain, to_plain
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.training.checkpoint_file import load_file, naming_damage, write_atomically
-from lightning_rl.training.listener import data_of, notices
+from lightning_rl.training.listener import data_of
 from lightning_rl.training.ranks import Ranks
 
 if TYPE_CHECKING:
@@ -102,13 +103,16 @@ class RankState:
         module, data = cast("Algorithm", trainer.lightning_module), data_of(trainer)
         path = (trainer.global_rank, module.clock.steps)
         module.rng = np.random.default_rng(spawn_seed(data.seed, "algorithm", *path))
-        data.dataset.buffer.reseed(spawn_seed(data.seed, "buffer", *path))
+        data.dataset.buffer.begin(spawn_seed(data.seed, "buffer", *path), module.clock.updates)
         torch.manual_seed(spawn_seed(data.seed, "torch", *path))
 
     def _env_states(self) -> Any:
         if self._runner is None:
             return self._kept_envs
-        return to_plain(self._runner.state_dict(), "the environment's state")
+        try:
+            return to_plain(self._runner.state_dict(), "the environment's state")
+        except EnvFailure as failure:
+            raise RunError(f"An environment could not be saved: {failure}") from failure
 
     def _own_state(self, trainer: pl.Trainer) -> dict[str, Any]:
         module, device = cast("Algorithm", trainer.lightning_module), trainer.strategy.root_device

@@ -4,8 +4,8 @@ import itertools
 import re
 import shutil
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,18 @@ import filelock
 import pytorch_lightning as pl
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.errors import UsageError
-from lightning_rl.training.checkpoint_file import BEST, INFO_KEY, LAST, PREVIOUS, write_atomically
+from lightning_rl.errors import UsageError, notices
+from lightning_rl.training.checkpoint_file import (
+    BEST,
+    INFO_KEY,
+    LAST,
+    PREVIOUS,
+    read_checkpoint,
+    run_info,
+    write_atomically,
+)
 from lightning_rl.training.episodes_csv import EpisodesCsv
-from lightning_rl.training.listener import EpisodeEnd, Listener, clock_of, data_of, notices
+from lightning_rl.training.listener import EpisodeEnd, Listener, clock_of, data_of
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.run_logger import EVENT_FILES, RunLogger
 
@@ -47,6 +55,7 @@ class RunFolder(Listener):
         self._csv: EpisodesCsv | None = None
         self._logger: RunLogger | None = None
         self._csv_size = 0
+        self.is_open = self._is_locked = False
 
     def plan(self, ckpt_path: str | Path | None) -> Path | None:
         """Decide what a `fit` continues from, and in which folder. "last" is the folder's own."""
@@ -62,18 +71,31 @@ class RunFolder(Listener):
             self._check_unused(self._wanted)
         return self.resumed_from
 
+    def named(self, ckpt_path: str | Path | None) -> str | Path | None:
+        """Turn "best" and "last" into this run's files."""
+        if ckpt_path not in ("best", "last"):
+            return ckpt_path
+        folder = self._run_dir or getattr(self, "path", None)
+        if folder is None:
+            raise UsageError(f"ckpt_path={ckpt_path!r} needs run_dir, or a fit before it.")
+        return folder / (BEST if ckpt_path == "best" else LAST)
+
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
             self._csv_size = 0
 
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.config, self._config_text = self._config()
+        Ranks(trainer).first(self._lock_if_present)
+
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self.config, text = self._config()
-        self.path = Ranks(trainer).first(lambda: self._claim(trainer))
+        self.path, self.is_open = Ranks(trainer).first(lambda: self._claim(trainer)), True
         if self._tensorboard:
             self._logger = RunLogger(self.path)
             trainer.loggers = [self._logger, *trainer.loggers]
         if trainer.is_global_zero:
-            write_atomically(self.path / CONFIG, lambda file: file.write(text.encode()))
+            if not (self.in_place and clock_of(trainer).finished):
+                self._write_config()
             self._open_records(trainer)
 
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
@@ -98,24 +120,43 @@ class RunFolder(Listener):
     def close(self, trainer: pl.Trainer) -> None:
         trainer.loggers = [logger for logger in trainer.loggers if logger is not self._logger]
         self._csv = self._logger = None
+        self.is_open = self._is_locked = False
         self._opened.close()
 
     def _claim(self, trainer: pl.Trainer) -> Path:
-        path = self._wanted or self._root
-        try:
-            path.mkdir(parents=True, exist_ok=True)
+        with _naming_bad_folder(self._wanted or self._root):
+            (self._wanted or self._root).mkdir(parents=True, exist_ok=True)
             path = self._wanted or self._new_folder(trainer)
-            self._opened.enter_context(filelock.FileLock(path / LOCK, timeout=0))
-        except filelock.Timeout:
-            raise UsageError(
-                f"Another process is training in {path}. Stop it, or choose another --run_dir."
-            ) from None
-        except OSError as error:
-            raise UsageError(
-                f"Cannot write to {path}: {error}. Choose another --run_dir."
-            ) from error
+        self._lock(path)
         self._check_unused(path)
+        if not self.in_place and (path / BEST).exists():
+            self._check_same_config(path / BEST)
         return path
+
+    def _lock_if_present(self) -> None:
+        """A folder in use is refused before its replay is loaded."""
+        if self._wanted is not None and self._wanted.is_dir():
+            self._lock(self._wanted)
+
+    def _lock(self, path: Path) -> None:
+        if not self._is_locked:
+            with _naming_bad_folder(path):
+                self._opened.enter_context(filelock.FileLock(path / LOCK, timeout=0))
+            self._is_locked = True
+
+    def _check_same_config(self, best: Path) -> None:
+        """A run killed before its first save starts over; another run must not take its place."""
+        if run_info(read_checkpoint(best)).get("config") != self.config:
+            raise UsageError(
+                f"{best} is from a run with another config, which has no {LAST} to continue from. "
+                "Move it away, or choose another --run_dir."
+            )
+
+    def _write_config(self) -> None:
+        path, text = self.path / CONFIG, self._config_text.encode()
+        if path.exists() and not (self.path / EPISODES).exists() and path.read_bytes() != text:
+            path.replace(self.path / "config.given.yaml")  # It is the user's own, not a run's.
+        write_atomically(path, lambda file: file.write(text))
 
     def _new_folder(self, trainer: pl.Trainer) -> Path:
         name = f"{type(trainer.lightning_module).__name__}-{data_of(trainer).env.name}".lower()
@@ -154,6 +195,18 @@ def resolve_checkpoint(ckpt_path: str | Path | None, run_dir: Path | None) -> Pa
     if run_dir is None:
         raise UsageError("--ckpt_path last needs --run_dir, to know which run is meant.")
     return next((run_dir / name for name in (LAST, PREVIOUS) if (run_dir / name).exists()), None)
+
+
+@contextmanager
+def _naming_bad_folder(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another process is training in {path}. Stop it, or choose another --run_dir."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error}. Choose another --run_dir.") from error
 
 
 def _created(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """A run's TensorBoard log, continued across resumes with no gap and no duplicate."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from pytorch_lightning.loggers import TensorBoardLogger
@@ -36,6 +37,10 @@ class RunLogger(TensorBoardLogger):
             # One event for all the values costs a tenth of one event each.
             values = [Summary.Value(tag=name, simple_value=float(x)) for name, x in metrics.items()]
             self.experiment.file_writer.add_summary(Summary(value=values), step)
+
+    def finalize(self, status: str) -> None:
+        with suppress(OSError):  # On a full disk, this must not hide the error that says so.
+            super().finalize(status)
 
     def save(self) -> None:
         """`config.yaml` stands in for Lightning's `hparams.yaml`."""

@@ -11,7 +11,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
-from lightning_rl.training.listener import notices
+from lightning_rl.errors import notices
 
 
 class StopSignals:

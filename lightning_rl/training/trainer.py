@@ -130,6 +130,16 @@ class Trainer(pl.Trainer):
                 signals.requeue_if_asked()
             raise SystemExit(128 + signals.received)
 
+    def validate(self, *args: Any, ckpt_path: str | Path | None = None, **kwargs: Any) -> Any:
+        """As Lightning's; "best" and "last" are the run folder's."""
+        kwargs["ckpt_path"] = self._folder.named(ckpt_path)
+        return super().validate(*args, **kwargs)
+
+    def test(self, *args: Any, ckpt_path: str | Path | None = None, **kwargs: Any) -> Any:
+        """As Lightning's; "best" and "last" are the run folder's."""
+        kwargs["ckpt_path"] = self._folder.named(ckpt_path)
+        return super().test(*args, **kwargs)
+
     def wait_for_ranks(self) -> None:
         """Wait until the processes that this one started have exited, before it does itself."""
         self._children.reap(self, _SECONDS_TO_EXIT)

@@ -111,6 +111,11 @@ def test_another_class_keeps_only_the_arguments_that_it_takes(resolve, refusal):
     assert "'model.double' is not a setting" in refusal(*other, "--model.double", "true")
 
 
+def test_a_hash_in_a_flag_is_text(resolve):
+    config = resolve("--config", "dqn", "--data.env.kwargs.map", "level #2.txt")
+    assert config["data"]["env"]["kwargs"] == {"map": "level #2.txt"}
+
+
 def test_flags_alone_are_enough(resolve):
     config = resolve("--model", "DQN", "--data.env", "Acrobot-v1", "--data.buffer.alpha", "0")
     buffer = config["data"]["buffer"]["init_args"]
@@ -160,6 +165,9 @@ def test_text_that_looks_like_a_reference_stays_text_in_a_saved_config(resolve, 
         ("--model.lr.end 0", ["model.lr=", "start"]),
         ("--model.epsilon.start 2", ["model.epsilon.start=2"]),
         ("--model.optimizer_kwargs.eps -1", ["model.optimizer_kwargs"]),
+        ("--model.optimizer_kwargs.amsgrad foo", ["model.optimizer_kwargs"]),
+        ("--model.hidden_sizes [1e6,1e6]", ["do not fit in memory"]),
+        ("--data.env.reward_weights [1,2]", ["data.env.reward_weights", "1 objective"]),
         ("--model.compile", ["--model.compile needs a value"]),
         ("--data.total_steps 1.5", ["data.total_steps=1.5", "whole number"]),
         ("--data.buffer.capacity 1.5", ["data.buffer.capacity=1.5", "whole number"]),

@@ -30,6 +30,22 @@ def test_each_way_to_name_an_environment_survives_a_checkpoint(env):
     assert isinstance(policy.make_env().unwrapped, tiny_envs.TwoLoops)
 
 
+class Keeps(tiny_envs.Tiny):
+    def __init__(self, **kept):
+        super().__init__(limit=3)
+        self.kept = kept
+
+    def close(self):
+        raise OSError("stuck")
+
+
+def test_arguments_keep_their_types_and_a_failure_to_close_stops_nothing(caplog):
+    kwargs = {"goal": (1, 2), "weights": np.ones(2), "token": "<pad>"}
+    run = runs.train(small_dqn(), rl.EnvConfig(factory=Keeps, kwargs=kwargs), total_steps=16)
+    assert repr(rl.load_policy(run / "last.ckpt").make_env().kept) == repr(kwargs)
+    assert "Closing the environment raised OSError: stuck" in caplog.text
+
+
 def test_a_lambdas_policy_acts_but_cannot_remake_its_environment():
     run = runs.train(small_dqn(), lambda: tiny_envs.TwoLoops(3), total_steps=16)
     policy = rl.load_policy(run / "last.ckpt")

@@ -1,3 +1,6 @@
+from contextlib import suppress
+from pathlib import Path
+
 import gymnasium as gym
 import psutil
 import pytest
@@ -54,3 +57,6 @@ def test_a_failure_names_its_cause_leaves_no_process_and_keeps_the_checkpoint(
         runs.train(small_dqn(), env, run_dir="run", callbacks=[rl.Checkpointer(every_steps=64)])
     assert not workers_left()
     assert runs.clock("run")["steps"] == 192
+    for helper in Path().glob("helper*"):
+        with suppress(psutil.NoSuchProcess):
+            assert psutil.Process(int(helper.name.removeprefix("helper"))).status() == "zombie"

@@ -1,7 +1,10 @@
 """Environments whose true values are known. `continuous` gives them a Box action instead."""
 
 import os
+import random
 import signal
+import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -201,6 +204,8 @@ class MaskTrap(Tiny):
 class Objectives(Tiny):
     """One step: action 0 pays (3, 0) and action 1 pays (0, 2)."""
 
+    reward_space = spaces.Box(0, 3, (2,))
+
     def move(self, action):
         return np.array([0.0, 2.0] if action else [3.0, 0.0], np.float32), True
 
@@ -241,6 +246,10 @@ class Faulty(Tiny):
             if self.fault == "raise":
                 raise OSError("the simulator broke")
             if self.fault == "die":
+                if (helper := os.fork()) == 0:  # It outlives the worker, unless it is ended too.
+                    time.sleep(60)
+                    os._exit(0)
+                Path(f"helper{helper}").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
             return {"reward": np.nan, "infinite": np.inf, "huge": 3e38}.get(self.fault, 1.0), False
         return 1.0, False
@@ -256,6 +265,19 @@ class Unseeded(Tiny):
 class GlobalDraws(Tiny):
     def observe(self):
         return np.float32([np.random.random()])
+
+
+class Untidy(GlobalDraws):
+    """Saves itself, but draws from the global generators and from its action space."""
+
+    def move(self, action):
+        return random.random() + float(self.action_space.sample()), False
+
+    def state_dict(self):
+        return {"time": self.time}
+
+    def load_state_dict(self, state):
+        self.time = state["time"]
 
 
 class Drifting(Tiny):

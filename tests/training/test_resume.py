@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import lightning_rl as rl
+from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER, NoisyEncoder, every_algorithm, small_dqn
 from tests.support.runs import StopAfter, assert_same_run, train
@@ -68,6 +69,42 @@ def test_so_is_one_with_workers_and_a_wrapper_that_remembers(caplog):
     assert_same_run(straight, "stopped")
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_so_is_one_whose_environment_draws_from_the_global_generators(workers):
+    env = rl.EnvConfig(factory=tiny_envs.Untidy, num_envs=2, kwargs={"limit": 7}, workers=workers)
+    busy_run(ROSTER["dqn"], "stopped", 20, env=env)
+    assert_same_run(*(busy_run(ROSTER["dqn"], name, env=env) for name in ("straight", "stopped")))
+
+
+def test_a_resume_that_fails_leaves_the_records_alone():
+    busy_run(ROSTER["dqn"], "run", 20)
+    run = busy_run(ROSTER["dqn"], "run", 20)
+    before = runs.episodes(run)
+    (
+        run / runs.checkpoint(run, "previous.ckpt")["rank_state"]["folder"] / "rank0.replay"
+    ).write_text("")
+    assert main(["fit", "--ckpt_path", "run/previous.ckpt"]) == 2
+    assert runs.episodes(run) == before
+
+
+def test_a_limit_of_lightnings_own_does_not_block_a_resume_in_silence():
+    run = train(small_dqn(), "CartPole-v1", trainer={"max_steps": 8})
+    with pytest.raises(rl.UsageError, match=r"trainer\.max_steps=8"):
+        train(small_dqn(), "CartPole-v1", trainer={"max_steps": 8}, ckpt_path=run / "last.ckpt")
+    steps = [0]
+    for _ in range(2):
+        train(
+            small_dqn(),
+            "CartPole-v1",
+            total_steps=10**6,
+            trainer={"max_time": {"seconds": 0.2}},
+            run_dir="timed",
+            ckpt_path="last",
+        )
+        steps.append(runs.clock("timed")["steps"])
+    assert steps[0] < steps[1] < steps[2]
+
+
 def test_records_written_after_the_checkpoint_are_not_doubled():
     busy_run(ROSTER["dqn"], "stopped", 21)
     shutil.copytree("stopped", "earlier")
@@ -113,6 +150,9 @@ def test_without_its_replay_a_run_refills_and_makes_no_burst(lost, caplog):
         path.unlink()
     train(small_dqn(), "CartPole-v1", ckpt_path=run / "last.ckpt", total_steps=before["steps"] + 96)
     assert "no replay" in caplog.text
+    assert runs.curves(run)["buffer/beta"][-1][1] == pytest.approx(
+        0.4 + 0.6e-4 * runs.clock(run)["updates"]
+    )
     assert runs.clock(run)["updates"] == before["updates"] + 3 * 8  # After 64, 80 and 96 steps.
 
 
@@ -145,6 +185,7 @@ def test_changed_settings_take_effect():
         (lambda: small_dqn(n_step=2), {}, "model.n_step"),
         (lambda: small_dqn(optimizer="sgd"), {}, "model.optimizer"),
         (ROSTER["expected_sarsa"].make, {}, "model.class_path"),
+        (small_dqn, {"total_steps": 8}, "data.total_steps=8, but the run is already at step 32"),
         (small_dqn, {"env": "Acrobot-v1"}, "data.env.id"),
         (small_dqn, {"env": rl.EnvConfig("CartPole-v1", num_envs=2)}, "data.env.num_envs"),
         (small_dqn, {"buffer": rl.PrioritizedReplayBuffer(500)}, "data.buffer.capacity"),

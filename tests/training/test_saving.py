@@ -140,6 +140,23 @@ def test_state_that_could_not_be_opened_again_never_replaces_a_checkpoint():
     assert runs.clock("run")["steps"] == 16
 
 
+def test_a_users_own_files_in_the_folder_are_kept():
+    Path("run/state/mine").mkdir(parents=True)
+    Path("run/config.yaml").write_text("# mine")
+    saving_run("run")
+    assert (Path("run/state/mine").exists(), Path("run/config.given.yaml").read_text()) == (
+        True,
+        "# mine",
+    )
+
+
+def test_starting_over_beside_another_configs_best_is_refused():
+    for path in saving_run("run").glob("[lp]*.ckpt"):
+        path.unlink()
+    with pytest.raises(rl.UsageError, match="from a run with another config"):
+        saving_run("run", seed=1)
+
+
 def test_a_used_folder_is_refused():
     before = runs.weight_bytes(saving_run("run"))
     with pytest.raises(rl.UsageError, match="already holds a run"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.strategies import DDPStrategy
 from torch.testing import assert_close
 
@@ -129,6 +129,15 @@ def test_a_stock_trainers_checkpoints_resume_exactly():
 
 def test_lightnings_own_ways_to_stop_leave_a_checkpoint():
     assert runs.clock(train(small_dqn(), "CartPole-v1", trainer={"max_steps": 16}))["updates"] == 16
+
+
+def test_early_stopping_watches_the_evaluations_and_test_finds_the_best():
+    stopper = EarlyStopping("eval/return", mode="max", stopping_threshold=1)
+    run = train(small_dqn(), "CartPole-v1", callbacks=[stopper, rl.Evaluator(96, 1)])
+    assert runs.clock(run)["steps"] == 96
+    tester, data = rl.Trainer(run_dir=run, accelerator="cpu"), short_data("CartPole-v1")
+    (result,) = tester.test(small_dqn(), datamodule=data, ckpt_path="best", verbose=False)
+    assert result["test/return"] == rl.load_policy(run / "best.ckpt").score(range(2)).mean_return
 
 
 def test_a_datamodule_used_twice_gives_two_separate_runs():
