@@ -140,6 +140,30 @@ def test_a_loss_that_overflows_stops_the_run_before_a_checkpoint(member):
     assert all(x.isfinite().all() for x in runs.checkpoint("run")["state_dict"].values())
 
 
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda loss: loss._replace(errors=loss.errors / 0), "priority of 'q' is not finite"),
+        # The square root of 0 is finite, and its gradient is not.
+        (lambda loss: loss._replace(value=(loss.value * 0).sqrt()), "weights .* are not finite"),
+    ],
+)
+def test_so_do_priorities_and_weights_that_go_wrong_under_a_finite_loss(spoil, message):
+    class Spoilt(rl.DQN):
+        def q_loss(self, batch):
+            return spoil(super().q_loss(batch))
+
+    with pytest.raises(rl.RunError, match=f"{message} .* at step 64"):
+        train(
+            Spoilt(),
+            "CartPole-v1",
+            run_dir="run",
+            updates_per_round=1,
+            callbacks=[rl.Checkpointer(16)],
+        )
+    assert runs.clock("run")["steps"] == 48
+
+
 @every_algorithm
 def test_a_larger_budget_continues_the_schedules(member):
     def run(name, total_steps):

@@ -15,6 +15,7 @@ from torch import nn
 from lightning_rl import checks
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.cli.layers import Config, Merged, lookup
+from lightning_rl.cli.yaml_reader import as_number
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import UsageError
 from lightning_rl.imports import import_class, import_path, path_of
@@ -134,6 +135,9 @@ def _arguments(key: str, given: Any, cls: type) -> Config:
 
 def _conformed(key: str, value: Any, hint: Any) -> Any:
     options = {_kind(option): option for option in _options(hint)}
+    if isinstance(value, str) and not options.keys() & {str, None}:
+        number = as_number(value)  # In quotes, or from an environment variable.
+        value = value if number is None else number
     if isinstance(value, list) and list in options:
         items = typing.get_args(options[list])
         return [_conformed(key, item, items[0]) for item in value] if len(items) == 1 else value

@@ -19,6 +19,11 @@ _ENCODINGS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_LIKELY_CAUSES = {
+    "\t": " It holds a tab: indent with spaces.",
+    "\xa0": " It holds a no-break space, as text copied from a page may: use plain ones.",
+    "```": " It holds a Markdown fence: remove the ``` lines.",
+}
 _TAG = "tag:yaml.org,2002:"
 _DIGITS = r"\d+(_\d+)*"
 _INT = re.compile(rf"[-+]?({_DIGITS}|0x[0-9a-fA-F]+)$")
@@ -50,10 +55,18 @@ def parse(text: str, source: str) -> Any:
         mark = error.problem_mark or error.context_mark
         place = f", line {mark.line + 1}" if mark and "\n" in text else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        hint = "".join(advice for sign, advice in _LIKELY_CAUSES.items() if sign in text)
         raise UsageError(f"{source}{place}: {problem}.{hint}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def as_number(text: str) -> int | float | None:
+    """Return the number that `text` spells, if it is one."""
+    number: int | float | None = (
+        parse(text, text) if _INT.match(text) or _FLOAT.match(text) else None
+    )
+    return number
 
 
 def _decode(raw: bytes, path: Path) -> str:

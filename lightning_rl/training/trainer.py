@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import pytorch_lightning as pl
+from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.plugins.io import CheckpointIO
 
 from lightning_rl.errors import RunError, UsageError
@@ -83,6 +84,8 @@ class Trainer(pl.Trainer):
             "enable_model_summary": bool(kwargs.get("enable_model_summary")),
         }
         kwargs.setdefault("devices", TRAINER_DEFAULTS["devices"])
+        if kwargs.get("accelerator", "auto") == "auto" and MPSAccelerator.is_available():
+            kwargs["accelerator"] = "cpu"  # Apple's GPU lacks float64, which we use.
         kwargs.update(ours)
         with quiet_lightning():
             super().__init__(**kwargs)

@@ -67,6 +67,9 @@ def test_a_shipped_config_trains_and_resolves_to_itself(name, resolve):
             "total_steps: 50000", "total_steps: *all"
         ),
         TEXT.replace("lightning_rl.DQN\n  init_args:", "DQN").replace("\n    ", "\n  ", 6),
+        TEXT.replace("0.99", "'0.99'").replace(
+            "total_steps: 50000", "total_steps: ${oc.env:UNSET,'5e4'}"
+        ),
         f"---\n{TEXT}...\n",
     ],
     ids=lambda _: "",
@@ -205,7 +208,8 @@ def doubling(template):
     [
         ("", "is empty"),
         ("- 1", "holds a list"),
-        ("data:\n\ttotal_steps: 5", "line 2: while scanning"),
+        ("data:\n\ttotal_steps: 5", "It holds a tab"),
+        ("data:\xa05\nmodel: {}", "no-break space"),
         ("data: {}\nmodel: {}\ndata: {}", "line 3: the key 'data' stands twice"),
         ("# réglage\ndata: {}".encode("latin-1"), "line 1: the encoding"),
         ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
