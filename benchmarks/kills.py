@@ -6,6 +6,7 @@ The run saves after every round, so most of its time, and most kills, fall insid
 """
 
 import argparse
+import logging
 import random
 import subprocess
 import sys
@@ -67,6 +68,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # It reports each restart.
     rng, total_steps = random.Random(args.seed), STEPS_PER_KILL * args.kills + 5000
     with tempfile.TemporaryDirectory() as folder:
         straight, killed = Path(folder, "straight"), Path(folder, "killed")

@@ -20,6 +20,16 @@ class Leaf:
     def nbytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
 
+    def as_bytes(self, batch: Any, rows: int, name: str) -> np.ndarray:
+        array = np.asarray(batch)
+        is_exact = array.dtype == self.dtype
+        if array.shape != (rows, *self.shape) or not (is_exact or _fits(array, self.dtype)):
+            raise UsageError(
+                f"{name} is {array.dtype} {list(array.shape)}, but this buffer takes "
+                f"{self.dtype} {[rows, *self.shape]}: the first axis is over environments."
+            )
+        return np.ascontiguousarray(array, self.dtype).reshape(rows, -1).view(np.uint8)
+
 
 class Layout:
     """Where each leaf of a tree lies in a row. `name` is what errors call the tree."""
@@ -42,21 +52,18 @@ class Layout:
 
     def pack(self, batch: nested.Tree, rows: int) -> np.ndarray:
         """Return a tree of [rows, ...] as bytes [rows, nbytes]."""
+        if isinstance(self._tree, Leaf):
+            return self._tree.as_bytes(batch, rows, self._name)
         columns: list[np.ndarray] = []
-        self._collect(self._tree, batch, rows, self._name, columns)
+        if self._leaves or not (batch is None or (isinstance(batch, dict) and not batch)):
+            self._collect(self._tree, batch, rows, self._name, columns)
         if len(columns) == 1:
             return columns[0]
         return np.concatenate(columns, axis=1) if columns else np.empty((rows, 0), np.uint8)
 
     def _collect(self, tree: Any, batch: Any, rows: int, path: str, columns: list[Any]) -> None:
-        if isinstance(tree, Leaf) and batch is not None:
-            array = np.asarray(batch)
-            if array.shape != (rows, *tree.shape) or not _fits(array, tree.dtype):
-                raise UsageError(
-                    f"{path} is {array.dtype} {list(array.shape)}, but this buffer takes "
-                    f"{tree.dtype} {[rows, *tree.shape]}: the first axis is over environments."
-                )
-            columns.append(np.ascontiguousarray(array, tree.dtype).reshape(rows, -1).view(np.uint8))
+        if isinstance(tree, Leaf):
+            columns.append(tree.as_bytes(batch, rows, path))
         elif _keys(tree) != _keys(batch) or (tree is None) != (batch is None):
             raise UsageError(f"{path} must have the same parts at every add, but they changed.")
         else:
@@ -93,8 +100,6 @@ def _keys(tree: Any) -> list[Any]:
 
 def _fits(array: np.ndarray, dtype: np.dtype[Any]) -> bool:
     """Floats may be rounded to the buffer's; whole numbers must stay what they are."""
-    if array.dtype == dtype:
-        return True
     if array.dtype.kind not in "biuf":
         return False
     with np.errstate(invalid="ignore"):

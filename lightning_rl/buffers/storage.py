@@ -82,7 +82,7 @@ class Storage:
         return written, whole if closed is None else np.concatenate((closed, whole))
 
     def _pack(self, rows: int, **fields: nested.Tree) -> np.ndarray:
-        main, optional = (self._layouts[name].pack(tree, rows) for name, tree in fields.items())
+        main, optional = [self._layouts[name].pack(tree, rows) for name, tree in fields.items()]
         return np.concatenate((main, optional), axis=1) if optional.size else main
 
     def _reserve_tails(self, needed: int) -> None:

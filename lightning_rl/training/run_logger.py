@@ -1,5 +1,6 @@
 """A run's TensorBoard log, continued across resumes with no gap and no duplicate."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,8 +24,21 @@ class RunLogger(TensorBoardLogger):
 
         TensorBoard ignores a folder's first such mark, so a new run makes one too.
         """
+        self._open_as_newest()
         mark = Event(step=step, session_log=SessionLog(status=SessionLog.START))
         self.experiment.file_writer.add_event(mark)
+
+    def _open_as_newest(self) -> None:
+        """TensorBoard reads files in the order of their names, which only tell the second."""
+        folder = Path(self.save_dir)
+        earlier = set(folder.glob(EVENT_FILES))
+        writer = self.experiment
+        for ours in set(folder.glob(EVENT_FILES)) - earlier:
+            if earlier and ours < max(earlier):
+                writer.close()
+                ours.unlink()
+                self._experiment = None
+                time.sleep(1)
 
     def flush(self) -> None:
         with naming_write_failure(Path(self.save_dir) / EVENT_FILES):
