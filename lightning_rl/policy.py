@@ -20,7 +20,7 @@ from lightning_rl.settings import init_parameters, refuse_placeholders
 from lightning_rl.spaces import action_decoder, choice_counts
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
-from lightning_rl.trust import named_code, require_trusted
+from lightning_rl.trust import import_allowed, named_code, require_trusted
 
 
 class Policy:
@@ -87,6 +87,7 @@ def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] =
             environment or wrappers. A module that you have imported already needs no mention.
     """
     allow_import = [allow_import] if isinstance(allow_import, str) else allow_import
+    import_allowed(allow_import)
     checkpoint = read_checkpoint(path)
     info, settings = run_info(checkpoint), checkpoint["hyper_parameters"]
     model = {"class_path": info["algorithm"], "init_args": settings}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from lightning_rl.errors import UsageError
-from lightning_rl.imports import import_path
+from lightning_rl.imports import import_module, import_path
 
 _OURS = (
     "lightning_rl",
@@ -59,6 +59,12 @@ def require_trusted(settings: Any, allowed: Collection[str] = ()) -> None:
                 f"If you trust that, add --allow_import {module} (in Python, "
                 f"allow_import=['{module}'])."
             )
+
+
+def import_allowed(modules: Collection[str]) -> None:
+    """Import what the user has named, which may be what registers an environment's id."""
+    for module in modules:
+        import_module("--allow_import", module)
 
 
 def foreign_modules(settings: Any) -> list[str]:

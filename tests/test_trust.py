@@ -4,6 +4,7 @@ import copy
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 import torch
 
@@ -27,6 +28,8 @@ class Encoder(torch.nn.Identity): ...
 
 def make():
     return gym.make("CartPole-v1")
+
+gym.register("OwnPole-v0", make)
 """
 
 
@@ -59,6 +62,7 @@ def doctored(original, monkeypatch, tmp_path):
 
     yield write
     sys.modules.pop("own_module", None)
+    gym.registry.pop("OwnPole-v0", None)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +106,13 @@ def test_the_same_holds_for_the_trainers_settings(callbacks, doctored, capsys):
     assert main(["fit", "--ckpt_path", doctored(trainer={"callbacks": callbacks})]) == 2
     assert "--allow_import own_module" in capsys.readouterr().err
     assert not Path("ran").exists()
+
+
+def test_naming_a_module_also_registers_its_environments(doctored, capsys):
+    line = ["test", "--ckpt_path", doctored(env={"id": "OwnPole-v0"}), "--episodes", "1"]
+    assert main(line) == 2
+    assert "--allow_import" in capsys.readouterr().err
+    assert main([*line, "--allow_import", "own_module"]) == 0
 
 
 def test_and_for_lightnings_own_loader(doctored):

@@ -24,7 +24,7 @@ from lightning_rl.training.persistence import check_resumable
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_config, to_yaml
 from lightning_rl.training.run_folder import resolve_checkpoint
 from lightning_rl.training.trainer import SHOWN_DEFAULTS, TRAINER_DEFAULTS, Trainer, quiet_lightning
-from lightning_rl.trust import named_code, require_trusted
+from lightning_rl.trust import import_allowed, named_code, require_trusted
 
 
 class RunCLI(LightningCLI):
@@ -49,7 +49,6 @@ class RunCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for section, callback in CALLBACK_SECTIONS.items():
             parser.add_lightning_class_args(callback, section)
-
         parser.set_defaults({f"trainer.{name}": x for name, x in TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -86,6 +85,7 @@ def _own_error(error: BaseException) -> UsageError:
 
 
 def launch(args: argparse.Namespace) -> None:
+    import_allowed(args.allow_import)
     config = resolved_config(args)
     if args.help_settings:
         say(explain_settings(config))

@@ -101,7 +101,7 @@ def _make_by_name(name: str, kwargs: dict[str, Any]) -> Any:
         hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
         raise UsageError(
             f"data.env.id={name!r} is not registered. {hint}For an environment of your own, "
-            "write my_module:MyEnv-v0 or my_module.MyEnv."
+            "write my_module:MyEnv-v0 or my_module.MyEnv, or add --allow_import my_module."
         )
     # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
     return gym.make(env_id, **({"disable_env_checker": True} | kwargs))

@@ -230,13 +230,13 @@ class Algorithm(pl.LightningModule, ABC):
         if self.warm_start is not None and self.trainer.ckpt_path is None:
             persistence.warm_start(self, self.warm_start)
 
-    def on_train_end(self) -> None:
-        self._updater = None
-
     def on_train_start(self) -> None:
         self._updater = Updater(
             self.trainer, self.loss_specs, self.after_update, compiled=self.compiled
         )
+
+    def on_train_end(self) -> None:
+        self._updater = None
 
     def training_step(self, item: Item, batch_idx: int) -> dict[str, float] | None:
         if not item.updates:

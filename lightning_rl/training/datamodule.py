@@ -1,5 +1,6 @@
 """The environment, the buffer, and the pace between collecting and learning."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -32,6 +33,7 @@ _MAX_ITEM_BYTES = 64 << 20
 _MISPLACED_WARNINGS = (
     r".*`IterableDataset` has `__len__` defined",
     r".*does not have many workers",
+    r".*number of training batches .* is smaller than the logging interval",
     r".*module\(s\) in eval mode at the start of training",
     r".*isinstance\(treespec, LeafSpec\)",
 )
@@ -110,19 +112,23 @@ class RLDataModule(pl.LightningDataModule):
                 samplers=samplers,
                 num_envs=self.env.num_envs,
                 batch_size=self.batch_size,
-                warmup_steps=-(-self.warmup_steps // ranks.size),
+                warmup_steps=math.ceil(self.warmup_steps / ranks.size),
                 observation_bytes=observation_bytes,
                 buffers_per_machine=ranks.per_machine,
             )
         )
         update_bytes = 2 * observation_bytes * self.batch_size * len(samplers)
         fitting = max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
+        max_updates = min(self.max_updates_per_item, fitting)
+        # Enough for the run to be one epoch. If a resume needs more, another epoch does no harm.
+        rounds = (self.total_steps // ranks.size + self.env.num_envs) // self.steps_per_round + 2
         self.dataset = ExperienceDataset(
             buffer,
             module.clock,
             list(samplers),
             batch_size=self.batch_size,
-            max_updates=min(self.max_updates_per_item, fitting),
+            max_updates=max_updates,
+            max_items=rounds * math.ceil(self.updates_per_round / max_updates),
         )
 
     def train_dataloader(self) -> PassThroughLoader:

@@ -1,5 +1,6 @@
 """The dataset that feeds `training_step` from the buffer."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,17 +64,19 @@ class ExperienceDataset(IterableDataset[Item]):
         *,
         batch_size: int,
         max_updates: int,
+        max_items: int,
     ) -> None:
         self.buffer = buffer
         self.clock = clock
         self.samplers = samplers
         self.batch_size = batch_size
         self.max_updates = max_updates
+        self.max_items = max_items
 
     def __len__(self) -> int:
-        # A run is one endless epoch. With no length Lightning would fetch an item ahead: before
-        # the last priorities are in, and lost at a checkpoint.
-        return 2**62
+        # With no length Lightning would fetch an item ahead: before the last priorities are in,
+        # and lost at a checkpoint. With a far larger one, its progress bar's time left overflows.
+        return min(self.max_items, sys.maxsize)
 
     def __iter__(self) -> Iterator[Item]:
         if get_worker_info() is not None:

@@ -51,7 +51,7 @@ class Evaluator(pl.Callback):
             stopper._run_early_stopping_check(trainer)
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        # They would wait for the end of an epoch that never ends; an evaluation takes its place.
+        # They would wait for the end of the only epoch; an evaluation takes its place.
         for stopper in self._stoppers(trainer):
             stopper._check_on_train_epoch_end = False
 

@@ -23,7 +23,7 @@ from lightning_rl.training.run_folder import RunFolder
 from lightning_rl.training.threads import Threads
 
 SHOWN_DEFAULTS: dict[str, Any] = {"accelerator": "auto", "devices": 1, "precision": "32-true"}
-# A run is one endless epoch, with its own evaluation, checkpoints and progress bar.
+# A run is one long epoch, with its own evaluation, checkpoints and progress bar.
 _FIXED = {
     "max_epochs": (-1, "data.total_steps ends a run"),
     "enable_checkpointing": (False, "the checkpoint settings decide what is saved"),

@@ -1,5 +1,6 @@
 """A run that is stopped and resumed is the same run, or says how it is not."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -154,6 +155,19 @@ def test_without_its_replay_a_run_refills_and_makes_no_burst(lost, caplog):
         0.4 + 0.6e-4 * runs.clock(run)["updates"]
     )
     assert runs.clock(run)["updates"] == before["updates"] + 3 * 8  # After 64, 80 and 96 steps.
+
+
+@pytest.mark.parametrize("stop", [30, 11, 9])
+def test_a_resume_with_longer_rounds_runs_past_lightnings_epoch_to_the_end(stop):
+    run = train(small_dqn(), "CartPole-v1", callbacks=[StopAfter(stop)])
+    before = runs.clock(run)
+    train(small_dqn(), "CartPole-v1", steps_per_round=80, ckpt_path=run / "last.ckpt")
+    rounds = math.ceil((800 - before["steps"]) / 80)
+    after = runs.clock(run)
+    assert (after["steps"], after["updates"]) == (
+        before["steps"] + 80 * rounds,
+        before["updates"] + 8 * rounds,
+    )
 
 
 def test_changed_settings_take_effect():

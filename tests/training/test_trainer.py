@@ -6,7 +6,12 @@ from pathlib import Path
 import pytest
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    EarlyStopping,
+    ModelCheckpoint,
+    RichProgressBar,
+    TQDMProgressBar,
+)
 from pytorch_lightning.strategies import DDPStrategy
 from torch.testing import assert_close
 
@@ -111,6 +116,14 @@ def test_a_stock_trainer_fits_validates_and_tests_like_ours(member):
         )
         assert result["test/return"] == pytest.approx(expected)
         assert tester.validate(model, datamodule=data, verbose=False)[0]["validation/length"] > 0
+
+
+@pytest.mark.parametrize("bar", [RichProgressBar, TQDMProgressBar])
+def test_a_stock_trainer_needs_no_settings_and_its_own_bars_work(bar):
+    model, trainer = rl.DQN(), pl.Trainer(callbacks=[bar()])
+    trainer.fit(model, datamodule=rl.RLDataModule("CartPole-v1", total_steps=1280))
+    assert (model.clock.steps, trainer.current_epoch) == (1280, 1)
+    assert 40 <= trainer.num_training_batches <= 42
 
 
 def test_a_stock_trainers_checkpoints_resume_exactly():
