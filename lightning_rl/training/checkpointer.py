@@ -43,6 +43,7 @@ class Checkpointer(Listener):
         self.every_steps = checks.count("checkpoint.every_steps", every_steps, low=0)
         self.every_seconds = checks.number("checkpoint.every_seconds", every_seconds, low=0)
         self.save_replay = checks.flag("checkpoint.save_replay", save_replay)
+        self.enabled = True
         self.signals = StopSignals()
         self.best_return = -math.inf
 
@@ -78,7 +79,7 @@ class Checkpointer(Listener):
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         # Of equal scores the later wins, having learned longer.
-        if score.mean_return >= self.best_return:
+        if self.enabled and score.mean_return >= self.best_return:
             self.best_return = score.mean_return
             self._ranks.first(lambda: self._write_best(trainer))
 
@@ -87,7 +88,8 @@ class Checkpointer(Listener):
 
         Whenever the process dies, `last.ckpt` and the files that it names are whole.
         """
-        if self._saved_at == (position := _position(trainer)):
+        position = _position(trainer)
+        if not self.enabled or position == self._saved_at:
             return
         path = self._folder.path
         # A new name each time, so that no file that a checkpoint names is ever rewritten.

@@ -97,12 +97,13 @@ class Progress(Listener):
     def _farewell(self, trainer: pl.Trainer) -> str:
         clock, path = clock_of(trainer), self._folder.path
         policy, last = path / (BEST if (path / BEST).exists() else LAST), path / LAST
-        ending = "Finished" if clock.finished else "Stopped and saved"
+        ending = "Finished" if clock.finished else "Stopped"
         lines = [f"{ending} at step {clock.steps:,}. The run is in {path}"]
         if clock.finished and not clock.updates:
             lines.append("Nothing was learned, as the run ended within data.warmup_steps.")
-        if not clock.finished:
+        if last.exists() and not clock.finished:
             lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")
-        lines.append(f"  Test:    {command_line('test', policy, self._folder.config)}")
+        if policy.exists():
+            lines.append(f"  Test:    {command_line('test', policy, self._folder.config)}")
         lines.append(f"  Plot:    tensorboard --logdir {shlex.quote(str(path))}")
         return "\n".join(lines)

@@ -26,7 +26,6 @@ SHOWN_DEFAULTS: dict[str, Any] = {"accelerator": "auto", "devices": 1, "precisio
 # A run is one long epoch, with its own evaluation, checkpoints and progress bar.
 _FIXED = {
     "max_epochs": (-1, "data.total_steps ends a run"),
-    "enable_checkpointing": (False, "the checkpoint settings decide what is saved"),
     "num_sanity_val_steps": (0, "the evaluation settings decide what is played"),
     "val_check_interval": (None, "use evaluation.every_steps"),
     "gradient_clip_val": (None, "use model.max_grad_norm"),
@@ -67,6 +66,7 @@ class Trainer(pl.Trainer):
         theirs = _as_list(kwargs.get("callbacks"))
         sections = [_take(theirs, kind) for kind in CALLBACK_SECTIONS.values()]
         self._checkpointer: Checkpointer = sections[-1]
+        self._checkpointer.enabled = kwargs.get("enable_checkpointing") is not False
         # In this order an item is logged and evaluated before the save that includes it.
         callbacks = [self._children, self._folder, self._threads, *sections[:-1], *theirs]
         callbacks.append(self._checkpointer)
@@ -80,6 +80,7 @@ class Trainer(pl.Trainer):
             "callbacks": callbacks,
             "plugins": [*plugins, SafeCheckpointIO()],
             "logger": False if isinstance(logger, bool | None) else logger,
+            "enable_checkpointing": False,
             "enable_progress_bar": False,
             "enable_model_summary": bool(kwargs.get("enable_model_summary")),
         }

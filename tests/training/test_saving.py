@@ -157,6 +157,11 @@ def test_starting_over_beside_another_configs_best_is_refused():
         saving_run("run", seed=1)
 
 
+def test_lightnings_switch_turns_all_saves_off():
+    run = saving_run("run", trainer={"enable_checkpointing": False})
+    assert (runs.episodes(run) != [], list(run.glob("*.ckpt"))) == (True, [])
+
+
 def test_a_used_folder_is_refused():
     before = runs.weight_bytes(saving_run("run"))
     with pytest.raises(rl.UsageError, match="already holds a run"):
