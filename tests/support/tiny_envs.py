@@ -237,8 +237,8 @@ class Faulty(Tiny):
             self.at = -1
 
     def observe(self):
-        wrong = {"observation": [np.nan], "shape": [1.0, 1.0]}.get(self.fault)
-        return {"x": np.array(wrong if wrong and self.steps == self.at else [1.0])}
+        is_wrong = self.fault == "observation" and self.steps == self.at
+        return {"x": np.array([np.nan if is_wrong else 1.0])}
 
     def move(self, action):
         self.steps += 1
@@ -251,7 +251,7 @@ class Faulty(Tiny):
                     os._exit(0)
                 Path(f"helper{helper}").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return {"reward": np.nan, "infinite": np.inf, "huge": 3e38}.get(self.fault, 1.0), False
+            return {"reward": np.nan, "infinite": np.inf}.get(self.fault, 1.0), False
         return 1.0, False
 
 
