@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
@@ -44,8 +43,7 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Env:
 def read_spaces(config: EnvConfig) -> Spaces:
     """Make the environment once, to learn its spaces and to refuse what cannot be trained on."""
     env = make_env(config)
-    with ExitStack() as cleanup:
-        cleanup.callback(close_env, env)
+    try:
         for layer in layers(env):
             if isinstance(layer, gym.wrappers.NormalizeObservation):
                 raise UsageError(
@@ -68,6 +66,8 @@ def read_spaces(config: EnvConfig) -> Spaces:
                 f"reward_space shows {objectives} objective(s). Give one weight each."
             )
         return Spaces(env.observation_space, env.action_space, objectives)
+    finally:
+        close_env(env)
 
 
 def close_env(env: Env) -> None:

@@ -68,7 +68,6 @@ class RestorableEnv(CheckedEnv):
         return step
 
     def state_dict(self) -> dict[str, Any]:
-        simulator = self.env.unwrapped
         return {
             "rng": self._rng.bit_generator.state,
             "seed": self._seed,
@@ -78,7 +77,7 @@ class RestorableEnv(CheckedEnv):
             "direct": self._direct,
             "actions": list(self._actions),
             "layers": self._snapshots() if self._direct else self._before_reset,
-            "generators": copy.deepcopy((simulator.np_random, simulator.action_space.np_random)),
+            "generators": self._generators() if self._direct else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> LostEpisode | None:
@@ -117,6 +116,11 @@ class RestorableEnv(CheckedEnv):
         if not ended and _same((self.view, self.rewards), (state["view"], state["rewards"])):
             return None
         return "replaying its episode from the seed gave another observation or return"
+
+    def _generators(self) -> tuple[Any, Any]:
+        """A replay brings these back by itself, from the episode's seed."""
+        simulator = self.env.unwrapped
+        return copy.deepcopy((simulator.np_random, simulator.action_space.np_random))
 
     def _snapshots(self) -> list[Any]:
         try:

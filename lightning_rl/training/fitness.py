@@ -10,6 +10,7 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 import lightning_rl
 from lightning_rl.errors import UsageError
+from lightning_rl.imports import path_of
 from lightning_rl.spaces import Spaces
 from lightning_rl.training.compiling import require_compiler
 from lightning_rl.training.datamodule import RLDataModule
@@ -28,11 +29,11 @@ def check_datamodule(trainer: pl.Trainer) -> None:
 def check_action_space(algorithm: "type[Algorithm]", space: gym.Space[Any]) -> None:
     if isinstance(space, algorithm.action_spaces):
         return
+    exported = [getattr(lightning_rl, name) for name in lightning_rl.__all__]
     fitting = [
-        f"lightning_rl.{name}"
-        for name in lightning_rl.__all__
-        if isinstance(space, getattr(found := getattr(lightning_rl, name), "action_spaces", ()))
-        and not inspect.isabstract(found)
+        path_of(cls)
+        for cls in exported
+        if isinstance(space, getattr(cls, "action_spaces", ())) and not inspect.isabstract(cls)
     ]
     if fitting:
         advice = f"Set model.class_path to {' or '.join(fitting)}."

@@ -83,7 +83,7 @@ class Progress(Listener):
 
     def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._stop_bar()
-        if trainer.is_global_zero and self._folder.is_open:
+        if self._folder.is_writing:
             say(self._farewell(trainer))
 
     def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:

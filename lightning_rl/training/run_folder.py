@@ -55,7 +55,12 @@ class RunFolder(Listener):
         self._csv: EpisodesCsv | None = None
         self._logger: RunLogger | None = None
         self._csv_size = 0
-        self.is_open = self._is_locked = False
+        self._is_locked = False
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether this process keeps the run's records: rank 0, once training has started."""
+        return self._csv is not None
 
     def plan(self, ckpt_path: str | Path | None) -> Path | None:
         """Decide what a `fit` continues from, and in which folder. "last" is the folder's own."""
@@ -89,7 +94,7 @@ class RunFolder(Listener):
         Ranks(trainer).first(self._lock_if_present)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self.path, self.is_open = Ranks(trainer).first(lambda: self._claim(trainer)), True
+        self.path = Ranks(trainer).first(lambda: self._claim(trainer))
         if self._tensorboard:
             self._logger = RunLogger(self.path)
             trainer.loggers = [self._logger, *trainer.loggers]
@@ -120,12 +125,13 @@ class RunFolder(Listener):
     def close(self, trainer: pl.Trainer) -> None:
         trainer.loggers = [logger for logger in trainer.loggers if logger is not self._logger]
         self._csv = self._logger = None
-        self.is_open = self._is_locked = False
+        self._is_locked = False
         self._opened.close()
 
     def _claim(self, trainer: pl.Trainer) -> Path:
-        with _naming_bad_folder(self._wanted or self._root):
-            (self._wanted or self._root).mkdir(parents=True, exist_ok=True)
+        place = self._wanted or self._root
+        with _naming_bad_folder(place):
+            place.mkdir(parents=True, exist_ok=True)
             path = self._wanted or self._new_folder(trainer)
         self._lock(path)
         self._check_unused(path)

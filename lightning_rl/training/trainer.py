@@ -31,7 +31,8 @@ _FIXED = {
     "gradient_clip_val": (None, "use model.max_grad_norm"),
     "accumulate_grad_batches": (1, "raise data.batch_size instead"),
 }
-TRAINER_DEFAULTS = {"devices": 1} | {name: value for name, (value, _) in _FIXED.items()}
+_FIXED_VALUES: dict[str, Any] = {name: value for name, (value, _) in _FIXED.items()}
+TRAINER_DEFAULTS = {"devices": SHOWN_DEFAULTS["devices"]} | _FIXED_VALUES
 _SECONDS_AFTER_FAILURE, _SECONDS_TO_EXIT = 3, 30
 
 
@@ -76,7 +77,7 @@ class Trainer(pl.Trainer):
         if any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             raise UsageError("trainer.plugins holds a CheckpointIO, but rl.Trainer needs its own.")
 
-        ours: dict[str, Any] = {name: value for name, (value, _) in _FIXED.items()} | {
+        ours = _FIXED_VALUES | {
             "callbacks": callbacks,
             "plugins": [*plugins, SafeCheckpointIO()],
             "logger": False if isinstance(logger, bool | None) else logger,
