@@ -10,7 +10,15 @@ if TYPE_CHECKING:
     from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
     from lightning_rl.envs.adapters import register_adapter as register_adapter
     from lightning_rl.envs.config import EnvConfig as EnvConfig
-    from lightning_rl.envs.wrappers import JointAction as JointAction
+    from lightning_rl.envs.games.atari import Atari as Atari
+    from lightning_rl.envs.wrappers.actions import JointAction as JointAction
+    from lightning_rl.envs.wrappers.history import (
+        FrameDifference as FrameDifference,
+        FrameStack as FrameStack,
+    )
+    from lightning_rl.envs.wrappers.images import Crop as Crop, Grey as Grey, Resize as Resize
+    from lightning_rl.envs.wrappers.rewards import ClipReward as ClipReward, LifeLoss as LifeLoss
+    from lightning_rl.envs.wrappers.timing import FrameSkip as FrameSkip, NoopStart as NoopStart
     from lightning_rl.errors import RunError as RunError, UsageError as UsageError
     from lightning_rl.policy import Policy as Policy, load_policy as load_policy
     from lightning_rl.schedules import Schedule as Schedule
@@ -33,22 +41,32 @@ __version__ = "0.1.0"
 _HOMES = {
     "Actions": "training.algorithm",
     "Algorithm": "training.algorithm",
+    "Atari": "envs.games.atari",
     "Batch": "buffers.batch",
     "Buffer": "buffers.base",
     "Checkpointer": "training.checkpointer",
+    "ClipReward": "envs.wrappers.rewards",
     "Collector": "training.collector",
+    "Crop": "envs.wrappers.images",
     "DQN": "algorithms.dqn",
     "EnvConfig": "envs.config",
     "Evaluator": "training.evaluator",
     "ExperienceDataset": "training.dataset",
-    "JointAction": "envs.wrappers",
+    "FrameDifference": "envs.wrappers.history",
+    "FrameSkip": "envs.wrappers.timing",
+    "FrameStack": "envs.wrappers.history",
+    "Grey": "envs.wrappers.images",
+    "JointAction": "envs.wrappers.actions",
+    "LifeLoss": "envs.wrappers.rewards",
     "Listener": "training.listener",
     "Loss": "training.losses",
     "LossSpec": "training.losses",
+    "NoopStart": "envs.wrappers.timing",
     "OptimizerSpec": "training.optimizers",
     "Policy": "policy",
     "PrioritizedReplayBuffer": "buffers.prioritized",
     "RLDataModule": "training.datamodule",
+    "Resize": "envs.wrappers.images",
     "RunError": "errors",
     "Schedule": "schedules",
     "Spaces": "spaces",

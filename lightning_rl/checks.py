@@ -27,6 +27,13 @@ def count(key: str, value: Any, *, low: int = 1) -> int:
     raise UsageError(f"{key}={value!r} is not allowed. Give a whole number of {low} or more.")
 
 
+def interval(key: str, value: Any) -> tuple[float, float]:
+    is_pair = isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_finite, value))
+    if is_pair and value[0] < value[1]:
+        return float(value[0]), float(value[1])
+    raise UsageError(f"{key}={value!r} is not allowed. Give [low, high], with low below high.")
+
+
 def flag(key: str, value: Any) -> bool:
     if isinstance(value, bool):
         return value
@@ -37,6 +44,14 @@ def choice(key: str, value: Any, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     raise UsageError(f"{key}={value!r} is not known. {suggest(str(value), choices)}")
+
+
+def names(key: str, value: Any) -> list[str]:
+    """Require a list of text. One name alone counts as a list of it."""
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
+        return list(items)
+    raise UsageError(f"{key}={value!r} is not allowed. Give a list of names.")
 
 
 def known_keys(prefix: str, given: Collection[Any], known: Collection[str]) -> None:

@@ -1,11 +1,24 @@
-"""How much memory this process uses, and how much it may."""
+"""How much memory this process uses, keeps, and may use."""
 
+import ctypes
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. The second is as high as it can be set.
+_MALLOC_OPTIONS = {-1: 512 << 20, -3: 32 << 20}
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each update's tensors to the system, only to fault them in again.
+
+    On a virtual machine those faults can cost more than the update's arithmetic.
+    """
+    with suppress(OSError, AttributeError, TypeError):  # Another C library.
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def resident_bytes() -> int:

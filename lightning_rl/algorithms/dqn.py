@@ -1,17 +1,24 @@
 """Deep Q-learning."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl import checks
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.functional.categorical import (
+    categorical_loss,
+    categorical_target,
+    distribution_of,
+)
 from lightning_rl.functional.exploration import best_legal, epsilon_greedy
 from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_loss, td_target, value_of
 from lightning_rl.nested import Tree
+from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
@@ -24,15 +31,24 @@ from lightning_rl.training.optimizers import OptimizerSpec
 class DQN(Algorithm):
     """DQN (Mnih et al., 2015) with prioritized replay (Schaul et al., 2016, Algorithm 1).
 
+    With `double`, `dueling`, `noisy`, `distributional` and `n_step`, it is Rainbow (Hessel et al.,
+    2018).
+
     Args:
         lr: The learning rate: a number or a schedule.
         epsilon: The chance of a random action: a number or a schedule.
         hidden_sizes: Fully connected layers after the encoder.
         double: The online network picks the next action, and the target network scores it.
         dueling: Split Q into a state's value and the actions' advantages.
+        separate_streams: With `dueling`, the value has hidden layers of its own.
+        noisy: Explore by learned noise on the weights after the encoder. `epsilon` still applies.
+        noisy_sigma: The noise's scale at the start.
+        distributional: Learn each action's distribution of returns (C51), by KL divergence.
+        atoms: Points of that distribution.
+        value_range: Its lowest and highest point. Returns beyond them are cut.
         target_sync_steps: Environment steps between copies to the target network.
         target_tau: If set, the target instead moves this share of the way after each update.
-        loss: "huber" or "mse".
+        loss: "huber" or "mse", unless `distributional`.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments, such as `eps`.
@@ -53,6 +69,12 @@ class DQN(Algorithm):
         hidden_sizes: Sequence[int] = (128, 128),
         double: bool = True,
         dueling: bool = False,
+        separate_streams: bool = False,
+        noisy: bool = False,
+        noisy_sigma: float = 0.5,
+        distributional: bool = False,
+        atoms: int = 51,
+        value_range: Sequence[float] = (-10.0, 10.0),
         target_sync_steps: int = 250,
         target_tau: float | None = None,
         loss: str = "huber",
@@ -66,6 +88,12 @@ class DQN(Algorithm):
         self.hidden_sizes = [checks.count("model.hidden_sizes", size) for size in hidden_sizes]
         self.double_q = checks.flag("model.double", double)
         self.dueling = checks.flag("model.dueling", dueling)
+        self.separate_streams = checks.flag("model.separate_streams", separate_streams)
+        self.noisy = checks.flag("model.noisy", noisy)
+        self.noisy_sigma = checks.number("model.noisy_sigma", noisy_sigma, low=0)
+        self.distributional = checks.flag("model.distributional", distributional)
+        self.atoms = checks.count("model.atoms", atoms, low=2)
+        self.value_range = checks.interval("model.value_range", value_range)
         self.target_sync_steps = checks.count("model.target_sync_steps", target_sync_steps)
         if target_tau is not None:
             checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
@@ -76,7 +104,13 @@ class DQN(Algorithm):
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)
         self.online = QNetwork(
-            self.make_encoder(), self.hidden_sizes, self.actions, dueling=self.dueling
+            self.make_encoder(),
+            self.hidden_sizes,
+            self.actions,
+            dueling=self.dueling,
+            separate_streams=self.separate_streams,
+            noisy_sigma=self.noisy_sigma if self.noisy else None,
+            support=torch.linspace(*self.value_range, self.atoms) if self.distributional else None,
         )
         self.target = Target(self.online)
 
@@ -86,6 +120,10 @@ class DQN(Algorithm):
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         q = self.online(obs)
         return value_of(q, best_action(q, action_mask))
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        q: Tensor = self.online(obs)
+        return q
 
     def greedy_actions(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
         online = self.online
@@ -97,10 +135,16 @@ class DQN(Algorithm):
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
+        def best() -> np.ndarray:
+            if not self.noisy:
+                return self.greedy_actions(obs, action_mask)
+            q = self.online(self.tensors(obs), self._noise(len(episode_start)))
+            return best_legal(q.numpy(force=True), action_mask)
+
         actions = epsilon_greedy(
             self.rng,
             self.epsilon.at(self.clock),
-            lambda: self.greedy_actions(obs, action_mask),
+            best,
             shape=(len(episode_start), self.actions),
             mask=action_mask,
         )
@@ -111,26 +155,45 @@ class DQN(Algorithm):
             self.target.follow(self.online)
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        if self.noisy:  # Each update draws its own for each of its three passes.
+            updates = self.updates_in(batch)
+            return {name: self._noise(updates) for name in ("noise", "next_noise", "target_noise")}
         # A hard target stands still for a whole item, so one call serves all its updates.
-        return {"next_target": self.target(batch.next_obs)} if self.target_tau is None else {}
+        return {"next_target": self._next_target(batch)} if self.target_tau is None else {}
 
     def losses(self) -> dict[str, LossSpec]:
-        return {"q": LossSpec(self.q_loss, self.online.parameters(), self.optimizer_spec)}
+        loss = self.distribution_loss if self.distributional else self.q_loss
+        return {"q": LossSpec(loss, self.online.parameters(), self.optimizer_spec)}
 
     def q_loss(self, batch: Batch) -> Loss:
-        q = value_of(self.online(batch.obs), batch.action)
-        next_target = batch.extras.get("next_target")
-        if next_target is None:
-            next_target = self.target(batch.next_obs)
+        q = value_of(self.online(batch.obs, *_noise_in(batch, "noise")), batch.action)
+        next_target = self._next_target(batch)
         target = td_target(
             reward=batch.reward,
             discount=batch.discount,
-            picker=predict(self.online, batch.next_obs) if self.double_q else next_target,
+            picker=self._next_online(batch) if self.double_q else next_target,
             scorer=next_target,
             mask=batch.next_action_mask,
         )
         loss, td_error = td_loss(q, target, weight=batch.weight, kind=self.loss)
         return Loss(loss, errors=td_error, metrics={"q": q})
+
+    def distribution_loss(self, batch: Batch) -> Loss:
+        online = self.online
+        log_p = online.log_probabilities(batch.obs, *_noise_in(batch, "noise"))
+        log_p = distribution_of(log_p, batch.action)
+        next_target = self._next_target(batch)
+        picker = self._next_online(batch) if self.double_q else online.mean_of(next_target)
+        next_action = best_action(picker, batch.next_action_mask)
+        assert online.support is not None
+        target = categorical_target(
+            reward=batch.reward,
+            discount=batch.discount,
+            next_probabilities=distribution_of(next_target, next_action),
+            support=online.support,
+        )
+        loss, divergence = categorical_loss(log_p, target, weight=batch.weight)
+        return Loss(loss, errors=divergence, metrics={"q": online.mean_of(log_p.exp())})
 
     def after_update(self) -> None:
         if self.target_tau is not None:
@@ -138,3 +201,24 @@ class DQN(Algorithm):
 
     def metrics(self) -> dict[str, float]:
         return {"epsilon": self.epsilon.at(self.clock)}
+
+    def _noise(self, rows: int) -> Tensor:
+        noise: Tensor = self.tensors(draw_noise(self.rng, rows, self.online.noise_size))
+        return noise
+
+    def _next_online(self, batch: Batch) -> Any:
+        return predict(self.online, batch.next_obs, *_noise_in(batch, "next_noise"))
+
+    def _next_target(self, batch: Batch) -> Any:
+        """Return the target network's values [B, A], or its distributions [B, A, Z]."""
+        if "next_target" in batch.extras:
+            return batch.extras["next_target"]
+        inputs = (batch.next_obs, *_noise_in(batch, "target_noise"))
+        if not self.distributional:
+            return self.target(*inputs)
+        return cast(QNetwork, self.target.network).log_probabilities(*inputs).exp()
+
+
+def _noise_in(batch: Batch, name: str) -> tuple[Tensor, ...]:
+    """Return the noise as an argument, or none: a subclass's network may take only observations."""
+    return (batch.extras[name],) if name in batch.extras else ()

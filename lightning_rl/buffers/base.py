@@ -17,7 +17,7 @@ class BufferNeeds:
     Attributes:
         samplers: each sampler's name, with the boolean extra field that admits a transition to
             it, or None for all transitions.
-        observation_bytes: the size of one observation.
+        observation_bytes: the size of one observation, with one frame for each stack.
         buffers_per_machine: how many ranks share this machine's memory.
         warmup_steps: this rank's share of the warm-up.
     """

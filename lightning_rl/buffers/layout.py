@@ -37,8 +37,8 @@ class Layout:
     def __init__(self, name: str, tree: nested.Tree) -> None:
         self._name = name
         self._tree = tree
-        self._leaves: list[Leaf] = nested.leaves(tree)
-        self._offsets = [0, *accumulate(leaf.nbytes for leaf in self._leaves)]
+        self.leaves: list[Leaf] = nested.leaves(tree)
+        self._offsets = [0, *accumulate(leaf.nbytes for leaf in self.leaves)]
         self.nbytes = self._offsets[-1]
 
     @classmethod
@@ -55,7 +55,7 @@ class Layout:
         if isinstance(self._tree, Leaf):
             return self._tree.as_bytes(batch, rows, self._name)
         columns: list[np.ndarray] = []
-        if self._leaves or not (batch is None or (isinstance(batch, dict) and not batch)):
+        if self.leaves or not (batch is None or (isinstance(batch, dict) and not batch)):
             self._collect(self._tree, batch, rows, self._name, columns)
         if len(columns) == 1:
             return columns[0]
@@ -79,7 +79,7 @@ class Layout:
             .copy()
             .view(leaf.dtype)
             .reshape(len(rows), *leaf.shape)
-            for leaf, start in zip(self._leaves, self._offsets, strict=False)
+            for leaf, start in zip(self.leaves, self._offsets, strict=False)
         ]
         return nested.with_leaves(self._tree, arrays)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lightning_rl import checks, memory
-from lightning_rl.buffers import archive
+from lightning_rl.buffers import archive, frames
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
@@ -23,6 +23,7 @@ _KEY = "data.buffer."
 # The other settings are baked into the stored priorities and windows.
 _ADJUSTABLE = ("beta", "beta_steps", "stratified", "normalize_weights", "clip_errors", "gamma")
 _SLOT_BYTES, _SAMPLER_BYTES = 24, 32
+_MEASURED_TRANSITIONS = 2048
 
 
 class PrioritizedReplayBuffer(Buffer):
@@ -85,7 +86,7 @@ class PrioritizedReplayBuffer(Buffer):
             int(np.random.default_rng().integers(2**63)) if self.seed is None else self.seed
         )
         self._specs: dict[str, tuple[str, str | None]] = {DEFAULT_SAMPLER: (prioritization, None)}
-        self._attached = False
+        self._attached, self._per_machine = False, 1
         self._first_batch = 0
         self._storage: Storage | None = None
         self._samplers: dict[str, ProportionalSampler] = {}
@@ -130,12 +131,16 @@ class PrioritizedReplayBuffer(Buffer):
         storage = self._storage
         if storage is None:
             layouts = Storage.layouts_for(steps)
-            self._check_memory(sum(layout.nbytes for layout in layouts.values()))
-            storage = Storage(self.capacity, self._n_step, layouts)
+            self._check_memory(sum(map(frames.least_bytes, layouts.values())))
+            stacks = frames.stacked_leaves(layouts["obs"])
+            storage = Storage(self.capacity, self._n_step, layouts, stacks)
         written, whole = storage.write(steps, num_envs)
         if self._storage is None:
             self._open(storage)
         self._admit(written, whole)
+        # How many frames are shared, and how many episodes end, shows only in the data.
+        if storage.added - len(written) < _MEASURED_TRANSITIONS <= storage.added:
+            self._check_memory(round(storage.bytes_per_transition))
 
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
         if self._storage is not None:
@@ -229,8 +234,8 @@ class PrioritizedReplayBuffer(Buffer):
                 f"Make it with n_step={needs.n_step} and the samplers {list(specs)}."
             )
         self._gamma, self._n_step, self._specs = needs.gamma, needs.n_step, specs
-        self._attached = True
-        self._check_memory(needs.observation_bytes, needs.buffers_per_machine)
+        self._attached, self._per_machine = True, needs.buffers_per_machine
+        self._check_memory(needs.observation_bytes)
 
     def begin(self, seed: int, updates: int) -> None:
         self._seed, self._first_batch = spawn_seed(seed, self.seed or 0), updates
@@ -351,8 +356,9 @@ class PrioritizedReplayBuffer(Buffer):
         checked: np.ndarray = index.astype(np.int64, copy=False)
         return checked
 
-    def _check_memory(self, transition_bytes: int, copies: int = 1) -> None:
-        slot_bytes = copies * (transition_bytes + _SLOT_BYTES + _SAMPLER_BYTES * len(self._specs))
+    def _check_memory(self, transition_bytes: int) -> None:
+        slot_bytes = transition_bytes + _SLOT_BYTES + _SAMPLER_BYTES * len(self._specs)
+        slot_bytes *= self._per_machine
         needed, limit = self.capacity * slot_bytes, memory.limit_bytes()
         if needed > limit:
             raise UsageError(

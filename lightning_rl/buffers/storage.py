@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import nested
 from lightning_rl.buffers import ring
 from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.frames import SharedFrames
 from lightning_rl.buffers.layout import Layout
 from lightning_rl.errors import UsageError
 
@@ -15,13 +15,19 @@ _PER_SLOT = ("states", "records", "rewards", "terminated", "successors")
 
 
 class Storage:
-    """Packs steps into a `ring.Ring`, and unpacks n-step transitions from it."""
+    """Packs steps into a `ring.Ring`, and unpacks n-step transitions from it.
 
-    def __init__(self, capacity: int, n_step: int, layouts: Mapping[str, Layout]) -> None:
+    `stacks` are the leaves of an observation whose frames are shared between transitions.
+    """
+
+    def __init__(
+        self, capacity: int, n_step: int, layouts: Mapping[str, Layout], stacks: list[int]
+    ) -> None:
         self.capacity = capacity
         self.n_step = n_step
         self._layouts = layouts
-        state_bytes = layouts["obs"].nbytes + layouts["action_mask"].nbytes
+        self._frames = SharedFrames(layouts["obs"], stacks, capacity)
+        state_bytes = self._frames.nbytes + layouts["action_mask"].nbytes
         record_bytes = layouts["action"].nbytes + layouts["extras"].nbytes
         # The system backs zeros with memory only once they are written.
         self._ring = ring.Ring(
@@ -65,9 +71,16 @@ class Storage:
         rewards = self._layouts["reward"].pack(steps.reward, rows).view(np.float32)
         if not np.isfinite(rewards).all():
             raise UsageError(f"reward must be finite in float32, but is {steps.reward}.")
-        states = self._pack(rows, obs=steps.obs, action_mask=steps.action_mask)
-        next_states = self._pack(rows, obs=steps.next_obs, action_mask=steps.next_action_mask)
-        records = self._pack(rows, action=steps.action, extras=steps.extras)
+        layouts = self._layouts
+        obs, next_obs = (layouts["obs"].pack(x, rows) for x in (steps.obs, steps.next_obs))
+        mask = layouts["action_mask"].pack(steps.action_mask, rows)
+        next_mask = layouts["action_mask"].pack(steps.next_action_mask, rows)
+        records = _joined(
+            layouts["action"].pack(steps.action, rows), layouts["extras"].pack(steps.extras, rows)
+        )
+
+        obs, next_obs = self._frames.shorten(obs, next_obs, self.added, num_envs)
+        states, next_states = _joined(obs, mask), _joined(next_obs, next_mask)
 
         closed = None
         if num_envs != len(self._ring.waiting):
@@ -80,10 +93,6 @@ class Storage:
             self._ring, states, records, rewards, next_states, terminated, truncated, self.n_step
         )
         return written, whole if closed is None else np.concatenate((closed, whole))
-
-    def _pack(self, rows: int, **fields: nested.Tree) -> np.ndarray:
-        main, optional = [self._layouts[name].pack(tree, rows) for name, tree in fields.items()]
-        return np.concatenate((main, optional), axis=1) if optional.size else main
 
     def _reserve_tails(self, needed: int) -> None:
         free, size = int(self._ring.counters[ring.FREE_TAILS]), len(self._ring.tails)
@@ -116,23 +125,37 @@ class Storage:
         states, records, rewards, next_states, discount, index = ring.read(
             self._ring, slots, self.n_step, gamma
         )
-        obs, mask = self._unpack(states, "obs", "action_mask")
-        next_obs, next_mask = self._unpack(next_states, "obs", "action_mask")
-        action, extras = self._unpack(records, "action", "extras")
+        obs, mask = self._unpack_states(states)
+        next_obs, next_mask = self._unpack_states(next_states)
+        action, extras = self._split(records, "extras")
+        action = self._layouts["action"].unpack(action)
         reward = self._layouts["reward"].unpack(rewards)
         return Batch(
             obs, action, reward, next_obs, discount, weight, index, mask, next_mask, extras or {}
         )
 
     def extras(self, slots: np.ndarray) -> dict[str, Any]:
-        return self._unpack(self._ring.records[slots], "action", "extras")[1] or {}
+        return self._split(self._ring.records[slots], "extras")[1] or {}
 
-    def _unpack(self, rows: np.ndarray, main: str, optional: str) -> tuple[Any, Any]:
-        first, second = self._layouts[main], self._layouts[optional]
-        if not second.nbytes:
-            return first.unpack(rows), None
-        left, right = (part.copy() for part in np.hsplit(rows, [first.nbytes]))
-        return first.unpack(left), second.unpack(right)
+    def _unpack_states(self, states: np.ndarray) -> tuple[Any, Any]:
+        obs, mask = self._split(states, "action_mask")
+        return self._layouts["obs"].unpack(self._frames.restore(obs)), mask
+
+    def _split(self, rows: np.ndarray, optional: str) -> tuple[np.ndarray, Any]:
+        """Return the main bytes of `rows`, and the `optional` field that follows them."""
+        layout = self._layouts[optional]
+        if not layout.nbytes:
+            return rows, None
+        main, rest = (part.copy() for part in np.hsplit(rows, [-layout.nbytes]))
+        return main, layout.unpack(rest)
+
+    @property
+    def bytes_per_transition(self) -> float:
+        """What the observations and records in use take, with the ends of segments."""
+        states, free = self._ring.states, self._ring.counters[ring.FREE_TAILS]
+        shared = sum(pool.nbytes for pool in self._frames.pools.values())
+        shared += (len(self._ring.tails) - free) * states.shape[1]
+        return float(states.shape[1] + self._ring.records.shape[1] + shared / len(self))
 
     def state(self) -> dict[str, Any]:
         return {
@@ -140,13 +163,17 @@ class Storage:
             "counters": self._ring.counters.tolist(),
             "waiting": self._ring.waiting.tolist(),
             "tails": len(self._ring.tails),
+            "frames": {at: pool.state() for at, pool in self._frames.pools.items()},
         }
 
     @classmethod
     def from_state(cls, capacity: int, n_step: int, state: Mapping[str, Any]) -> "Storage":
         """Return a storage whose `arrays` are ready to be loaded into."""
         layouts = {name: Layout.from_plain(name, x) for name, x in state["layouts"].items()}
-        storage = cls(capacity, n_step, layouts)
+        frames = state.get("frames", {})  # Format 1 kept stacks whole.
+        storage = cls(capacity, n_step, layouts, list(frames))
+        for at, pool in storage._frames.pools.items():
+            pool.load_state(frames[at])
         storage._ring.counters[:] = state["counters"]
         storage._ring = storage._ring._replace(waiting=np.array(state["waiting"], np.int64))
         storage._resize_tails(state["tails"])
@@ -155,4 +182,10 @@ class Storage:
     def arrays(self) -> dict[str, np.ndarray]:
         """Return views of the filled part, to save from and to load into."""
         filled = {name: getattr(self._ring, name)[: len(self)] for name in _PER_SLOT}
+        for at, pool in self._frames.pools.items():
+            filled |= {f"frames{at}/{name}": array for name, array in pool.arrays().items()}
         return filled | {"tails": self._ring.tails, "free_tails": self._ring.free_tails}
+
+
+def _joined(main: np.ndarray, optional: np.ndarray) -> np.ndarray:
+    return np.concatenate((main, optional), axis=1) if optional.size else main

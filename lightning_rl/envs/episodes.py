@@ -1,7 +1,7 @@
 """Whole episodes of a fixed policy, on an environment of their own."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,21 +26,31 @@ def play_episodes(
     """Play one episode a seed. One that reaches `max_episode_steps` is cut off, unfinished."""
     episodes = []
     with closing(CheckedEnv(config)) as env:
-        limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env.env))
-        cap = max_episode_steps or (np.inf if limited else DEFAULT_MAX_EPISODE_STEPS)
+        cap = episode_cap(env, max_episode_steps)
         for seed in seeds:
-            try:
+            with naming_step(env, seed):
                 env.reset(seed)
                 episode = None
                 while episode is None and env.length < cap:
                     episode = env.step(act(env.view)).episode
-            except EnvFailure as failure:
-                raise RunError(
-                    f"The evaluation environment failed at step {env.length + 1} of the episode "
-                    f"with seed {seed}: {failure}"
-                ) from failure
             episodes.append(episode or env.episode(finished=False))
     return episodes
+
+
+def episode_cap(env: CheckedEnv, max_episode_steps: int | None) -> float:
+    limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env.env))
+    return max_episode_steps or (np.inf if limited else DEFAULT_MAX_EPISODE_STEPS)
+
+
+@contextmanager
+def naming_step(env: CheckedEnv, seed: int) -> Iterator[None]:
+    try:
+        yield
+    except EnvFailure as failure:
+        raise RunError(
+            f"The evaluation environment failed at step {env.length + 1} of the episode with "
+            f"seed {seed}: {failure}"
+        ) from failure
 
 
 @dataclass(frozen=True)

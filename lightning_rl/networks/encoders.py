@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lightning_rl import nested
 from lightning_rl.errors import UsageError, describe
-from lightning_rl.networks.images import ImageEncoder, image_shape
+from lightning_rl.networks.images import ImageEncoder, ImagePlan, image_shape
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.spaces import choice_counts, example_observation, leaf_spaces
 
@@ -21,6 +21,7 @@ class Encoder(nn.Module):
     Args:
         channels: Where images have their channels; see `CHANNEL_ORDERS`.
         normalize: Standardise each Box that is not an image by its running mean and variance.
+        images: The layers that read each image.
         custom: A module to use instead of the one chosen from the space.
     """
 
@@ -30,21 +31,19 @@ class Encoder(nn.Module):
         *,
         channels: str = "auto",
         normalize: bool = False,
+        images: ImagePlan | None = None,
         custom: nn.Module | None = None,
     ) -> None:
         super().__init__()
         leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
         stages: list[nn.Module] = []
-        if normalize:
-            shapes = [_normalized_shape(name, leaf, channels) for name, leaf in leaves]
-            if all(shape is None for shape in shapes):
-                raise UsageError(
-                    f"model.normalize_observations=True, but {space} has only images and choices, "
-                    "which are not normalised. Set it to false."
-                )
-            stages.append(Normalizer(shapes))
+        images = images or ImagePlan()
+        if normalize or images.normalize:
+            stages.append(_normalizer(space, channels, vectors=normalize, images=images.normalize))
         if custom is None:
-            parts = [_leaf_encoder(name, leaf, channels, normalize) for name, leaf in leaves]
+            parts = [
+                _leaf_encoder(name, leaf, channels, normalize, images) for name, leaf in leaves
+            ]
             custom = parts[0] if leaves[0][1] is space else Concatenate(parts)
         self.stages = nn.ModuleList([*stages, custom])
         # A float32 vector is its own features, and acting should not pay for a call that says so.
@@ -113,17 +112,33 @@ class Concatenate(nn.Module):
         return torch.cat([part(leaf) for part, leaf in pairs], dim=1)
 
 
-def _leaf_encoder(name: str, space: Any, channels: str, normalized: bool) -> nn.Module:
+def _leaf_encoder(
+    name: str, space: Any, channels: str, normalized: bool, images: ImagePlan
+) -> nn.Module:
     if isinstance(space, Discrete | MultiDiscrete):
         return OneHot(space)
     is_bytes = isinstance(space, Box) and space.dtype == np.uint8
     scale = 1 / max(int(space.high.max()), 1) if is_bytes else 1.0
     if image := image_shape(name, space, channels):
-        return ImageEncoder(image, scale)
+        return ImageEncoder(image, 1.0 if images.normalize else scale, images)
     return Flatten(1.0 if normalized else scale)
 
 
-def _normalized_shape(name: str, space: Any, channels: str) -> tuple[int, ...] | None:
-    return (
-        space.shape if isinstance(space, Box) and not image_shape(name, space, channels) else None
-    )
+def _normalizer(space: gym.Space[Any], channels: str, *, vectors: bool, images: bool) -> Normalizer:
+    leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
+    is_image = [image_shape(name, leaf, channels) is not None for name, leaf in leaves]
+    is_vector = [
+        isinstance(x, Box) and not image for (_, x), image in zip(leaves, is_image, strict=True)
+    ]
+    if vectors and not any(is_vector):
+        raise UsageError(
+            f"model.normalize_observations=True, but {space} has only images and choices, which it "
+            "leaves alone. Set it to false; model.normalize_images is for images."
+        )
+    if images and not any(is_image):
+        raise UsageError(f"model.normalize_images=True, but {space} has no image. Set it to false.")
+    shapes = [
+        leaf.shape if (vectors and vector) or (images and image) else None
+        for (_, leaf), vector, image in zip(leaves, is_vector, is_image, strict=True)
+    ]
+    return Normalizer(shapes, is_image)

@@ -1,13 +1,16 @@
 """Telling images from other arrays, and encoding them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
+from lightning_rl import checks
 from lightning_rl.errors import UsageError
 
 CHANNEL_ORDERS = ("auto", "first", "last", "none")
@@ -57,27 +60,76 @@ def _guess_order(name: str, shape: tuple[int, ...]) -> str:
     )
 
 
-class ImageEncoder(nn.Module):
-    """The convolutions of Mnih et al. (2015), or for tiny grids those of Young and Tian (2019)."""
+@dataclass(frozen=True)
+class ImagePlan:
+    """The layers that read an image.
 
-    def __init__(self, shape: ImageShape, scale: float) -> None:
+    Attributes:
+        convolutions: each one's channels, kernel and stride, or None to choose by the image's size.
+        features: the width of a fully connected layer after them, if any.
+        normalize: whether pixels are standardised before them.
+    """
+
+    convolutions: Sequence[Sequence[int]] | None = None
+    features: int | None = None
+    normalize: bool = False
+
+    def __post_init__(self) -> None:
+        for layer in self.convolutions or ():
+            if not isinstance(layer, Sequence) or len(layer) != 3:
+                raise UsageError(
+                    f"model.convolutions holds {layer!r}. Give each layer as [channels, kernel, "
+                    "stride], as in [[32, 8, 4], [64, 4, 2]]."
+                )
+            for size in layer:
+                checks.count("model.convolutions", size)
+        if self.features is not None:
+            checks.count("model.image_features", self.features)
+        checks.flag("model.normalize_images", self.normalize)
+
+    def convolutions_for(self, shape: ImageShape) -> Sequence[Sequence[int]]:
+        """Those of Mnih et al. (2015), or for tiny grids that of Young and Tian (2019)."""
+        if self.convolutions is not None:
+            return self.convolutions
+        if min(shape.height, shape.width) >= _SMALLEST_NATURE_SIDE:
+            return [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+        return [(16, 3, 1 if max(shape.height, shape.width) <= 16 else 2)]
+
+
+def as_images(x: Tensor, shape: ImageShape, scale: float) -> Tensor:
+    """Turn images in the environment's order and dtype into floats [B, C, H, W]."""
+    x = x.movedim(-1, -3) if shape.channels_last else x
+    x = x.reshape(-1, shape.channels, shape.height, shape.width)
+    # Convolutions are fastest with the channels innermost.
+    x = x.to(torch.float32, memory_format=torch.channels_last, copy=scale != 1)
+    return x if scale == 1 else x.mul_(scale)
+
+
+class ImageEncoder(nn.Module):
+    """Unpadded convolutions with ReLU."""
+
+    def __init__(self, shape: ImageShape, scale: float, plan: ImagePlan | None = None) -> None:
         super().__init__()
         self.shape = shape
         self.scale = scale
-        if min(shape.height, shape.width) >= _SMALLEST_NATURE_SIDE:
-            plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-        else:
-            plan = [(16, 3, 1 if max(shape.height, shape.width) <= 16 else 2)]
+        plan = plan or ImagePlan()
         self.layers = nn.Sequential()
-        inputs = shape.channels
-        for outputs, kernel, stride in plan:
-            self.layers.extend([nn.Conv2d(inputs, outputs, kernel, stride), nn.ReLU()])
-            inputs = outputs
+        inputs, sides = shape.channels, [shape.height, shape.width]
+        for outputs, kernel, stride in (map(int, x) for x in plan.convolutions_for(shape)):
+            if kernel > min(sides):
+                raise UsageError(
+                    f"model.convolutions={plan.convolutions} leave nothing of a {shape.height}x"
+                    f"{shape.width} image. Use smaller kernels or strides, or fewer layers."
+                )
+            self.layers.extend([nn.Conv2d(inputs, outputs, kernel, stride), nn.ReLU(inplace=True)])
+            inputs, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
+        self.layers.append(nn.Flatten())
+        if plan.features is not None:
+            self.layers.extend(
+                [nn.Linear(inputs * math.prod(sides), int(plan.features)), nn.ReLU()]
+            )
 
     def forward(self, x: Tensor) -> Tensor:
         """Map images in the environment's order and dtype to [B, features]."""
-        shape = self.shape
-        x = x.movedim(-1, -3) if shape.channels_last else x
-        x = x.reshape(-1, shape.channels, shape.height, shape.width).float() * self.scale
-        features: Tensor = self.layers(x)
-        return features.flatten(1)
+        features: Tensor = self.layers(as_images(x, self.shape, self.scale))
+        return features

@@ -14,11 +14,16 @@ from torch import Tensor, nn
 _LARGEST_LOOPED_PASS = 200_000
 
 
-class MLP(nn.Module):
-    """Maps [B, inputs] to [B, outputs] through hidden layers.
+def in_float32(layer: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
+    """Call a last layer outside of mixed precision, where bf16 would round 300.9 to 300."""
+    if torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
+        with torch.autocast(x.device.type, enabled=False):
+            return layer(x.float(), *others)
+    return layer(x, *others)
 
-    The last layer stays in float32 under mixed precision, where bf16 would round 300.9 to 300.
-    """
+
+class MLP(nn.Module):
+    """Maps [B, inputs] to [B, outputs] through hidden layers. The outputs are always float32."""
 
     def __init__(
         self,
@@ -42,10 +47,7 @@ class MLP(nn.Module):
         *hidden, last = self._weights
         for layer in hidden:
             x = self._activation(F.linear(x, layer["weight"], layer["bias"]))
-        if torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
-            with torch.autocast(x.device.type, enabled=False):
-                return F.linear(x.float(), last["weight"], last["bias"])
-        return F.linear(x, last["weight"], last["bias"])
+        return in_float32(F.linear, x, last["weight"], last["bias"])
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` for a few float32 rows, as a compiled loop; None if torch would be faster."""

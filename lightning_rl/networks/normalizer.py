@@ -1,6 +1,7 @@
 """Running normalisation of observations, kept inside the network so that it is never lost."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from lightning_rl import nested
 
 _CLIP = 10.0
+_PIXEL_VARIANCE_FLOOR = 0.5  # As a share of the mean over the image.
 
 
 class Normalizer(nn.Module):
@@ -16,12 +18,16 @@ class Normalizer(nn.Module):
 
     Args:
         shapes: One entry a leaf: its shape, or None to leave it alone.
+        is_image: One flag a leaf.
     """
 
-    def __init__(self, shapes: Sequence[tuple[int, ...] | None]) -> None:
+    def __init__(
+        self, shapes: Sequence[tuple[int, ...] | None], is_image: Sequence[bool] = ()
+    ) -> None:
         super().__init__()
         self.moments = nn.ModuleList(
-            nn.Identity() if shape is None else RunningMoments(shape) for shape in shapes
+            nn.Identity() if shape is None else (PixelMoments if image else RunningMoments)(shape)
+            for shape, image in zip_longest(shapes, is_image)
         )
 
     def forward(self, obs: nested.Tree) -> nested.Tree:
@@ -60,3 +66,14 @@ class RunningMoments(nn.Module):
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
         self.mean.lerp_(mean, share)
         self.count.add_(count)
+
+
+class PixelMoments(RunningMoments):
+    """Works in float32, for speed. A pixel that hardly ever changes is not blown up without end."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        floor = _PIXEL_VARIANCE_FLOOR * self.variance.mean() + 1e-12
+        scale = (self.variance + floor).rsqrt().float()
+        return (
+            x.to(torch.float32, copy=True).sub_(self.mean.float()).mul_(scale).clamp_(-_CLIP, _CLIP)
+        )

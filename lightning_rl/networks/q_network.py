@@ -1,38 +1,92 @@
 """Action values from observations."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from lightning_rl.nested import Tree
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.mlp import MLP
+from lightning_rl.networks.noisy import NoisyMLP
 
 
 class QNetwork(nn.Module):
     """Maps observations to values [B, actions].
 
-    With `dueling`, Q = V + A - mean(A), with the mean over a state's actions (Wang et al., 2016).
+    Args:
+        dueling: Q = V + A - mean(A), with the mean over a state's actions (Wang et al., 2016).
+        separate_streams: V has hidden layers of its own, where otherwise it shares those of A.
+        noisy_sigma: If set, the layers after the encoder are noisy, at first on this scale.
+        support: If set, each action has a distribution over these returns [Z], and Q is its mean.
     """
 
+    support: Tensor | None
+
     def __init__(
-        self, encoder: Encoder, hidden_sizes: Sequence[int], actions: int, *, dueling: bool
+        self,
+        encoder: Encoder,
+        hidden_sizes: Sequence[int],
+        actions: int,
+        *,
+        dueling: bool,
+        separate_streams: bool = False,
+        noisy_sigma: float | None = None,
+        support: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.encoder = encoder
-        self.head = MLP(encoder.features, hidden_sizes, actions + dueling)
         self.dueling = dueling
-        self._quick = self.head.forward_arrays if encoder.is_identity else None
+        self.register_buffer("support", support, persistent=False)
+        self._atoms = 1 if support is None else len(support)
 
-    def forward(self, obs: Tree) -> Tensor:
-        outputs = self.head.forward(self.encoder.forward(obs))
+        def stream(rows: int) -> Any:
+            sizes = (encoder.features, hidden_sizes, rows * self._atoms)
+            return MLP(*sizes) if noisy_sigma is None else NoisyMLP(*sizes, noisy_sigma)
+
+        is_split = dueling and separate_streams
+        self.value_head = stream(1) if is_split else None
+        self.head = stream(actions + (dueling and not is_split))
+        self._streams: list[Any] = [self.value_head, self.head] if is_split else [self.head]
+        self._noise_sizes = [getattr(stream, "noise_size", 0) for stream in self._streams]
+        self.noise_size = sum(self._noise_sizes)
+        is_plain = support is None and noisy_sigma is None and not is_split
+        self._quick = self.head.forward_arrays if encoder.is_identity and is_plain else None
+
+    def forward(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
+        """`noise` [1 or B, noise_size] is for noisy layers, which without it use their means."""
+        if self.support is not None:
+            return self.mean_of(self.log_probabilities(obs, noise).exp())
+        return self._combined(self._outputs(obs, noise))
+
+    def log_probabilities(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
+        """Return each action's distribution [B, actions, Z] over the support."""
+        outputs = self._outputs(obs, noise).unflatten(1, (-1, self._atoms))
+        return self._combined(outputs).log_softmax(dim=2)
+
+    def mean_of(self, probabilities: Tensor) -> Tensor:
+        """Return the means [...] of distributions [..., Z]."""
+        assert self.support is not None
+        return (probabilities * self.support).sum(dim=-1)
+
+    def preferences(self, obs: Tree) -> np.ndarray | None:
+        """For arrays, return scores [N, actions] in the order of Q, if there is a quick way to."""
+        outputs: np.ndarray | None = self._quick(obs) if self._quick else None
+        return outputs[:, 1:] if self.dueling and outputs is not None else outputs
+
+    def _outputs(self, obs: Tree, noise: Tensor | None) -> Tensor:
+        features = self.encoder.forward(obs)
+        if noise is None:
+            outputs = [stream.forward(features) for stream in self._streams]
+        else:
+            pairs = zip(self._streams, noise.split(self._noise_sizes, dim=1), strict=True)
+            outputs = [stream(features, part) for stream, part in pairs]
+        return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]
+
+    def _combined(self, outputs: Tensor) -> Tensor:
         if not self.dueling:
             return outputs
         value, advantage = outputs[:, :1], outputs[:, 1:]
         return value + advantage - advantage.mean(dim=1, keepdim=True)
-
-    def preferences(self, obs: Tree) -> np.ndarray | None:
-        """For arrays, return scores [N, actions] in the order of Q, if there is a quick way to."""
-        outputs = self._quick(obs) if self._quick else None
-        return outputs[:, 1:] if self.dueling and outputs is not None else outputs

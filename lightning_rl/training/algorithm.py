@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
 
-from lightning_rl import checks
+from lightning_rl import checks, memory
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
@@ -20,7 +20,7 @@ from lightning_rl.errors import UsageError
 from lightning_rl.imports import ClassSpec
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
-from lightning_rl.networks.images import CHANNEL_ORDERS
+from lightning_rl.networks.images import CHANNEL_ORDERS, ImagePlan
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import recording_settings
@@ -59,7 +59,11 @@ class Algorithm(pl.LightningModule, ABC):
         encoder: A module of your own in place of the encoder chosen from the observation space:
             `{class_path: ..., init_args: {...}}` or a class. It is given the space first.
         channels: Where images have their channels: "auto", "first", "last", or "none" to flatten.
+        convolutions: The layers that read an image, each as [channels, kernel, stride]. By default
+            the Nature CNN, or one small layer for a tiny grid.
+        image_features: The width of a fully connected layer after each image's convolutions.
         normalize_observations: Standardise vector observations by their running statistics.
+        normalize_images: Standardise each pixel likewise, so that small moving things stand out.
         warm_start: A checkpoint whose weights a new run starts from.
     """
 
@@ -86,7 +90,10 @@ class Algorithm(pl.LightningModule, ABC):
         compile: bool = False,
         encoder: dict[str, Any] | str | type | None = None,
         channels: str = "auto",
+        convolutions: Sequence[Sequence[int]] | None = None,
+        image_features: int | None = None,
         normalize_observations: bool = False,
+        normalize_images: bool = False,
         warm_start: str | None = None,
     ) -> None:
         super().__init__()
@@ -97,6 +104,7 @@ class Algorithm(pl.LightningModule, ABC):
         self.warm_start = warm_start
         self._encoder = encoder
         self._channels = checks.choice("model.channels", channels, CHANNEL_ORDERS)
+        self._images = ImagePlan(convolutions, image_features, normalize_images)
         self._normalize = checks.flag("model.normalize_observations", normalize_observations)
         self.hparams.update(self.settings)
 
@@ -135,7 +143,8 @@ class Algorithm(pl.LightningModule, ABC):
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         """Return extra fields for all of an item's transitions, computed without gradients.
 
-        Random draws and values that follow the clock belong here, not in a compiled loss.
+        Random draws and values that follow the clock belong here, not in a compiled loss. A field
+        has a row for each transition, or for each update (see `updates_in`).
         """
         return {}
 
@@ -148,6 +157,10 @@ class Algorithm(pl.LightningModule, ABC):
     def metrics(self) -> dict[str, float]:
         """Return current values to log under `train/`."""
         return {}
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
+        """Return each choice's value or chance [N, choices], for overlays and plots."""
+        return None
 
     def rank_state(self) -> dict[str, Any]:
         """Return the state that differs between ranks. Shared state belongs in torch buffers."""
@@ -177,6 +190,10 @@ class Algorithm(pl.LightningModule, ABC):
         obs, action_mask, _ = stack_views([view])
         return self.greedy_actions(obs, action_mask).tolist()[0]
 
+    def updates_in(self, batch: Batch) -> int:
+        """Return how many minibatches the `batch` given to `prepare` holds."""
+        return len(batch.weight) // data_of(self.trainer).batch_size
+
     def make_encoder(self) -> Encoder:
         """Return a new encoder for the observation space, as the settings ask for."""
         assert self.spaces is not None, "Encoders are made in build()."
@@ -184,7 +201,13 @@ class Algorithm(pl.LightningModule, ABC):
         if self._encoder is not None:
             spec = ClassSpec.parse("model.encoder", self._encoder, nn.Module)
             custom = spec.build("model.encoder", space)
-        return Encoder(space, channels=self._channels, normalize=self._normalize, custom=custom)
+        return Encoder(
+            space,
+            channels=self._channels,
+            normalize=self._normalize,
+            images=self._images,
+            custom=custom,
+        )
 
     # Lightning's hooks.
 
@@ -231,6 +254,7 @@ class Algorithm(pl.LightningModule, ABC):
             persistence.warm_start(self, self.warm_start)
 
     def on_train_start(self) -> None:
+        memory.keep_freed_memory()
         self._updater = Updater(
             self.trainer, self.loss_specs, self.after_update, compiled=self.compiled
         )

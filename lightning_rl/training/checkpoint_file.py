@@ -16,7 +16,7 @@ from lightning_rl.errors import RunError, UsageError
 from lightning_rl.trust import foreign_modules
 
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_KEY = "lightning_rl"
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
 TEMPORARY_SUFFIX = ".tmp"

@@ -12,6 +12,8 @@ from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl import checks, nested
 from lightning_rl.buffers.base import Buffer, BufferNeeds
+from lightning_rl.buffers.frames import least_bytes
+from lightning_rl.buffers.layout import Layout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import read_spaces
 from lightning_rl.errors import UsageError
@@ -102,8 +104,7 @@ class RLDataModule(pl.LightningDataModule):
     def attach(self, module: Any, samplers: Mapping[str, str | None]) -> None:
         """Fit the buffer and the dataset to the algorithm `module`, before a run."""
         ranks = Ranks(module.trainer)
-        example = nested.leaves(example_observation(self.spaces.observation))
-        observation_bytes = sum(leaf.nbytes for leaf in example)
+        layout = Layout.of("obs", nested.join([example_observation(self.spaces.observation)]))
         self.buffer = buffer = module.default_buffer() if self.buffer is None else self.buffer
         buffer.attach(
             BufferNeeds(
@@ -113,11 +114,11 @@ class RLDataModule(pl.LightningDataModule):
                 num_envs=self.env.num_envs,
                 batch_size=self.batch_size,
                 warmup_steps=math.ceil(self.warmup_steps / ranks.size),
-                observation_bytes=observation_bytes,
+                observation_bytes=least_bytes(layout),
                 buffers_per_machine=ranks.per_machine,
             )
         )
-        update_bytes = 2 * observation_bytes * self.batch_size * len(samplers)
+        update_bytes = 2 * layout.nbytes * self.batch_size * len(samplers)
         fitting = max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
         max_updates = min(self.max_updates_per_item, fitting)
         # Enough for the run to be one epoch. If a resume needs more, another epoch does no harm.

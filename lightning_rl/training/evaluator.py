@@ -1,7 +1,10 @@
 """Greedy episodes during and after training. They never change the training itself."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import EarlyStopping
@@ -9,7 +12,16 @@ from pytorch_lightning.utilities.seed import isolate_rng
 
 from lightning_rl import checks
 from lightning_rl.envs.episodes import Score, play_episodes
-from lightning_rl.training.listener import Listener, callbacks_of, clock_of, data_of, log_metrics
+from lightning_rl.errors import UsageError
+from lightning_rl.training.filming import Camera
+from lightning_rl.training.listener import (
+    Listener,
+    callbacks_of,
+    clock_of,
+    data_of,
+    log_metrics,
+    log_pictures,
+)
 from lightning_rl.training.ranks import Ranks
 
 if TYPE_CHECKING:
@@ -24,16 +36,29 @@ class Evaluator(pl.Callback):
         episodes: Episodes in each, shared among the ranks.
         max_episode_steps: Where an episode is cut off. By default at the environment's time limit,
             or after 27,000 steps if it has none.
+        video: Show the start of each evaluation's first episode in TensorBoard.
+        video_steps: The most steps in a video.
+        overlay: Draw rewards and values under a video's frames.
     """
 
     def __init__(
-        self, every_steps: int = 5000, episodes: int = 10, max_episode_steps: int | None = None
+        self,
+        every_steps: int = 5000,
+        episodes: int = 10,
+        max_episode_steps: int | None = None,
+        *,
+        video: bool = False,
+        video_steps: int = 500,
+        overlay: bool = True,
     ) -> None:
         self.every_steps = checks.count("evaluation.every_steps", every_steps, low=0)
         self.episodes = checks.count("evaluation.episodes", episodes)
         if max_episode_steps is not None:
             max_episode_steps = checks.count("evaluation.max_episode_steps", max_episode_steps)
         self.max_episode_steps = max_episode_steps
+        self.video = checks.flag("evaluation.video", video)
+        self.video_steps = checks.count("evaluation.video_steps", video_steps)
+        self.overlay = checks.flag("evaluation.overlay", overlay)
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
@@ -44,6 +69,11 @@ class Evaluator(pl.Callback):
         score = score_episodes(cast("Algorithm", pl_module), seeds)
         metrics = score.metrics("eval")
         log_metrics(trainer, metrics)
+        if self.video:
+            steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
+            Ranks(trainer).first(
+                lambda: log_pictures(trainer, "eval/video", *self._film(trainer, steps))
+            )
         trainer.callback_metrics.update({name: torch.tensor(x) for name, x in metrics.items()})
         for listener in callbacks_of(trainer, Listener):
             listener.on_evaluation(trainer, score)
@@ -54,6 +84,16 @@ class Evaluator(pl.Callback):
         # They would wait for the end of the only epoch; an evaluation takes its place.
         for stopper in self._stoppers(trainer):
             stopper._check_on_train_epoch_end = False
+        if self.video and self.every_steps:  # What cannot be filmed is refused before training.
+            try:
+                self._film(trainer, steps=1)
+            except UsageError as error:
+                raise UsageError(f"evaluation.video=true is not possible. {error}") from error
+
+    def _film(self, trainer: pl.Trainer, steps: int) -> tuple[list[np.ndarray], float]:
+        module, data = cast("Algorithm", trainer.lightning_module), data_of(trainer)
+        with _apart(module), closing(Camera(module, data.env, overlay=self.overlay)) as camera:
+            return list(camera.film(data.episode_seeds("evaluation", 1)[0], steps)), camera.fps
 
     @staticmethod
     def _stoppers(trainer: pl.Trainer) -> list[EarlyStopping]:
@@ -65,12 +105,18 @@ def score_episodes(module: "Algorithm", seeds: range) -> Score:
     trainer, ranks = module.trainer, Ranks(module.trainer)
     cap = next((each.max_episode_steps for each in callbacks_of(trainer, Evaluator)), None)
     share = seeds[ranks.rank :: ranks.size]
-    # An environment may draw from the global generators, which training must find untouched.
-    with isolate_rng(), torch.autocast(module.device.type, enabled=False):
+    with _apart(module):
         played = ranks.each(
             lambda: play_episodes(data_of(trainer).env, module.greedy_action, share, cap)
         )
     return Score([episode for episodes in played for episode in episodes])
+
+
+@contextmanager
+def _apart(module: "Algorithm") -> Iterator[None]:
+    """An environment may draw from the global generators, which training must find untouched."""
+    with isolate_rng(), torch.autocast(module.device.type, enabled=False):
+        yield
 
 
 def log_score(module: "Algorithm", prefix: str, score: Score) -> None:

@@ -1,4 +1,4 @@
-"""Wrappers that Gymnasium lacks."""
+"""Other forms of an action space."""
 
 import math
 from functools import reduce
@@ -8,16 +8,17 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl.envs.readers import read_mask
+from lightning_rl.envs.wrappers.base import Env, Info, ResetResult, StepResult, Wrapper
 from lightning_rl.spaces import action_decoder, choice_counts
 
 
-class JointAction(gym.Wrapper[Any, Any, Any, Any]):
+class JointAction(Wrapper):
     """Offers MultiDiscrete or MultiBinary actions as one Discrete choice among all combinations.
 
     A combination is legal if each of its parts is.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: Env) -> None:
         super().__init__(env)
         if not isinstance(env.action_space, gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
             raise ValueError(f"{env.action_space} is neither MultiDiscrete nor MultiBinary")
@@ -25,11 +26,11 @@ class JointAction(gym.Wrapper[Any, Any, Any, Any]):
         self._decode = action_decoder(env.action_space)
         self.action_space = gym.spaces.Discrete(math.prod(self._counts))
 
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **kwargs: Any) -> ResetResult:
         obs, info = self.env.reset(**kwargs)
         return obs, self._with_joint_mask(info)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         parts = np.unravel_index(action, self._counts)
         obs, reward, terminated, truncated, info = self.env.step(self._decode(parts))
         return (
@@ -40,7 +41,7 @@ class JointAction(gym.Wrapper[Any, Any, Any, Any]):
             info if terminated else self._with_joint_mask(info),
         )
 
-    def _with_joint_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+    def _with_joint_mask(self, info: Info) -> Info:
         if info.get("action_mask") is None:
             return info
         branches = np.split(

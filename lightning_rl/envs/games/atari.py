@@ -1,0 +1,73 @@
+"""Games of the Arcade Learning Environment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lightning_rl import checks
+from lightning_rl.envs.wrappers.base import Env, Wrapper
+from lightning_rl.envs.wrappers.history import FrameStack
+from lightning_rl.envs.wrappers.images import Crop, Grey, Resize
+from lightning_rl.envs.wrappers.rewards import ClipReward, LifeLoss
+from lightning_rl.envs.wrappers.timing import FrameSkip, NoopStart
+
+_DEFAULT_FRAMESKIP = 4
+
+
+class Atari(Wrapper):
+    """The protocol of Mnih et al. (2015), with the sticky actions of Machado et al. (2018).
+
+    Args:
+        sticky_actions: The chance that a frame repeats the last action. By default the id's own:
+            0.25 for `ALE/...-v5`.
+        max_noops: A game starts with up to this many idle frames.
+        frame_skip: Frames for which an action is held. The last two are max-pooled.
+        life_loss: Learn as if a lost life ended the game.
+        clip_rewards: Learn from rewards cut to [-1, 1].
+        crop: Pixels to drop from the screen's top, bottom, left and right.
+        size: The grey frame's side, or [height, width].
+        stack: Frames in an observation.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        sticky_actions: float | None = None,
+        max_noops: int = 30,
+        frame_skip: int = 4,
+        life_loss: bool = True,
+        clip_rewards: bool = True,
+        crop: Sequence[int] | None = None,
+        size: int | Sequence[int] = 84,
+        stack: int = 4,
+    ) -> None:
+        _step_by_frames(env, sticky_actions)
+        env = FrameSkip(NoopStart(env, max_noops), frame_skip, max_pool=True)
+        if checks.flag("life_loss", life_loss):
+            env = LifeLoss(env)
+        if checks.flag("clip_rewards", clip_rewards):
+            env = ClipReward(env)
+        if crop is not None:
+            top, bottom, left, right = crop
+            env = Crop(env, top, bottom, left, right)
+        if len(env.observation_space.shape or ()) == 3:
+            env = Grey(env)
+        super().__init__(FrameStack(Resize(env, size), stack))
+
+
+def emulator_of(env: Env) -> Any:
+    if not hasattr(env.unwrapped, "ale"):
+        raise ValueError("it needs an Atari game, such as ALE/Pong-v5")
+    return env.unwrapped
+
+
+def _step_by_frames(env: Env, sticky_actions: float | None) -> None:
+    """Pooling needs single frames, so the skipping is taken over from the emulator."""
+    emulator = emulator_of(env)
+    if emulator._frameskip not in (1, _DEFAULT_FRAMESKIP):
+        raise ValueError(f"frameskip={emulator._frameskip} would be ignored. Set frame_skip here")
+    emulator._frameskip = 1
+    emulator.metadata = emulator.metadata | {"render_fps": 60}
+    if sticky_actions is not None:
+        chance = checks.number("sticky_actions", sticky_actions, low=0, high=1)
+        emulator.ale.setFloat("repeat_action_probability", chance)
+        emulator.load_game()

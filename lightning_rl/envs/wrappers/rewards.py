@@ -1,0 +1,41 @@
+"""Changes to what is learned from. Logged and tested returns stay the game's own."""
+
+from typing import Any
+
+import numpy as np
+
+from lightning_rl import checks
+from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrapper, learning_reward
+
+
+class ClipReward(Wrapper):
+    """Learns from rewards cut to [-limit, limit]."""
+
+    def __init__(self, env: Env, limit: float = 1.0) -> None:
+        super().__init__(env)
+        self._limit = checks.number("limit", limit, low=0, above=True)
+
+    def step(self, action: Any) -> StepResult:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        clipped = np.minimum(np.maximum(learning_reward(reward, info), -self._limit), self._limit)
+        return obs, reward, terminated, truncated, info | {"learning_reward": clipped}
+
+
+class LifeLoss(Wrapper):
+    """Learns as if the episode terminated whenever `info[key]` falls. The game goes on."""
+
+    def __init__(self, env: Env, key: str = "lives") -> None:
+        super().__init__(env)
+        self._key = key
+
+    def reset(self, **kwargs: Any) -> ResetResult:
+        obs, info = self.env.reset(**kwargs)
+        self._lives = info.get(self._key, 0)
+        return obs, info
+
+    def step(self, action: Any) -> StepResult:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        before, self._lives = self._lives, info[self._key]
+        if self._lives < before:
+            info = info | {"learning_terminated": True}
+        return obs, reward, terminated, truncated, info

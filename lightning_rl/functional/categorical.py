@@ -1,0 +1,39 @@
+"""Returns as distributions over a support of Z evenly spaced atoms (Bellemare et al., 2017)."""
+
+import torch
+from torch import Tensor
+
+
+def distribution_of(distributions: Tensor, action: Tensor) -> Tensor:
+    """Return the row [B, Z] in `distributions` [B, A, Z] of `action` [B]."""
+    index = action[:, None, None].expand(-1, 1, distributions.shape[-1])
+    return distributions.gather(1, index).squeeze(1)
+
+
+def categorical_target(
+    *, reward: Tensor, discount: Tensor, next_probabilities: Tensor, support: Tensor
+) -> Tensor:
+    """Return the detached distribution [B, Z] of reward + discount * the next return.
+
+    Each shifted atom shares its mass between its two neighbours, by nearness. One that lands on
+    an atom, or beyond the ends, gives that atom all of it.
+
+    Args:
+        reward, discount: [B].
+        next_probabilities: [B, Z] of the action picked in the next state.
+        support: [Z] the atoms, rising.
+    """
+    shifted = (reward[:, None] + discount[:, None] * support).clamp(support[0], support[-1])
+    position = (shifted - support[0]) / (support[-1] - support[0]) * (len(support) - 1)
+    atoms = torch.arange(len(support), device=support.device)
+    nearness = (1 - (position[:, :, None] - atoms).abs()).clamp(min=0)
+    # Not a scatter, whose order of adding varies on a GPU, nor a product, which autocast rounds.
+    return (next_probabilities[:, :, None] * nearness).sum(dim=1).detach()
+
+
+def categorical_loss(
+    log_probabilities: Tensor, target: Tensor, *, weight: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the mean weighted KL divergence [] from `target` [B, Z], and each row's own [B]."""
+    divergence = (torch.xlogy(target, target) - target * log_probabilities).sum(dim=1)
+    return (weight * divergence).mean(), divergence.detach()

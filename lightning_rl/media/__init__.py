@@ -1,0 +1,1 @@
+"""From arrays to pictures and videos."""

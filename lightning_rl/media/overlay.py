@@ -1,0 +1,65 @@
+"""What the agent thinks, drawn under a game's picture."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+_LINE, _MARGIN = 16, 6
+_BACKGROUND, _TEXT, _BAR, _CHOSEN = (24, 24, 24), (235, 235, 235), (70, 95, 130), (30, 150, 90)
+_NARROWEST_CELL = 50
+
+
+def write_text(picture: np.ndarray, text: str, x: int, y: int) -> None:
+    """Write in place, with the text's lower left corner at x and y."""
+    cv2.putText(picture, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.36, _TEXT, 1, cv2.LINE_AA)
+
+
+def with_overlay(
+    picture: np.ndarray,
+    numbers: Mapping[str, Any],
+    branches: Sequence[np.ndarray] = (),
+    chosen: Sequence[int] = (),
+) -> np.ndarray:
+    """Return `picture` above a panel, whose size depends only on how many numbers there are.
+
+    Args:
+        numbers: Values, or vectors of them, by name.
+        branches: The scores of each branch's choices, drawn as bars with the `chosen` one green.
+    """
+    width = picture.shape[1]
+    texts = [
+        f"{name} {' '.join(f'{x:.4g}' for x in np.ravel(value))}" for name, value in numbers.items()
+    ]
+    rows = [_text_row(width, texts[start : start + 2]) for start in range(0, len(texts), 2)]
+    per_row = max(1, (width - 2 * _MARGIN) // _NARROWEST_CELL)
+    for scores, choice in zip(branches, chosen, strict=False):
+        shares = (scores - scores.min()) / max(float(np.ptp(scores)), 1e-12)
+        cells = [(x, shares[i], i == choice) for i, x in enumerate(scores)]
+        columns = min(per_row, len(cells))
+        rows += [
+            _bar_row(width, cells[i : i + columns], columns) for i in range(0, len(cells), columns)
+        ]
+        rows.append(_blank(width, _MARGIN))
+    return np.concatenate([picture, *rows])
+
+
+def _blank(width: int, height: int = _LINE) -> np.ndarray:
+    return np.full((height, width, 3), _BACKGROUND, np.uint8)
+
+
+def _text_row(width: int, texts: Sequence[str]) -> np.ndarray:
+    row = _blank(width)
+    for column, text in enumerate(texts):
+        write_text(row, text, _MARGIN + column * width // 2, _LINE - 4)
+    return row
+
+
+def _bar_row(width: int, cells: Sequence[tuple[float, float, bool]], columns: int) -> np.ndarray:
+    row, cell_width = _blank(width), (width - 2 * _MARGIN) // columns
+    for column, (score, share, is_chosen) in enumerate(cells):
+        left = _MARGIN + column * cell_width
+        row[1:-1, left : left + 2 + int(share * (cell_width - 5))] = _CHOSEN if is_chosen else _BAR
+        write_text(row, f"{score:.3g}", left + 4, _LINE - 4)
+    return row
