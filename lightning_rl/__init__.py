@@ -5,19 +5,36 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_rl.algorithms.dqn import DQN as DQN
+    from lightning_rl.algorithms.ppo import PPO as PPO
     from lightning_rl.buffers.base import Buffer as Buffer
     from lightning_rl.buffers.batch import Batch as Batch, Steps as Steps
     from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
+    from lightning_rl.buffers.rollout import RolloutBuffer as RolloutBuffer
     from lightning_rl.envs.adapters import register_adapter as register_adapter
     from lightning_rl.envs.config import EnvConfig as EnvConfig
-    from lightning_rl.envs.games.atari import Atari as Atari
-    from lightning_rl.envs.wrappers.actions import JointAction as JointAction
+    from lightning_rl.envs.games.atari import Atari as Atari, Joystick as Joystick
+    from lightning_rl.envs.games.boxing import Boxing as Boxing
+    from lightning_rl.envs.wrappers.actions import (
+        JointAction as JointAction,
+        OneButton as OneButton,
+    )
+    from lightning_rl.envs.wrappers.dicts import (
+        FlattenKeys as FlattenKeys,
+        OwnAndOpponent as OwnAndOpponent,
+        ScaleAndOneHot as ScaleAndOneHot,
+    )
+    from lightning_rl.envs.wrappers.fights import HitLog as HitLog, StageBonus as StageBonus
     from lightning_rl.envs.wrappers.history import (
+        ActionStack as ActionStack,
         FrameDifference as FrameDifference,
         FrameStack as FrameStack,
     )
     from lightning_rl.envs.wrappers.images import Crop as Crop, Grey as Grey, Resize as Resize
-    from lightning_rl.envs.wrappers.rewards import ClipReward as ClipReward, LifeLoss as LifeLoss
+    from lightning_rl.envs.wrappers.rewards import (
+        ClipReward as ClipReward,
+        LifeLoss as LifeLoss,
+        ScaleReward as ScaleReward,
+    )
     from lightning_rl.envs.wrappers.timing import FrameSkip as FrameSkip, NoopStart as NoopStart
     from lightning_rl.errors import RunError as RunError, UsageError as UsageError
     from lightning_rl.policy import Policy as Policy, load_policy as load_policy
@@ -31,7 +48,9 @@ if TYPE_CHECKING:
     from lightning_rl.training.evaluator import Evaluator as Evaluator
     from lightning_rl.training.listener import Listener as Listener
     from lightning_rl.training.losses import Loss as Loss, LossSpec as LossSpec
+    from lightning_rl.training.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
     from lightning_rl.training.optimizers import OptimizerSpec as OptimizerSpec
+    from lightning_rl.training.render import Render as Render
     from lightning_rl.training.trainer import Trainer as Trainer
     from lightning_rl.training.training_log import TrainingLog as TrainingLog
 
@@ -39,10 +58,12 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that `--help` and environment workers need not load torch.
 _HOMES = {
+    "ActionStack": "envs.wrappers.history",
     "Actions": "training.algorithm",
     "Algorithm": "training.algorithm",
     "Atari": "envs.games.atari",
     "Batch": "buffers.batch",
+    "Boxing": "envs.games.boxing",
     "Buffer": "buffers.base",
     "Checkpointer": "training.checkpointer",
     "ClipReward": "envs.wrappers.rewards",
@@ -52,24 +73,36 @@ _HOMES = {
     "EnvConfig": "envs.config",
     "Evaluator": "training.evaluator",
     "ExperienceDataset": "training.dataset",
+    "FlattenKeys": "envs.wrappers.dicts",
     "FrameDifference": "envs.wrappers.history",
     "FrameSkip": "envs.wrappers.timing",
     "FrameStack": "envs.wrappers.history",
     "Grey": "envs.wrappers.images",
+    "HitLog": "envs.wrappers.fights",
     "JointAction": "envs.wrappers.actions",
+    "Joystick": "envs.games.atari",
     "LifeLoss": "envs.wrappers.rewards",
     "Listener": "training.listener",
     "Loss": "training.losses",
     "LossSpec": "training.losses",
     "NoopStart": "envs.wrappers.timing",
+    "OnPolicyAlgorithm": "training.on_policy",
+    "OneButton": "envs.wrappers.actions",
     "OptimizerSpec": "training.optimizers",
+    "OwnAndOpponent": "envs.wrappers.dicts",
+    "PPO": "algorithms.ppo",
     "Policy": "policy",
     "PrioritizedReplayBuffer": "buffers.prioritized",
     "RLDataModule": "training.datamodule",
+    "Render": "training.render",
     "Resize": "envs.wrappers.images",
+    "RolloutBuffer": "buffers.rollout",
     "RunError": "errors",
+    "ScaleAndOneHot": "envs.wrappers.dicts",
+    "ScaleReward": "envs.wrappers.rewards",
     "Schedule": "schedules",
     "Spaces": "spaces",
+    "StageBonus": "envs.wrappers.fights",
     "Steps": "buffers.batch",
     "Trainer": "training.trainer",
     "TrainingLog": "training.training_log",

@@ -27,6 +27,10 @@ def count(key: str, value: Any, *, low: int = 1) -> int:
     raise UsageError(f"{key}={value!r} is not allowed. Give a whole number of {low} or more.")
 
 
+def counts(key: str, values: Any) -> list[int]:
+    return [count(key, value) for value in values]
+
+
 def interval(key: str, value: Any) -> tuple[float, float]:
     is_pair = isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_finite, value))
     if is_pair and value[0] < value[1]:

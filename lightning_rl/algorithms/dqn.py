@@ -85,7 +85,7 @@ class DQN(Algorithm):
     ) -> None:
         super().__init__(**kwargs)
         self.epsilon = as_schedule("model.epsilon", epsilon, high=1)
-        self.hidden_sizes = [checks.count("model.hidden_sizes", size) for size in hidden_sizes]
+        self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
         self.double_q = checks.flag("model.double", double)
         self.dueling = checks.flag("model.dueling", dueling)
         self.separate_streams = checks.flag("model.separate_streams", separate_streams)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from lightning_rl.buffers.batch import Batch, Steps
 
@@ -35,6 +35,9 @@ class BufferNeeds:
 class Buffer(ABC):
     """Takes steps from the collector and gives minibatches to the dataset."""
 
+    # Whether it holds only the latest round, as on-policy algorithms need.
+    on_policy: ClassVar[bool] = False
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -45,6 +48,9 @@ class Buffer(ABC):
     @abstractmethod
     def begin(self, seed: int, updates: int) -> None:
         """Start the random streams from `seed`, and any schedule as if after `updates` updates."""
+
+    def begin_round(self) -> None:  # noqa: B027
+        """Called before each round's steps."""
 
     @abstractmethod
     def extend(self, steps: Steps, num_envs: int) -> None: ...

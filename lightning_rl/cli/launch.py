@@ -95,6 +95,7 @@ def launch(args: argparse.Namespace) -> None:
     trainer_settings = SHOWN_DEFAULTS | config["trainer"]
     if args.print_config:
         callbacks = [cli.config_init[section] for section in CALLBACK_SECTIONS]
+        cli.datamodule.take_pace_of(cli.model)
         seed = cli.config.seed_everything
         resolved = run_config(seed, cli.model, cli.datamodule, callbacks, trainer_settings)
         say(to_yaml(resolved).rstrip())

@@ -60,7 +60,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _as_json(score: "Score") -> str:
     names = ("mean_return", "std_return", "returns", "lengths", "unfinished")
-    return json.dumps({name: getattr(score, name) for name in names} | score.objectives)
+    return json.dumps(
+        {name: getattr(score, name) for name in names} | score.objectives | score.details
+    )
 
 
 def _as_text(score: "Score") -> str:
@@ -69,7 +71,7 @@ def _as_text(score: "Score") -> str:
         f"Return over {len(returns)} episodes: mean {score.mean_return:.2f}, standard deviation "
         f"{score.std_return:.2f}, range {min(returns):.2f} to {max(returns):.2f}",
         f"Length: mean {sum(lengths) / len(lengths):.1f}, range {min(lengths)} to {max(lengths)}",
-        *(f"{name}: mean {mean:.2f}" for name, mean in score.objectives.items()),
+        *(f"{name}: mean {mean:.2f}" for name, mean in (score.objectives | score.details).items()),
     ]
     if score.unfinished:
         lines.append(f"{score.unfinished} were cut off unfinished; see --max_episode_steps.")

@@ -1,14 +1,21 @@
 """One environment, with everything that it returns copied, checked and added up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import close_env, make_env
-from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask, read_reward
+from lightning_rl.envs.readers import (
+    BadOutput,
+    observation_reader,
+    read_events,
+    read_mask,
+    read_numbers,
+    read_reward,
+)
 from lightning_rl.errors import RunError, describe
 from lightning_rl.nested import Tree, join
 from lightning_rl.spaces import action_decoder, choice_counts
@@ -36,12 +43,21 @@ def stack_views(views: Sequence[View]) -> tuple[Tree, np.ndarray | None, Sequenc
 
 @dataclass(frozen=True)
 class Episode:
-    """The game's own result. `objectives` is empty unless the reward is a vector."""
+    """The game's own result. `objectives` is empty unless the reward is a vector.
+
+    `details` are the sums of the reward's components, and the environment's own metrics.
+    """
 
     total: float
     length: int
     objectives: tuple[float, ...] = ()
     finished: bool = True
+    details: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def extras(self) -> dict[str, float]:
+        """All that is reported beside the return and the length, by name."""
+        return {f"return_{i}": x for i, x in enumerate(self.objectives)} | self.details
 
 
 class Step(NamedTuple):
@@ -53,13 +69,15 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     episode: Episode | None
+    events: Sequence[dict[str, Any]] = ()
 
 
 class CheckedEnv:
     """Takes an algorithm's actions (see `action_decoder`) and keeps the current `view`.
 
     An environment may put `learning_reward` and `learning_terminated` into `info`. They are then
-    learned from, while episodes still report the game's own reward and end.
+    learned from, while episodes still report the game's own reward and end. It may also put
+    in `reward_components`, `episode_metrics` and `events`.
     """
 
     view: View
@@ -74,6 +92,7 @@ class CheckedEnv:
         self._reward_shape: tuple[int, ...] | None = None
         self.rewards: Any = 0.0
         self.length = 0
+        self.details: dict[str, float] = {}
 
     def reset(self, seed: int) -> None:
         try:
@@ -85,7 +104,7 @@ class CheckedEnv:
             self.view = View(self._read_observation(result[0]), self._mask(result[1]), True)
         except Exception as error:
             raise failure_of(error, "reset") from error
-        self.rewards, self.length = 0.0, 0
+        self.rewards, self.length, self.details = 0.0, 0, {}
 
     def step(self, action: Any) -> Step:
         try:
@@ -104,22 +123,29 @@ class CheckedEnv:
                 self._fix_reward_shape(reward)
             if "learning_reward" in info:
                 learned = read_reward(info["learning_reward"], "learning_reward")
+            events = self._read_reports(info) if info else ()
         except Exception as error:
             raise failure_of(error, "step") from error
         self.rewards = self.rewards + reward
         self.length += 1
         episode = self.episode() if terminated or truncated else None
         terminated = terminated or bool(info.get("learning_terminated"))
-        return Step(view.obs, view.action_mask, learned, terminated, truncated, episode)
+        return Step(view.obs, view.action_mask, learned, terminated, truncated, episode, events)
 
     def episode(self, *, finished: bool = True) -> Episode:
         """Return the result of the episode so far."""
         objectives = tuple(self.rewards.tolist()) if np.ndim(self.rewards) else ()
         total = float(weigh(np.reshape(self.rewards, -1), self._weights))
-        return Episode(total, self.length, objectives, finished)
+        return Episode(total, self.length, objectives, finished, self.details.copy())
 
     def close(self) -> None:
         close_env(self.env)
+
+    def _read_reports(self, info: dict[str, Any]) -> Sequence[dict[str, Any]]:
+        for name, value in read_numbers(info.get("reward_components"), "reward_").items():
+            self.details[name] = self.details.get(name, 0.0) + value
+        self.details |= read_numbers(info.get("episode_metrics"))
+        return read_events(info.get("events"))
 
     def _mask(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
         mask = info.get("action_mask")

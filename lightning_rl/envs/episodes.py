@@ -83,6 +83,13 @@ class Score:
         means = np.mean([episode.objectives for episode in self.episodes], axis=0)
         return {f"return_{i}": float(mean) for i, mean in enumerate(means)}
 
+    @property
+    def details(self) -> dict[str, float]:
+        """The mean of each reward component and metric, over the episodes that report it."""
+        reports = [episode.details for episode in self.episodes]
+        names = dict.fromkeys(name for report in reports for name in report)
+        return {name: float(np.mean([x[name] for x in reports if name in x])) for name in names}
+
     def metrics(self, prefix: str) -> dict[str, float]:
         values = {
             "return": self.mean_return,
@@ -90,4 +97,7 @@ class Score:
             "length": float(np.mean(self.lengths)),
             "unfinished": float(self.unfinished),
         }
-        return {f"{prefix}/{name}": value for name, value in (values | self.objectives).items()}
+        return {
+            f"{prefix}/{name}": value
+            for name, value in (values | self.objectives | self.details).items()
+        }

@@ -14,6 +14,7 @@ from lightning_rl.errors import UsageError, suggest
 
 # The mapping of bsuite's own sweep. Without one, each copy would be a different task.
 _BSUITE_MAPPING_SEED = 42
+DIAMBRA_PREFIX = "diambra/"
 BSUITE_SETTING = re.compile(r"[a-z_]+/\d+")
 
 
@@ -62,6 +63,12 @@ _EXTRAS = (
         r"|breakable-bottles|water-reservoir).*",
         ("mo_gymnasium",),
         "mo-gymnasium",
+    ),
+    Extra(
+        "diambra",
+        rf"{DIAMBRA_PREFIX}.*",
+        ("diambra.arena",),
+        "--no-deps diambra-arena==2.2.7 diambra-engine==2.2.4 dacite",
     ),
     Extra("box2d", r"(LunarLander|BipedalWalker|CarRacing).*", ("Box2D",), "'gymnasium[box2d]'"),
     Extra(

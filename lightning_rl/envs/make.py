@@ -9,6 +9,7 @@ import numpy as np
 
 from lightning_rl.envs import extras
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.errors import UsageError, describe, notices
 from lightning_rl.imports import ClassSpec, import_module, import_path
 from lightning_rl.spaces import Spaces, action_decoder, leaf_spaces
@@ -93,6 +94,8 @@ def _make_by_name(name: str, kwargs: dict[str, Any]) -> Any:
     kwargs = extras.load_extra(env_id) | kwargs
     if extras.BSUITE_SETTING.fullmatch(env_id):
         return extras.make_bsuite(env_id, **kwargs)
+    if env_id.startswith(extras.DIAMBRA_PREFIX):
+        return Diambra(env_id.removeprefix(extras.DIAMBRA_PREFIX), **kwargs)
     if env_id not in gym.registry:
         if "." in name and all(part.isidentifier() for part in name.split(".")):
             return import_path("data.env.id", name)(**kwargs)

@@ -3,8 +3,12 @@
 Everything is copied, since an environment may reuse its arrays.
 """
 
+import functools
+import json
 import math
+import re
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +18,7 @@ from lightning_rl import nested
 from lightning_rl.spaces import choice_counts, leaf_spaces
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_OUR_COLUMNS = r"|step|count|unfinished|lengths?|(mean_|std_)?return(s|_std|_\d+)?"
 
 
 class BadOutput(Exception):
@@ -106,3 +111,37 @@ def read_mask(value: Any, counts: list[int]) -> np.ndarray:
     if not np.logical_or.reduceat(mask, np.cumsum([0, *counts[:-1]])).all():
         raise BadOutput("action_mask allows no action, though the episode has not terminated")
     return mask
+
+
+# An environment may use the names of these reports for something else, so what has another form is
+# passed over, and no error.
+
+
+def read_numbers(value: Any, prefix: str = "") -> dict[str, float]:
+    """Return a mapping's numbers, under names that are safe as columns and as tags."""
+    if not isinstance(value, Mapping):
+        return {}
+    numbers = {name: x for name, x in value.items() if isinstance(x, Real | np.bool_)}
+    return {_column(f"{prefix}{name}"): float(x) for name, x in numbers.items()}
+
+
+@functools.lru_cache(maxsize=1024)
+def _column(name: str) -> str:
+    # A spreadsheet would take a leading =, +, - or @ as a formula.
+    column = re.sub(r"\W", "_", name)
+    return f"info_{column}" if re.fullmatch(_OUR_COLUMNS, column) else column
+
+
+def read_events(value: Any) -> list[dict[str, Any]]:
+    """Return a copy of a list of mappings, as plain JSON data."""
+    if not isinstance(value, list | tuple):
+        return []
+    events = [
+        {str(key): x for key, x in item.items()} for item in value if isinstance(item, Mapping)
+    ]
+    plain: list[dict[str, Any]] = json.loads(json.dumps(events, default=_as_json, skipkeys=True))
+    return plain
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

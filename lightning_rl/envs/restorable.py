@@ -74,6 +74,7 @@ class RestorableEnv(CheckedEnv):
             "view": tuple(self.view),
             "rewards": self.rewards,
             "length": self.length,
+            "details": self.details.copy(),
             "direct": self._direct,
             "actions": list(self._actions),
             "layers": self._snapshots() if self._direct else self._before_reset,
@@ -93,6 +94,7 @@ class RestorableEnv(CheckedEnv):
         except Exception as error:
             reason = f"restoring it raised {describe(error)}"
         self.rewards, self.length = state["rewards"], state["length"]
+        self.details = dict(state.get("details", {}))  # Format 1 had none.
         if reason is None:
             self.view = View(*state["view"])
             return None

@@ -22,6 +22,9 @@ class Runner(Protocol):
 
     def step(self, actions: Sequence[Any]) -> list[Step]: ...
 
+    def render(self) -> Any:
+        """Return what the first environment renders."""
+
     def state_dict(self) -> list[dict[str, Any]]: ...
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]: ...
@@ -66,6 +69,9 @@ class LocalRunner:
             failure.env = len(steps)
             raise
         return steps
+
+    def render(self) -> Any:
+        return self._envs[0].env.render()
 
     def state_dict(self) -> list[dict[str, Any]]:
         shared = {"global_generators": (np.random.get_state(), random.getstate())}

@@ -46,6 +46,10 @@ class WorkerRunner:
     def step(self, actions: Sequence[Any]) -> list[Step]:
         return self._call("step", actions)
 
+    def render(self) -> Any:
+        self._workers[0].send(("render", []))
+        return self._workers[0].receive()[0]
+
     def state_dict(self) -> list[dict[str, Any]]:
         return self._call("state_dict")
 

@@ -21,6 +21,7 @@ class Encoder(nn.Module):
     Args:
         channels: Where images have their channels; see `CHANNEL_ORDERS`.
         normalize: Standardise each Box that is not an image by its running mean and variance.
+        staged: The statistics in use change only when they are committed.
         images: The layers that read each image.
         custom: A module to use instead of the one chosen from the space.
     """
@@ -31,6 +32,7 @@ class Encoder(nn.Module):
         *,
         channels: str = "auto",
         normalize: bool = False,
+        staged: bool = False,
         images: ImagePlan | None = None,
         custom: nn.Module | None = None,
     ) -> None:
@@ -39,7 +41,9 @@ class Encoder(nn.Module):
         stages: list[nn.Module] = []
         images = images or ImagePlan()
         if normalize or images.normalize:
-            stages.append(_normalizer(space, channels, vectors=normalize, images=images.normalize))
+            shapes = _normalized(space, channels, vectors=normalize, images=images.normalize)
+            stages.append(Normalizer(*shapes, staged=staged))
+        self.is_custom = custom is not None
         if custom is None:
             parts = [
                 _leaf_encoder(name, leaf, channels, normalize, images) for name, leaf in leaves
@@ -124,7 +128,10 @@ def _leaf_encoder(
     return Flatten(1.0 if normalized else scale)
 
 
-def _normalizer(space: gym.Space[Any], channels: str, *, vectors: bool, images: bool) -> Normalizer:
+def _normalized(
+    space: gym.Space[Any], channels: str, *, vectors: bool, images: bool
+) -> tuple[list[Any], list[bool]]:
+    """Return each leaf's shape, or None if it is left alone, and whether it is an image."""
     leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
     is_image = [image_shape(name, leaf, channels) is not None for name, leaf in leaves]
     is_vector = [
@@ -141,4 +148,4 @@ def _normalizer(space: gym.Space[Any], channels: str, *, vectors: bool, images: 
         leaf.shape if (vectors and vector) or (images and image) else None
         for (_, leaf), vector, image in zip(leaves, is_vector, is_image, strict=True)
     ]
-    return Normalizer(shapes, is_image)
+    return shapes, is_image

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
+_ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
+ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 
 
 def in_float32(layer: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
@@ -39,7 +41,7 @@ class MLP(nn.Module):
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
         self._weights: list[Any] = [layer._parameters for layer in self.layers]
         looped_rows = _LARGEST_LOOPED_PASS // sum(i * o for i, o in sizes)
-        self._looped_rows = looped_rows if activation is torch.relu else 0
+        self._looped_rows = looped_rows if activation in ACTIVATIONS.values() else 0
         self._addresses: list[int] = []
         self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
@@ -61,12 +63,22 @@ class MLP(nn.Module):
                 (layer["weight"].detach().numpy(), layer["bias"].detach().numpy())
                 for layer in self._weights
             )
-        outputs: np.ndarray = _relu_layers(x, self._arrays)
+        outputs: np.ndarray = _layers(x, self._arrays, self._activation is torch.tanh)
         return outputs
 
 
+def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:
+    """Give each layer orthogonal weights and no bias. All but the last have the gain of ReLU."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else 2**0.5)
+        nn.init.zeros_(cast(Tensor, layer.bias))
+
+
 @numba.njit(cache=True, fastmath={"reassoc", "contract"})
-def _relu_layers(x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...]) -> np.ndarray:
+def _layers(
+    x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...], tanh: bool
+) -> np.ndarray:
     inputs = np.ascontiguousarray(x)
     for depth in range(len(layers)):
         weight, bias = layers[depth]
@@ -76,6 +88,11 @@ def _relu_layers(x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...
                 total = bias[unit]
                 for i in range(weight.shape[1]):
                     total += weight[unit, i] * inputs[row, i]
-                outputs[row, unit] = 0 if total < 0 and depth < len(layers) - 1 else total
+                if depth < len(layers) - 1:
+                    # By way of exp, tanh is several times faster than the C library's.
+                    total = (
+                        _ONE - _TWO / (np.exp(_TWO * total) + _ONE) if tanh else max(total, _ZERO)
+                    )
+                outputs[row, unit] = total
         inputs = outputs
     return inputs

@@ -1,9 +1,11 @@
-"""Running normalisation of observations, kept inside the network so that it is never lost."""
+"""Running statistics of observations and rewards, kept inside the model so they are never lost."""
 
+import copy
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,16 +21,22 @@ class Normalizer(nn.Module):
     Args:
         shapes: One entry a leaf: its shape, or None to leave it alone.
         is_image: One flag a leaf.
+        staged: Updates wait for `commit`, so that a policy stays the same while it is learned from.
     """
 
     def __init__(
-        self, shapes: Sequence[tuple[int, ...] | None], is_image: Sequence[bool] = ()
+        self,
+        shapes: Sequence[tuple[int, ...] | None],
+        is_image: Sequence[bool] = (),
+        *,
+        staged: bool = False,
     ) -> None:
         super().__init__()
         self.moments = nn.ModuleList(
             nn.Identity() if shape is None else (PixelMoments if image else RunningMoments)(shape)
             for shape, image in zip_longest(shapes, is_image)
         )
+        self.staged = copy.deepcopy(self.moments) if staged else None
 
     def forward(self, obs: nested.Tree) -> nested.Tree:
         pairs = zip(self.moments, nested.leaves(obs), strict=True)
@@ -36,9 +44,14 @@ class Normalizer(nn.Module):
 
     def update(self, obs: nested.Tree, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         """Take in arrays of [M, ...]. Every rank calls this together, and ends with the same."""
-        for moments, leaf in zip(self.moments, nested.leaves(obs), strict=True):
+        for moments, leaf in zip(self.staged or self.moments, nested.leaves(obs), strict=True):
             if isinstance(moments, RunningMoments):
                 moments.update(leaf, sum_over_ranks)
+
+    def commit(self) -> None:
+        if self.staged is not None:
+            for used, staged in zip(self.moments.buffers(), self.staged.buffers(), strict=True):
+                used.copy_(staged)
 
 
 class RunningMoments(nn.Module):
@@ -77,3 +90,36 @@ class PixelMoments(RunningMoments):
         return (
             x.to(torch.float32, copy=True).sub_(self.mean.float()).mul_(scale).clamp_(-_CLIP, _CLIP)
         )
+
+
+class ReturnScale(nn.Module):
+    """The root mean square of the discounted sums of rewards so far.
+
+    Their deviation, the usual choice, would be 0 where every episode pays the same.
+
+    Attributes:
+        returns: [N] each environment's running sum, which differs between ranks.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.moments = RunningMoments(())
+        self.returns: Any = 0.0
+
+    def forward(self) -> Tensor:
+        size = (self.moments.variance + self.moments.mean.square()).sqrt().float()
+        return torch.where(size > 0, size, 1.0)
+
+    def observe(
+        self,
+        reward: np.ndarray,
+        ended: np.ndarray,
+        gamma: float,
+        sum_over_ranks: Callable[[Tensor], Tensor],
+    ) -> None:
+        """Take in the rewards and episode ends [T, N] of a rollout."""
+        sums = np.empty_like(reward)
+        for t in range(len(reward)):
+            sums[t] = gamma * self.returns + reward[t]
+            self.returns = np.where(ended[t], 0, sums[t])
+        self.moments.update(sums.ravel(), sum_over_ranks)

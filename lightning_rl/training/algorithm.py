@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
@@ -27,6 +27,7 @@ from lightning_rl.settings import recording_settings
 from lightning_rl.spaces import Spaces
 from lightning_rl.training import fitness, persistence
 from lightning_rl.training.collector import Collector
+from lightning_rl.training.datamodule import DEFAULT_PACE
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.evaluator import log_score, score_episodes
 from lightning_rl.training.listener import callbacks_of, data_of
@@ -74,7 +75,13 @@ class Algorithm(pl.LightningModule, ABC):
     # The arguments that may change when a run resumes. A change to any other is refused.
     adjustable: ClassVar[tuple[str, ...]] = ("gamma", "compile")
 
+    # Whether it learns only from its latest round; see `OnPolicyAlgorithm`.
+    on_policy: ClassVar[bool] = False
+    # The arguments of `RLDataModule` that it takes where the user gives none.
+    default_pace: ClassVar[dict[str, int]] = DEFAULT_PACE
+
     settings: dict[str, Any]
+    most_updates_per_item: int | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -205,9 +212,19 @@ class Algorithm(pl.LightningModule, ABC):
             space,
             channels=self._channels,
             normalize=self._normalize,
+            staged=self.on_policy,
             images=self._images,
             custom=custom,
         )
+
+    # What the loop asks.
+
+    def updates_per_round(self) -> int:
+        return cast(int, data_of(self.trainer).updates_per_round)
+
+    def start_learning(self, rounds: int) -> int:
+        """Return how many updates are due for the steps just collected, which make up `rounds`."""
+        return rounds * self.updates_per_round()
 
     # Lightning's hooks.
 

@@ -1,5 +1,6 @@
 """The callback that steps the environments and fills the buffer."""
 
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from lightning_rl.envs.workers import WorkerRunner
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.training.listener import EpisodeEnd, Listener, callbacks_of, data_of
+from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener, callbacks_of, data_of
 from lightning_rl.training.rank_state import RankState
 from lightning_rl.training.ranks import Ranks
 
@@ -48,6 +49,9 @@ class Collector(pl.Callback):
         self._data, self._ranks = data_of(trainer), Ranks(trainer)
         self._buffer, self._clock = self._data.dataset.buffer, self._module.clock
         self._normalizers = [m for m in pl_module.modules() if isinstance(m, Normalizer)]
+        self._listeners = list(callbacks_of(trainer, Listener))
+        self._watchers = [x for x in self._listeners if type(x).on_tick is not Listener.on_tick]
+        self._events: list[GameEvent] = []
         try:
             self._runner = self._open_runner()
             lost_replay, self._cut_short = self.rank_state.restore(trainer, self._runner)
@@ -119,11 +123,14 @@ class Collector(pl.Callback):
         ended: list[EpisodeEnd] = []
         piece = max(1, _STEPS_PER_PIECE // width)
         with torch.no_grad():
+            self._buffer.begin_round()
+            for normalizer in self._normalizers:
+                normalizer.commit()
             for done in range(0, ticks, piece):
                 self._collect(min(piece, ticks - done), ended)
             unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
             if not unready and clock.steps >= self._refill_start + data.warmup_steps:
-                clock.updates_owed = rounds * data.updates_per_round
+                clock.updates_owed = self._module.start_learning(rounds)
             self._module.after_collect()
 
     def _collect(self, ticks: int, ended: list[EpisodeEnd]) -> None:
@@ -144,17 +151,26 @@ class Collector(pl.Callback):
             seen += views
             choices.append(chosen)
             clock.steps += stride
+            for watcher in self._watchers:
+                watcher.on_tick(self._trainer, runner.render)
         for row, result in enumerate(results):
-            if result.episode is not None:
-                ended.append(EpisodeEnd(first + (row // width + 1) * stride, result.episode))
+            if result.episode is not None or result.events:
+                step, env = (
+                    first + (row // width + 1) * stride,
+                    self._ranks.rank * width + row % width,
+                )
+                self._events += [GameEvent(step, env, fields) for fields in result.events]
+                ended += [] if result.episode is None else [EpisodeEnd(step, result.episode)]
         steps = self._as_steps(seen, choices, results)
         self._buffer.extend(steps, width)
         for normalizer in self._normalizers:
             normalizer.update(steps.obs, self._ranks.sum)
+        for listener in self._listeners:
+            listener.on_steps(self._trainer, steps)
 
     def _as_steps(self, seen: list[View], choices: list["Actions"], results: list[Step]) -> Steps:
         obs, masks, _ = stack_views(seen)
-        next_obs, next_masks, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        next_obs, next_masks, rewards, terminated, truncated, *_ = zip(*results, strict=True)
         action, extras = nested.join(choices, np.concatenate)
         reward = np.array(rewards)
         if self._module.vector_reward:
@@ -174,15 +190,23 @@ class Collector(pl.Callback):
         )
 
     def _report(self, ended: list[EpisodeEnd], unready: bool = False) -> bool:
-        """Tell listeners of all ranks' episodes. Return whether any rank is `unready`."""
-        any_ended, any_unready = self._ranks.max(bool(ended), unready)
+        """Tell listeners of all ranks' episodes and events. Return if any rank is `unready`."""
+        any_ended, any_events, any_unready = self._ranks.max(
+            bool(ended), bool(self._events), unready
+        )
+        if any_events:
+            events, self._events = self._of_all_ranks(self._events), []
+            for listener in self._listeners:
+                listener.on_events(self._trainer, events)
         if any_ended:
-            ended = [end for ends in self._ranks.gather(ended) for end in ends]
-            ended.sort(key=lambda end: end.step)
+            ended = self._of_all_ranks(ended)
             self._clock.episodes += len(ended)
-            for listener in callbacks_of(self._trainer, Listener):
+            for listener in self._listeners:
                 listener.on_episodes(self._trainer, ended)
         return bool(any_unready)
+
+    def _of_all_ranks(self, records: list[Any]) -> list[Any]:
+        return sorted(chain.from_iterable(self._ranks.gather(records)), key=lambda x: x.step)
 
     def _explain(self, failure: EnvFailure, step: int) -> RunError:
         rank = f" of rank {self._ranks.rank}" if self._ranks.size > 1 else ""

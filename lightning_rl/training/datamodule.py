@@ -16,7 +16,7 @@ from lightning_rl.buffers.frames import least_bytes
 from lightning_rl.buffers.layout import Layout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import read_spaces
-from lightning_rl.errors import UsageError
+from lightning_rl.errors import UsageError, notices
 from lightning_rl.imports import path_of
 from lightning_rl.plain import to_plain
 from lightning_rl.seeds import spawn_seed
@@ -30,6 +30,12 @@ from lightning_rl.training.dataset import (
 )
 from lightning_rl.training.ranks import Ranks
 
+DEFAULT_PACE = {
+    "warmup_steps": 1000,
+    "steps_per_round": 32,
+    "updates_per_round": 8,
+    "batch_size": 64,
+}
 _MAX_ITEM_BYTES = 64 << 20
 # Lightning's advice for data on disk and for supervised models; none of it holds here.
 _MISPLACED_WARNINGS = (
@@ -44,19 +50,25 @@ _MISPLACED_WARNINGS = (
 class RLDataModule(pl.LightningDataModule):
     """A round collects `steps_per_round` steps, then makes `updates_per_round` updates.
 
+    Where those, `warmup_steps` or `batch_size` are not given, the algorithm chooses.
+
     Args:
         env: The environment: a config, an id, or a function that makes one.
         buffer: Where experience is kept; by default, the algorithm's choice.
         total_steps: The run ends with the first round that reaches this, over all ranks.
         warmup_steps: Steps before the first update, over all ranks.
         steps_per_round: Per rank, over all its environments.
-        updates_per_round: Minibatches learned from after each round.
+        updates_per_round: Minibatches learned from after each round. PPO has model.epochs instead.
         batch_size: Transitions in a minibatch, per rank.
         max_updates_per_item: Minibatches drawn at once, which bounds how stale priorities get.
         test_episodes: Greedy episodes that `Trainer.validate` and `Trainer.test` play.
         num_workers: DataLoader workers. Only 0 is sound.
     """
 
+    warmup_steps: int
+    steps_per_round: int
+    updates_per_round: int | None
+    batch_size: int
     spaces: Spaces
     dataset: ExperienceDataset
 
@@ -66,10 +78,10 @@ class RLDataModule(pl.LightningDataModule):
         buffer: Buffer | None = None,
         *,
         total_steps: int = 100_000,
-        warmup_steps: int = 1000,
-        steps_per_round: int = 32,
-        updates_per_round: int = 8,
-        batch_size: int = 64,
+        warmup_steps: int | None = None,
+        steps_per_round: int | None = None,
+        updates_per_round: int | None = None,
+        batch_size: int | None = None,
         max_updates_per_item: int = 32,
         test_episodes: int = 10,
         num_workers: int = 0,
@@ -80,10 +92,13 @@ class RLDataModule(pl.LightningDataModule):
             raise UsageError(f"data.buffer={buffer!r} is not a lightning_rl.Buffer.")
         self.buffer = buffer
         self.total_steps = checks.count("data.total_steps", total_steps)
-        self.warmup_steps = checks.count("data.warmup_steps", warmup_steps, low=0)
-        self.steps_per_round = checks.count("data.steps_per_round", steps_per_round)
-        self.updates_per_round = checks.count("data.updates_per_round", updates_per_round)
-        self.batch_size = checks.count("data.batch_size", batch_size)
+        pace = (warmup_steps, steps_per_round, updates_per_round, batch_size)
+        self._given_pace = {
+            name: checks.count(f"data.{name}", value, low=int(name != "warmup_steps"))
+            for name, value in zip(DEFAULT_PACE, pace, strict=True)
+            if value is not None
+        }
+        vars(self).update(DEFAULT_PACE | self._given_pace)
         self.max_updates_per_item = checks.count("data.max_updates_per_item", max_updates_per_item)
         self.test_episodes = checks.count("data.test_episodes", test_episodes)
         if num_workers:
@@ -101,11 +116,19 @@ class RLDataModule(pl.LightningDataModule):
             # run is spawned from it.
             self.seed = Ranks(self.trainer).first(torch.initial_seed) % 2**32
 
+    def take_pace_of(self, module: Any) -> None:
+        """Let the algorithm `module` choose what the user has left open."""
+        vars(self).update(DEFAULT_PACE | module.default_pace | self._given_pace)
+        if module.on_policy:
+            self.updates_per_round = None
+
     def attach(self, module: Any, samplers: Mapping[str, str | None]) -> None:
         """Fit the buffer and the dataset to the algorithm `module`, before a run."""
         ranks = Ranks(module.trainer)
         layout = Layout.of("obs", nested.join([example_observation(self.spaces.observation)]))
         self.buffer = buffer = module.default_buffer() if self.buffer is None else self.buffer
+        self.take_pace_of(module)
+        self._check_kind_of_learning(module, buffer)
         buffer.attach(
             BufferNeeds(
                 gamma=module.gamma,
@@ -120,7 +143,9 @@ class RLDataModule(pl.LightningDataModule):
         )
         update_bytes = 2 * layout.nbytes * self.batch_size * len(samplers)
         fitting = max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
-        max_updates = min(self.max_updates_per_item, fitting)
+        max_updates = min(
+            self.max_updates_per_item, fitting, module.most_updates_per_item or fitting
+        )
         # Enough for the run to be one epoch. If a resume needs more, another epoch does no harm.
         rounds = (self.total_steps // ranks.size + self.env.num_envs) // self.steps_per_round + 2
         self.dataset = ExperienceDataset(
@@ -129,8 +154,19 @@ class RLDataModule(pl.LightningDataModule):
             list(samplers),
             batch_size=self.batch_size,
             max_updates=max_updates,
-            max_items=rounds * math.ceil(self.updates_per_round / max_updates),
+            max_items=rounds * math.ceil(module.updates_per_round() / max_updates),
         )
+
+    def _check_kind_of_learning(self, module: Any, buffer: Buffer) -> None:
+        name = type(module).__name__
+        if buffer.on_policy != module.on_policy:
+            source = "its latest rollout alone" if module.on_policy else "replay"
+            raise UsageError(
+                f"data.buffer is a {type(buffer).__name__}, but {name} learns from {source}. Set "
+                f"data.buffer.class_path to {path_of(type(module.default_buffer()))}."
+            )
+        if module.on_policy and "updates_per_round" in self._given_pace:
+            notices.warning("data.updates_per_round is not used: %s has model.epochs.", name)
 
     def train_dataloader(self) -> PassThroughLoader:
         return PassThroughLoader(self.dataset)

@@ -1,7 +1,7 @@
 """Greedy episodes as pictures, for evaluation videos and for `play`."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +21,16 @@ if TYPE_CHECKING:
 
 _NARROWEST, _WIDEST = 240, 480
 _DEFAULT_FPS = 30
+
+
+def picture_of(render: Callable[[], Any]) -> np.ndarray:
+    try:
+        return fit_width(as_picture(render()), _NARROWEST, _WIDEST)
+    except Exception as error:
+        raise UsageError(
+            "The environment cannot be shown: with render_mode='rgb_array', its render() must "
+            f"return an image, but that led to {describe(error)}"
+        ) from error
 
 
 class Camera:
@@ -55,13 +65,7 @@ class Camera:
         self._env.close()
 
     def _picture(self, action: Any, reward: Any) -> np.ndarray:
-        try:
-            picture = fit_width(as_picture(self._env.env.render()), _NARROWEST, _WIDEST)
-        except Exception as error:
-            raise UsageError(
-                "The environment cannot be filmed: with render_mode='rgb_array', its render() must "
-                f"return an image, but {describe(error)}"
-            ) from error
+        picture = picture_of(self._env.env.render)
         return self._annotated(picture, action, reward) if self._overlay else picture
 
     @torch.no_grad()

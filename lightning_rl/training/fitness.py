@@ -35,20 +35,13 @@ def check_action_space(algorithm: "type[Algorithm]", space: gym.Space[Any]) -> N
         for cls in exported
         if isinstance(space, getattr(cls, "action_spaces", ())) and not inspect.isabstract(cls)
     ]
-    if fitting:
-        advice = f"Set model.class_path to {' or '.join(fitting)}."
-    elif isinstance(space, gym.spaces.Box):
-        advice = (
-            "It takes an algorithm such as SAC or PPO, which this release lacks. To turn it into "
-            "choices, add the wrapper gymnasium.wrappers.DiscretizeAction, with its bins."
-        )
-    else:
-        advice = (
-            "It takes an algorithm such as BranchingDQN or PPO, which this release lacks. To make "
-            "it one choice, add the wrapper lightning_rl.JointAction."
-        )
+    advice = f"Set model.class_path to {' or '.join(fitting)}"
+    if gym.spaces.Discrete in algorithm.action_spaces and isinstance(space, gym.spaces.Box):
+        advice += ", or add the wrapper gymnasium.wrappers.DiscretizeAction, with its bins"
+    elif gym.spaces.Discrete in algorithm.action_spaces:
+        advice += ", or make them one choice with the wrapper lightning_rl.JointAction"
     kinds = " or ".join(kind.__name__ for kind in algorithm.action_spaces)
-    raise UsageError(f"{algorithm.__name__} needs {kinds} actions, but they are {space}. {advice}")
+    raise UsageError(f"{algorithm.__name__} needs {kinds} actions, but they are {space}. {advice}.")
 
 
 def check_same_spaces(built: Spaces, given: Spaces) -> None:

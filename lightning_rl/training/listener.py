@@ -1,13 +1,14 @@
 """Callback hooks for what only reinforcement learning has, and the way to log from them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import TensorBoardLogger
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from lightning_rl.buffers.batch import Steps
 from lightning_rl.envs.checked import Episode
 from lightning_rl.envs.episodes import Score
 from lightning_rl.media.pictures import encode
@@ -24,11 +25,28 @@ class EpisodeEnd(NamedTuple):
     episode: Episode
 
 
+class GameEvent(NamedTuple):
+    """An item of `info["events"]`, from environment number `env` over all ranks."""
+
+    step: int
+    env: int
+    fields: dict[str, Any]
+
+
 class Listener(pl.Callback):
     """A callback that also hears of episodes. Every rank hears of all ranks' episodes."""
 
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
         """Called after a round in which training episodes ended."""
+
+    def on_events(self, trainer: pl.Trainer, events: Sequence[GameEvent]) -> None:
+        """Called after a round in which training environments reported events."""
+
+    def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
+        """Called with this rank's steps as they reach the buffer, before they are learned from."""
+
+    def on_tick(self, trainer: pl.Trainer, render: Callable[[], Any]) -> None:
+        """Called when this rank's environments have stepped. `render` draws the first of them."""
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         """Called after each periodic evaluation."""

@@ -23,12 +23,12 @@ from lightning_rl.training.checkpoint_file import (
     run_info,
     write_atomically,
 )
-from lightning_rl.training.episodes_csv import EpisodesCsv
-from lightning_rl.training.listener import EpisodeEnd, Listener, clock_of, data_of
+from lightning_rl.training.journals import EpisodesCsv, EventLines
+from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener, clock_of, data_of
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.run_logger import EVENT_FILES, RunLogger
 
-CONFIG, EPISODES, LOCK = "config.yaml", "episodes.csv", ".lock"
+CONFIG, EPISODES, GAME_EVENTS, LOCK = "config.yaml", "episodes.csv", "events.jsonl", ".lock"
 
 
 class RunFolder(Listener):
@@ -54,7 +54,8 @@ class RunFolder(Listener):
         self._opened = ExitStack()
         self._csv: EpisodesCsv | None = None
         self._logger: RunLogger | None = None
-        self._csv_size = 0
+        self._events: EventLines | None = None
+        self._csv_size = self._events_size = 0
         self._is_locked = False
 
     @property
@@ -87,7 +88,7 @@ class RunFolder(Listener):
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
-            self._csv_size = 0
+            self._csv_size = self._events_size = 0
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.config, self._config_text = self._config()
@@ -108,23 +109,32 @@ class RunFolder(Listener):
             self._csv.append(episodes)
             self._csv_size = self._csv.size
 
+    def on_events(self, trainer: pl.Trainer, events: Sequence[GameEvent]) -> None:
+        if self.is_writing:
+            lines = self._events or self._open_events()
+            lines.append(events)
+            self._events_size = lines.size
+
     def state_dict(self) -> dict[str, Any]:
         # A checkpoint must never be ahead of the records that it will be resumed with.
         if self._csv is not None:
             self._csv.sync()
+            if self._events is not None:
+                self._events.sync()
             if self._logger is not None:
                 self._logger.flush()
-        return {"csv_size": self._csv_size}
+        return {"csv_size": self._csv_size, "events_size": self._events_size}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._csv_size = state_dict["csv_size"]
+        self._events_size = state_dict.get("events_size", 0)  # Format 1 had none.
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(INFO_KEY, {})["config"] = self.config
 
     def close(self, trainer: pl.Trainer) -> None:
         trainer.loggers = [logger for logger in trainer.loggers if logger is not self._logger]
-        self._csv = self._logger = None
+        self._csv = self._events = self._logger = None
         self._is_locked = False
         self._opened.close()
 
@@ -172,19 +182,27 @@ class RunFolder(Listener):
         return next(path for path in paths if _created(path))
 
     def _check_unused(self, path: Path) -> None:
-        patterns = (CONFIG, EPISODES, LAST, PREVIOUS, BEST, EVENT_FILES)
+        patterns = (CONFIG, EPISODES, GAME_EVENTS, LAST, PREVIOUS, BEST, EVENT_FILES)
         if not self._continues and any(any(path.glob(pattern)) for pattern in patterns):
             raise UsageError(
                 f"{path} already holds a run. Add --ckpt_path last to continue it, or choose "
                 "another --run_dir."
             )
 
+    def _open_events(self) -> EventLines:
+        """Only a run whose environment reports events gets their file."""
+        lines = EventLines(self.path / GAME_EVENTS, self._events_size)
+        self._events = self._opened.enter_context(closing(lines))
+        return lines
+
     def _open_records(self, trainer: pl.Trainer) -> None:
         episodes, clock = self.path / EPISODES, clock_of(trainer)
         if self.resumed_from is not None and not self.in_place:
-            earlier = self.resumed_from.with_name(EPISODES)
-            if earlier.is_file():
-                shutil.copyfile(earlier, episodes)
+            for earlier in map(self.resumed_from.with_name, (EPISODES, GAME_EVENTS)):
+                if earlier.is_file():
+                    shutil.copyfile(earlier, self.path / earlier.name)
+        if (self.path / GAME_EVENTS).exists():
+            self._events_size = self._open_events().size
         self._csv = self._opened.enter_context(closing(EpisodesCsv(episodes, self._csv_size)))
         if self._csv.size < self._csv_size:
             notices.warning("%s lacks some of the episodes before step %d.", episodes, clock.steps)

@@ -43,8 +43,8 @@ class TrainingLog(Listener):
         for _, episode in episodes if trainer.is_global_zero else ():
             self._pending["episode/return"].append((episode.total, 1))
             self._pending["episode/length"].append((episode.length, 1))
-            for objective, value in enumerate(episode.objectives):
-                self._pending[f"episode/return_{objective}"].append((value, 1))
+            for name, value in episode.extras.items():
+                self._pending[f"episode/{name}"].append((value, 1))
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Any, *_: Any

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
+
 from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import Env, Wrapper
 from lightning_rl.envs.wrappers.history import FrameStack
@@ -11,6 +13,7 @@ from lightning_rl.envs.wrappers.rewards import ClipReward, LifeLoss
 from lightning_rl.envs.wrappers.timing import FrameSkip, NoopStart
 
 _DEFAULT_FRAMESKIP = 4
+_DIRECTIONS = ("", "LEFT", "UPLEFT", "UP", "UPRIGHT", "RIGHT", "DOWNRIGHT", "DOWN", "DOWNLEFT")
 
 
 class Atari(Wrapper):
@@ -25,7 +28,7 @@ class Atari(Wrapper):
         clip_rewards: Learn from rewards cut to [-1, 1].
         crop: Pixels to drop from the screen's top, bottom, left and right.
         size: The grey frame's side, or [height, width].
-        stack: Frames in an observation.
+        stack: Frames in an observation. None gives single frames of [H, W].
     """
 
     def __init__(
@@ -38,7 +41,7 @@ class Atari(Wrapper):
         clip_rewards: bool = True,
         crop: Sequence[int] | None = None,
         size: int | Sequence[int] = 84,
-        stack: int = 4,
+        stack: int | None = 4,
     ) -> None:
         _step_by_frames(env, sticky_actions)
         env = FrameSkip(NoopStart(env, max_noops), frame_skip, max_pool=True)
@@ -51,7 +54,27 @@ class Atari(Wrapper):
             env = Crop(env, top, bottom, left, right)
         if len(env.observation_space.shape or ()) == 3:
             env = Grey(env)
-        super().__init__(FrameStack(Resize(env, size), stack))
+        env = Resize(env, size)
+        super().__init__(env if stack is None else FrameStack(env, stack))
+
+
+class Joystick(gym.ActionWrapper[Any, Any, Any]):
+    """Splits the action into a direction and the fire button: MultiDiscrete([9, 2]).
+
+    The directions are none, then clockwise from left.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        meanings = emulator_of(env).get_action_meanings()
+        names = [[f"{way}{fire}" or "NOOP" for fire in ("", "FIRE")] for way in _DIRECTIONS]
+        if len(meanings) < 2 * len(_DIRECTIONS):
+            raise ValueError("this game lacks some moves. Set data.env.kwargs.full_action_space")
+        self._actions = [[meanings.index(name) for name in pair] for pair in names]
+        self.action_space = gym.spaces.MultiDiscrete([len(_DIRECTIONS), 2])
+
+    def action(self, action: Any) -> Any:
+        return self._actions[action[0]][action[1]]
 
 
 def emulator_of(env: Env) -> Any:

@@ -48,3 +48,23 @@ class JointAction(Wrapper):
             read_mask(info["action_mask"], self._counts), np.cumsum(self._counts)[:-1]
         )
         return info | {"action_mask": reduce(np.logical_and.outer, branches).ravel()}
+
+
+class OneButton(gym.ActionWrapper[Any, Any, Any]):
+    """Offers MultiDiscrete actions as one Discrete choice: nothing, or one branch's one choice.
+
+    Each branch's first choice must mean that nothing of it is pressed.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        if not isinstance(env.action_space, gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
+            raise ValueError(f"{env.action_space} is neither MultiDiscrete nor MultiBinary")
+        counts = choice_counts(env.action_space)
+        unit = np.eye(len(counts), dtype=int)
+        pressed = [unit[k] * choice for k, count in enumerate(counts) for choice in range(1, count)]
+        self._actions = list(map(action_decoder(env.action_space), [unit[0] * 0, *pressed]))
+        self.action_space = gym.spaces.Discrete(len(self._actions))
+
+    def action(self, action: Any) -> Any:
+        return self._actions[action].copy()

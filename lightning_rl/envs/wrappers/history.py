@@ -5,14 +5,28 @@ flags `refill_on`, such as the end of a round, starts the past afresh as a reset
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, MultiBinary
 
 from lightning_rl import checks
-from lightning_rl.envs.wrappers.base import Env, Info, PartWrapper, is_flagged
+from lightning_rl.envs.wrappers.base import (
+    Env,
+    Info,
+    PartWrapper,
+    ResetResult,
+    StepResult,
+    Wrapper,
+    dict_parts,
+    is_flagged,
+)
+from lightning_rl.envs.wrappers.dicts import one_hot_encoder
+from lightning_rl.envs.wrappers.timing import first_action
+from lightning_rl.spaces import choice_counts
+
+_PADDINGS = ("first", "zeros")
 
 
 class FrameStack(PartWrapper):
@@ -35,7 +49,7 @@ class FrameStack(PartWrapper):
         super().__init__(env, key)
         depth = checks.count("depth", depth)
         self._dilation = checks.count("dilation", dilation)
-        self._blank = checks.choice("padding", padding, ("first", "zeros")) == "zeros"
+        self._blank = checks.choice("padding", padding, _PADDINGS) == "zeros"
         self._refill_on = checks.names("refill_on", refill_on)
         self.history = (depth - 1) * self._dilation
         self._frames: deque[np.ndarray] = deque(maxlen=self.history + 1)
@@ -90,3 +104,59 @@ class FrameDifference(PartWrapper):
 
     def _signed(self, array: Any) -> np.ndarray:
         return np.array(array, np.int16 if self._is_bytes else np.float32)
+
+
+class ActionStack(Wrapper):
+    """Adds the last `depth` actions to a Dict observation under `key`, oldest first.
+
+    Choices are one-hot, as [depth, C]. An observation that is no Dict goes under `observation_key`.
+
+    Args:
+        padding: What stands for the time before a start: the "first" choices, or "zeros".
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        depth: int = 8,
+        padding: str = "first",
+        refill_on: Sequence[str] = (),
+        key: str = "action",
+        observation_key: str = "frame",
+    ) -> None:
+        super().__init__(env)
+        self.history = depth = checks.count("depth", depth)
+        self._refill_on, self._key = checks.names("refill_on", refill_on), key
+        is_dict = isinstance(env.observation_space, Dict)
+        self._observation_key = None if is_dict else observation_key
+        parts = dict_parts(env) if is_dict else {observation_key: env.observation_space}
+        if key in parts:
+            raise ValueError(f"the observation already has {key!r}. Choose another key")
+        space = env.action_space
+        self._encode: Callable[[Any], np.ndarray]
+        if isinstance(space, Box):
+            self._encode = lambda action: np.ravel(action).astype(np.float32)
+            low, high = (np.tile(self._encode(x), (depth, 1)) for x in (space.low, space.high))
+            parts[key] = Box(np.minimum(low, 0), np.maximum(high, 0))
+        else:
+            self._encode = one_hot_encoder(space)
+            parts[key] = MultiBinary([depth, sum(choice_counts(space))])
+        self.observation_space = Dict(parts)
+        is_blank = checks.choice("padding", padding, _PADDINGS) == "zeros"
+        idle = self._encode(first_action(env))
+        self._start = np.tile(np.zeros_like(idle) if is_blank else idle, (depth, 1))
+
+    def reset(self, **kwargs: Any) -> ResetResult:
+        obs, info = self.env.reset(**kwargs)
+        self._actions = self._start
+        return self._with_actions(obs), info
+
+    def step(self, action: Any) -> StepResult:
+        latest = np.vstack((self._actions[1:], self._encode(action)))
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self._actions = self._start if is_flagged(info, self._refill_on) else latest
+        return self._with_actions(obs), reward, terminated, truncated, info
+
+    def _with_actions(self, obs: Any) -> dict[str, Any]:
+        parts = obs if self._observation_key is None else {self._observation_key: obs}
+        return {**parts, self._key: self._actions.copy()}

@@ -39,3 +39,16 @@ class LifeLoss(Wrapper):
         if self._lives < before:
             info = info | {"learning_terminated": True}
         return obs, reward, terminated, truncated, info
+
+
+class ScaleReward(Wrapper):
+    """Learns from rewards divided by `divisor`."""
+
+    def __init__(self, env: Env, divisor: float) -> None:
+        super().__init__(env)
+        self._divisor = checks.number("divisor", divisor, low=0, above=True)
+
+    def step(self, action: Any) -> StepResult:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        scaled = learning_reward(reward, info) / self._divisor
+        return obs, reward, terminated, truncated, info | {"learning_reward": scaled}

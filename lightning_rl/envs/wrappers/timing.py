@@ -1,10 +1,13 @@
 """Wrappers that take several of an environment's steps as one."""
 
+from collections import Counter
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from lightning_rl import checks
+from lightning_rl.envs.readers import read_events, read_numbers
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
@@ -35,22 +38,33 @@ class FrameSkip(Wrapper):
         self.frames_per_step = checks.count("frames", frames)
 
     def step(self, action: Any) -> StepResult:
-        total: Any = 0.0
-        learned: Any = 0.0
-        ends_learning = is_changed = False
+        rewards, infos = [], []
         for remaining in reversed(range(self.frames_per_step)):
             if self._pool is not None:
                 self._pool.remaining = remaining
             obs, reward, terminated, truncated, info = self.env.step(action)
-            total, learned = total + reward, learned + learning_reward(reward, info)
-            ends_learning |= bool(info.get("learning_terminated"))
-            is_changed |= "learning_reward" in info
+            rewards.append(copy(reward))
+            infos.append(dict(info))
             if terminated or truncated:
                 break
-        summed: Info = {"learning_terminated": True} if ends_learning else {}
-        if is_changed:
-            summed["learning_reward"] = learned
-        return obs, total, terminated, truncated, info | summed
+        return obs, sum(rewards), terminated, truncated, _merged(rewards, infos)
+
+
+def _merged(rewards: list[Any], infos: list[Info]) -> Info:
+    """Return the last info, with what the loop reads of the earlier ones added in."""
+    merged, keys = infos[-1].copy(), set().union(*infos)
+    if "learning_reward" in keys:
+        merged["learning_reward"] = sum(map(learning_reward, rewards, infos))
+    if "learning_terminated" in keys:
+        merged["learning_terminated"] = any(info.get("learning_terminated") for info in infos)
+    if "events" in keys:
+        merged["events"] = [event for info in infos for event in read_events(info.get("events"))]
+    if "reward_components" in keys:
+        components: Counter[str] = Counter()
+        for info in infos:
+            components.update(read_numbers(info.get("reward_components")))
+        merged["reward_components"] = dict(components)
+    return merged
 
 
 class _MaxPool(PartWrapper):

@@ -1,0 +1,46 @@
+# PPO on Atari Boxing as a fighting game: a frame, both boxers' variables, and (move, attack).
+seed_everything: 0
+model:
+  class_path: lightning_rl.PPO
+  init_args:
+    gamma: 0.97
+    gae_lambda: 0.9
+    lr: {start: 1.0e-3, end: 2.0e-4, steps: 600000}
+    clip_range: 0.2
+    entropy_weight: 0.01
+    epochs: 3
+    convolutions: [[8, 4, 4], [16, 3, 2]]
+    image_features: 32
+    hidden_sizes: [128, 64]
+    value_sizes: [128, 64]
+    normalize_observations: true
+    normalize_rewards: true
+data:
+  env:
+    id: ALE/Boxing-v5
+    num_envs: 16
+    kwargs: {obs_type: grayscale}
+    wrappers:
+      - class_path: lightning_rl.Atari
+        init_args: {crop: [30, 30, 24, 24], size: 40, stack: null, life_loss: false, clip_rewards: false}
+      - class_path: lightning_rl.Joystick
+      - class_path: lightning_rl.Boxing
+      - class_path: lightning_rl.OwnAndOpponent
+      - class_path: lightning_rl.ScaleReward
+        init_args: {divisor: 2}
+      - class_path: lightning_rl.HitLog
+        init_args: {variables: [score, x, y]}
+      - class_path: lightning_rl.FrameStack
+        init_args: {key: frame, depth: 2}
+      - class_path: lightning_rl.ActionStack
+        init_args: {depth: 4}
+      - class_path: lightning_rl.FlattenKeys
+      - class_path: gymnasium.wrappers.FilterObservation
+        init_args: {filter_keys: [frame, action, own_x, own_y, own_side, opp_x, opp_y]}
+      - class_path: lightning_rl.ScaleAndOneHot
+  total_steps: 600000
+  steps_per_round: 2048
+  batch_size: 256
+evaluation: {every_steps: 100000, episodes: 3}
+checkpoint: {every_steps: 50000}
+logging: {every_steps: 4096}

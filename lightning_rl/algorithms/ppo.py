@@ -1,0 +1,206 @@
+"""Proximal policy optimisation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from torch import Tensor
+
+from lightning_rl import checks
+from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.functional.distributions import Categoricals, Gaussians
+from lightning_rl.functional.policy_gradient import (
+    clipped_surrogate,
+    explained_variance,
+    generalized_advantages,
+    standardized,
+    value_error,
+    weighted_mean,
+)
+from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
+from lightning_rl.schedules import ScheduleLike, as_schedule
+from lightning_rl.spaces import Spaces
+from lightning_rl.training.algorithm import Actions
+from lightning_rl.training.losses import Loss, LossSpec
+from lightning_rl.training.on_policy import OnPolicyAlgorithm
+from lightning_rl.training.optimizers import OptimizerSpec
+
+
+class PPO(OnPolicyAlgorithm):
+    """PPO with the clipped objective (Schulman et al., 2017), on one encoder and two stacks.
+
+    Args:
+        lr: The learning rate: a number or a schedule.
+        gae_lambda: From 0, which trusts the values, to 1, which trusts only the rewards.
+        clip_range: How far a chance's ratio may leave 1 and still gain: a number or a schedule.
+        value_clip_range: If set, how far a value may leave the rollout's and still gain.
+        value_weight: The weight of the values' squared error in the loss.
+        entropy_weight: The weight of the entropy bonus: a number or a schedule.
+        normalize_advantages: Standardise the advantages of each minibatch.
+        hidden_sizes: The policy's layers after the encoder.
+        value_sizes: The value's layers after the encoder; by default as `hidden_sizes`.
+        activation: "tanh" or "relu", in both stacks.
+        log_std: For Box actions, the first log-deviation, where the bounds are ±1.
+        max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
+        optimizer: "adam", "adamw", "rmsprop" or "sgd".
+        optimizer_kwargs: Its further arguments. Adam's `eps` is 1e-5 unless it is given here.
+    """
+
+    action_spaces = (Discrete, MultiDiscrete, MultiBinary, Box)
+    adjustable = (
+        *OnPolicyAlgorithm.adjustable,
+        *("lr", "gae_lambda", "clip_range", "value_clip_range", "value_weight", "entropy_weight"),
+        *("normalize_advantages", "max_grad_norm", "optimizer_kwargs"),
+    )
+
+    def __init__(
+        self,
+        *,
+        lr: ScheduleLike = 3e-4,
+        gae_lambda: float = 0.95,
+        clip_range: ScheduleLike = 0.2,
+        value_clip_range: float | None = None,
+        value_weight: float = 0.5,
+        entropy_weight: ScheduleLike = 0.0,
+        normalize_advantages: bool = True,
+        hidden_sizes: Sequence[int] = (64, 64),
+        value_sizes: Sequence[int] | None = None,
+        activation: str = "tanh",
+        log_std: float = 0.0,
+        max_grad_norm: float | None = 0.5,
+        optimizer: str = "adam",
+        optimizer_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.gae_lambda = checks.number("model.gae_lambda", gae_lambda, low=0, high=1)
+        self.clip_range = as_schedule("model.clip_range", clip_range)
+        if value_clip_range is not None:
+            checks.number("model.value_clip_range", value_clip_range, low=0, above=True)
+        self.value_clip_range = value_clip_range
+        self.value_weight = checks.number("model.value_weight", value_weight, low=0)
+        self.entropy_weight = as_schedule("model.entropy_weight", entropy_weight)
+        self.normalize_advantages = checks.flag("model.normalize_advantages", normalize_advantages)
+        self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
+        value_sizes = hidden_sizes if value_sizes is None else value_sizes
+        self.value_sizes = checks.counts("model.value_sizes", value_sizes)
+        self.activation = ACTIVATIONS[checks.choice("model.activation", activation, ACTIVATIONS)]
+        self.log_std = checks.number("model.log_std", log_std, low=-20, high=20)
+        options = ({"eps": 1e-5} if optimizer == "adam" else {}) | (optimizer_kwargs or {})
+        self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, options)
+        self.explained_variance = 0.0
+
+    def build(self, spaces: Spaces) -> None:
+        space = spaces.action
+        self.distribution = (
+            Gaussians(space, self.log_std) if isinstance(space, Box) else Categoricals(space)
+        )
+        self.encoder = self.make_encoder()
+        features = self.encoder.features
+        self.actor = MLP(features, self.hidden_sizes, self.distribution.size, self.activation)
+        self.critic = MLP(features, self.value_sizes, 1, self.activation)
+        if not self.encoder.is_custom:
+            initialize_orthogonally(self.encoder, last_gain=math.sqrt(2))
+        initialize_orthogonally(self.actor, last_gain=0.01)
+        initialize_orthogonally(self.critic, last_gain=1.0)
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.distribution.mode(self.actor(self.encoder(obs)), action_mask)
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        value = self._scaled_value(obs)
+        return value if self.return_scale is None else value * self.return_scale()
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
+        return self.distribution.chances(self.actor(self.encoder(obs)), action_mask)
+
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        outputs = self.actor.forward_arrays(obs) if self.encoder.is_identity else None
+        if outputs is None:
+            outputs = self.actor(self.encoder(self.tensors(obs))).numpy(force=True)
+        return Actions(self.distribution.sample(self.rng, outputs, action_mask))
+
+    def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
+        inputs = (rollout.obs, rollout.action_mask, rollout.action)
+        log_probability, _, value = self.in_pieces(self._judge, *inputs)
+        # A next observation is the following row's, except at a time limit and at the last step.
+        next_value = np.roll(value, -num_envs)
+        apart = np.flatnonzero(rollout.truncated | (np.arange(len(value)) >= len(value) - num_envs))
+        last_obs = map_leaves(lambda x: x[apart], rollout.next_obs)
+        next_value[apart] = self.in_pieces(self._scaled_value, last_obs)
+        advantage = generalized_advantages(
+            reward=rollout.reward.reshape(-1, num_envs),
+            value=value.reshape(-1, num_envs),
+            next_value=next_value.reshape(-1, num_envs),
+            terminated=rollout.terminated.reshape(-1, num_envs),
+            truncated=rollout.truncated.reshape(-1, num_envs),
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
+        ).ravel()
+        self.explained_variance = explained_variance(value, value + advantage)
+        return {
+            "log_probability": log_probability,
+            "value": value,
+            "advantage": advantage.astype(np.float32),
+        }
+
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        return {
+            name: torch.full((self.updates_in(batch),), schedule.at(self.clock), device=self.device)
+            for name, schedule in (("clip", self.clip_range), ("bonus", self.entropy_weight))
+        }
+
+    def losses(self) -> dict[str, LossSpec]:
+        return {"ppo": LossSpec(self.ppo_loss, self.parameters(), self.optimizer_spec)}
+
+    def ppo_loss(self, batch: Batch) -> Loss:
+        old, weight = batch.extras, batch.weight
+        log_probability, entropy, value = self._judge(batch.obs, batch.action_mask, batch.action)
+        log_ratio = log_probability - old["log_probability"]
+        ratio, advantage = log_ratio.exp(), old["advantage"]
+        target = old["value"] + advantage
+        if self.normalize_advantages:
+            advantage = standardized(advantage, weight)
+        surrogate = clipped_surrogate(ratio, advantage, old["clip"])
+        error = value_error(
+            value, target=target, old=old["value"], clip_range=self.value_clip_range
+        )
+        loss = surrogate + self.value_weight * error - old["bonus"] * entropy
+        with torch.no_grad():
+            rows = {
+                "policy_loss": surrogate,
+                "value_loss": error,
+                "entropy": entropy,
+                "approx_kl": ratio - 1 - log_ratio,
+                "clip_fraction": ((ratio - 1).abs() > old["clip"]).float(),
+            }
+            means = weighted_mean(torch.stack(list(rows.values())), weight)
+        return Loss(
+            weighted_mean(loss, weight), metrics=dict(zip(rows, means.unbind(), strict=True))
+        )
+
+    def metrics(self) -> dict[str, float]:
+        clip_range = self.clip_range.at(self.clock)
+        return {"clip_range": clip_range, "explained_variance": self.explained_variance}
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | {"explained_variance": self.explained_variance}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        self.explained_variance = state["explained_variance"]
+
+    def _judge(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
+        """Return the action's log-probability, the entropy and the value, each [B]."""
+        features = self.encoder.forward(obs)
+        outputs, value = self.actor.forward(features), self.critic.forward(features)
+        return *self.distribution.forward(outputs, mask, action), value.squeeze(1)
+
+    def _scaled_value(self, obs: Tree) -> Tensor:
+        return self.critic.forward(self.encoder(obs)).squeeze(1)

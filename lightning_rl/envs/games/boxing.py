@@ -1,0 +1,48 @@
+"""Atari Boxing in the form of a fighting game."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+
+from lightning_rl.envs.games.atari import emulator_of
+from lightning_rl.envs.wrappers.base import Env, ResetResult
+
+# Each boxer's x, y and score in the console's memory. The agent is the first.
+_ADDRESSES = {"P1": (32, 34, 18), "P2": (33, 35, 19)}
+_KNOCKOUT = 100
+
+
+class Boxing(gym.ObservationWrapper[Any, Any, Any]):
+    """Observes the `frame`, and for "P1" and "P2" their x, y, side, score and character."""
+
+    character_names = ("White", "Black")
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        if emulator_of(env)._game != "boxing":
+            raise ValueError("it needs the game ALE/Boxing-v5")
+        bounds = {"x": (30, 109), "y": (1, 89), "score": (0, _KNOCKOUT)}
+        numbers = {name: Box(low, high, (1,), np.int16) for name, (low, high) in bounds.items()}
+        boxer = Dict(**numbers, side=Discrete(2), character=Discrete(2))
+        self.observation_space = Dict(frame=env.observation_space, P1=boxer, P2=boxer)
+
+    def reset(self, **kwargs: Any) -> ResetResult:
+        obs, info = super().reset(**kwargs)
+        return obs, info | {"role": "P1"}
+
+    def observation(self, observation: Any) -> Any:
+        memory = emulator_of(self).ale.getRAM().astype(np.int16)
+        middle = sum(memory[x] for x, _, _ in _ADDRESSES.values()) / 2
+        parts = {"frame": observation}
+        for character, (player, (x, y, score)) in enumerate(_ADDRESSES.items()):
+            tens, ones = np.divmod(memory[[score]], 16)  # Decimal digits; a knockout reads 0xC0.
+            parts[player] = {
+                "x": memory[[x]],
+                "y": memory[[y]],
+                "score": np.minimum(10 * tens + ones, _KNOCKOUT),
+                "side": int(memory[x] > middle),
+                "character": character,
+            }
+        return parts

@@ -1,0 +1,77 @@
+"""How a policy network's outputs [B, size] become a distribution over actions."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.functional.branches import best_choices, by_branch
+from lightning_rl.spaces import choice_counts
+
+# Not minus infinity, whose product with a chance of 0 is NaN.
+_IMPOSSIBLE = -1e9
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categoricals(nn.Module):
+    """One categorical for each branch. Actions are [B] for a Discrete space, and else [B, K]."""
+
+    def __init__(self, space: gym.Space[Any]) -> None:
+        super().__init__()
+        self._counts = choice_counts(space)
+        self._shape = (-1, len(self._counts)) if space.shape else (-1,)
+        self.size = sum(self._counts)
+
+    def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
+        noisy = outputs + rng.gumbel(size=outputs.shape)
+        return best_choices(noisy, self._counts, mask).reshape(self._shape)
+
+    def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return by_branch(outputs, self._counts, mask, _IMPOSSIBLE).argmax(2).reshape(self._shape)
+
+    def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
+        chances = by_branch(outputs, self._counts, mask, _IMPOSSIBLE).softmax(2)
+        return torch.cat([chances[:, k, :count] for k, count in enumerate(self._counts)], dim=1)
+
+    def forward(
+        self, outputs: Tensor, mask: Tensor | None, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the log-probability [B] of `action`, and the entropy [B]."""
+        log_p = by_branch(outputs, self._counts, mask, _IMPOSSIBLE).log_softmax(2)
+        taken = log_p.gather(2, action.reshape(-1, len(self._counts), 1))
+        return taken.sum((1, 2)), -(log_p.exp() * log_p).sum((1, 2))
+
+
+class Gaussians(nn.Module):
+    """Independent normals, whose learned deviations do not depend on the state.
+
+    A sample may pass a Box's bounds. It is learned from as drawn, and clipped for the environment.
+    """
+
+    def __init__(self, space: gym.Space[Any], log_std: float) -> None:
+        super().__init__()
+        self.size = math.prod(space.shape or ())
+        self.log_std = nn.Parameter(torch.full((self.size,), log_std))
+
+    def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
+        deviation = np.exp(self.log_std.numpy(force=True))
+        action: np.ndarray = outputs + deviation * rng.standard_normal(outputs.shape, np.float32)
+        return action
+
+    def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return outputs
+
+    def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
+        return None
+
+    def forward(
+        self, outputs: Tensor, mask: Tensor | None, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the log-density [B] of `action`, and the entropy [B]."""
+        distance = (action - outputs) * (-self.log_std).exp()
+        log_density = -0.5 * distance.square() - self.log_std - _LOG_ROOT_TWO_PI
+        entropy = (self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum()
+        return log_density.sum(1), entropy.expand(len(outputs))

@@ -1,0 +1,113 @@
+"""The base of algorithms that learn from their latest rollout alone."""
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar, cast
+
+import numpy as np
+import torch
+
+from lightning_rl import checks, nested
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.buffers.rollout import RolloutBuffer
+from lightning_rl.errors import UsageError
+from lightning_rl.networks.normalizer import ReturnScale
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.dataset import Item
+from lightning_rl.training.listener import data_of
+from lightning_rl.training.ranks import Ranks
+
+_KL_MARGIN = 1.5
+
+
+class OnPolicyAlgorithm(Algorithm):
+    """A round is one rollout, which is assessed once and then learned from for `epochs`.
+
+    Args:
+        epochs: Passes over each rollout.
+        target_kl: A rollout's updates end once the metric `approx_kl` passes 1.5 times this.
+        normalize_rewards: Divide rewards by the running size of the discounted return.
+    """
+
+    on_policy = True
+    default_pace: ClassVar = {"warmup_steps": 0, "steps_per_round": 1024, "batch_size": 128}
+    adjustable = (*Algorithm.adjustable, "epochs", "target_kl")
+
+    def __init__(
+        self,
+        *,
+        epochs: int = 10,
+        target_kl: float | None = None,
+        normalize_rewards: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if self.n_step != 1:
+            raise UsageError(
+                f"model.n_step={self.n_step} is for replay, and {type(self).__name__} learns from "
+                "whole rollouts. Set it to 1."
+            )
+        self.epochs = checks.count("model.epochs", epochs)
+        self.target_kl = target_kl
+        if target_kl is not None:
+            checks.number("model.target_kl", target_kl, low=0, above=True)
+            self.most_updates_per_item = 1  # So that each can be the last.
+        is_scaled = checks.flag("model.normalize_rewards", normalize_rewards)
+        self.return_scale = ReturnScale() if is_scaled else None
+
+    @abstractmethod
+    def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
+        """Return extra fields for a whole rollout, such as advantages, without gradients."""
+
+    @classmethod
+    def default_buffer(cls) -> Buffer:
+        return RolloutBuffer()
+
+    def in_pieces(self, function: Any, *arrays: nested.Tree) -> Any:
+        """Call `function` on tensors of at most about a minibatch's rows, and join its results."""
+        rows, size = len(nested.leaves(arrays)[0]), max(data_of(self.trainer).batch_size, 256)
+        results = [
+            function(*self.tensors(nested.map_leaves(lambda x: x[start : start + size], arrays)))  # noqa: B023
+            for start in range(0, rows, size)
+        ]
+        return nested.join(results, lambda parts: torch.cat(list(parts)).numpy(force=True))
+
+    def updates_per_round(self) -> int:
+        return self._updates_for(data_of(self.trainer).steps_per_round)
+
+    def _updates_for(self, steps: int) -> int:
+        return self.epochs * math.ceil(steps / data_of(self.trainer).batch_size)
+
+    def start_learning(self, rounds: int) -> int:
+        buffer = cast(RolloutBuffer, data_of(self.trainer).buffer)
+        buffer.close(self._assess_scaled)
+        return self._updates_for(len(buffer))
+
+    def _assess_scaled(self, rollout: Steps) -> dict[str, np.ndarray]:
+        num_envs = data_of(self.trainer).env.num_envs
+        if self.return_scale is not None:
+            ended = (rollout.terminated | rollout.truncated).reshape(-1, num_envs)
+            reward = rollout.reward.reshape(-1, num_envs)
+            self.return_scale.observe(reward, ended, self.gamma, Ranks(self.trainer).sum)
+            rollout.reward = rollout.reward / self.return_scale().item()
+        return self.assess(rollout, num_envs)
+
+    def training_step(self, item: Item, batch_idx: int) -> dict[str, float] | None:
+        means = super().training_step(item, batch_idx)
+        if means is not None and self.target_kl is not None:
+            (kl,) = Ranks(self.trainer).mean(
+                [torch.tensor(means["train/approx_kl"], device=self.device)]
+            )
+            if kl > _KL_MARGIN * self.target_kl:
+                self.clock.updates_owed = 0
+        return means
+
+    def rank_state(self) -> dict[str, Any]:
+        scale = self.return_scale
+        return super().rank_state() | ({} if scale is None else {"returns": scale.returns})
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        if self.return_scale is not None:
+            self.return_scale.returns = state["returns"]
