@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lightning_rl.algorithms.branching_dqn import BranchingDQN as BranchingDQN
     from lightning_rl.algorithms.dqn import DQN as DQN
     from lightning_rl.algorithms.ppo import PPO as PPO
     from lightning_rl.buffers.base import Buffer as Buffer
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
     from lightning_rl.envs.config import EnvConfig as EnvConfig
     from lightning_rl.envs.games.atari import Atari as Atari, Joystick as Joystick
     from lightning_rl.envs.games.boxing import Boxing as Boxing
+    from lightning_rl.envs.games.mario import Mario as Mario
     from lightning_rl.envs.wrappers.actions import (
         JointAction as JointAction,
         OneButton as OneButton,
     )
     from lightning_rl.envs.wrappers.dicts import (
+        CopyObservation as CopyObservation,
         FlattenKeys as FlattenKeys,
         OwnAndOpponent as OwnAndOpponent,
         ScaleAndOneHot as ScaleAndOneHot,
@@ -35,8 +38,11 @@ if TYPE_CHECKING:
         LifeLoss as LifeLoss,
         ScaleReward as ScaleReward,
     )
-    from lightning_rl.envs.wrappers.timing import FrameSkip as FrameSkip, NoopStart as NoopStart
+    from lightning_rl.envs.wrappers.skip import FrameSkip as FrameSkip
+    from lightning_rl.envs.wrappers.starts import NoopStart as NoopStart, RandomStart as RandomStart
     from lightning_rl.errors import RunError as RunError, UsageError as UsageError
+    from lightning_rl.networks.three_towers import ThreeTowers as ThreeTowers
+    from lightning_rl.networks.transformer import SpatialTransformer as SpatialTransformer
     from lightning_rl.policy import Policy as Policy, load_policy as load_policy
     from lightning_rl.schedules import Schedule as Schedule
     from lightning_rl.spaces import Spaces as Spaces
@@ -45,6 +51,7 @@ if TYPE_CHECKING:
     from lightning_rl.training.collector import Collector as Collector
     from lightning_rl.training.datamodule import RLDataModule as RLDataModule
     from lightning_rl.training.dataset import ExperienceDataset as ExperienceDataset
+    from lightning_rl.training.diagnostics import Diagnostics as Diagnostics
     from lightning_rl.training.evaluator import Evaluator as Evaluator
     from lightning_rl.training.listener import Listener as Listener
     from lightning_rl.training.losses import Loss as Loss, LossSpec as LossSpec
@@ -64,18 +71,21 @@ _HOMES = {
     "Atari": "envs.games.atari",
     "Batch": "buffers.batch",
     "Boxing": "envs.games.boxing",
+    "BranchingDQN": "algorithms.branching_dqn",
     "Buffer": "buffers.base",
     "Checkpointer": "training.checkpointer",
     "ClipReward": "envs.wrappers.rewards",
     "Collector": "training.collector",
+    "CopyObservation": "envs.wrappers.dicts",
     "Crop": "envs.wrappers.images",
     "DQN": "algorithms.dqn",
+    "Diagnostics": "training.diagnostics",
     "EnvConfig": "envs.config",
     "Evaluator": "training.evaluator",
     "ExperienceDataset": "training.dataset",
     "FlattenKeys": "envs.wrappers.dicts",
     "FrameDifference": "envs.wrappers.history",
-    "FrameSkip": "envs.wrappers.timing",
+    "FrameSkip": "envs.wrappers.skip",
     "FrameStack": "envs.wrappers.history",
     "Grey": "envs.wrappers.images",
     "HitLog": "envs.wrappers.fights",
@@ -85,7 +95,8 @@ _HOMES = {
     "Listener": "training.listener",
     "Loss": "training.losses",
     "LossSpec": "training.losses",
-    "NoopStart": "envs.wrappers.timing",
+    "Mario": "envs.games.mario",
+    "NoopStart": "envs.wrappers.starts",
     "OnPolicyAlgorithm": "training.on_policy",
     "OneButton": "envs.wrappers.actions",
     "OptimizerSpec": "training.optimizers",
@@ -94,6 +105,7 @@ _HOMES = {
     "Policy": "policy",
     "PrioritizedReplayBuffer": "buffers.prioritized",
     "RLDataModule": "training.datamodule",
+    "RandomStart": "envs.wrappers.starts",
     "Render": "training.render",
     "Resize": "envs.wrappers.images",
     "RolloutBuffer": "buffers.rollout",
@@ -102,8 +114,10 @@ _HOMES = {
     "ScaleReward": "envs.wrappers.rewards",
     "Schedule": "schedules",
     "Spaces": "spaces",
+    "SpatialTransformer": "networks.transformer",
     "StageBonus": "envs.wrappers.fights",
     "Steps": "buffers.batch",
+    "ThreeTowers": "networks.three_towers",
     "Trainer": "training.trainer",
     "TrainingLog": "training.training_log",
     "UsageError": "errors",

@@ -20,6 +20,11 @@ def number(
     raise UsageError(f"{key}={value!r} is not allowed. Give a finite number{limits}.")
 
 
+def limit(key: str, value: Any) -> float | None:
+    """Require a number above 0, or None for no limit."""
+    return None if value is None else number(key, value, low=0, above=True)
+
+
 def count(key: str, value: Any, *, low: int = 1) -> int:
     """Require a whole number of `low` or more. 1e6 counts as one."""
     if _is_finite(value) and value == int(value) and value >= low:
@@ -27,7 +32,9 @@ def count(key: str, value: Any, *, low: int = 1) -> int:
     raise UsageError(f"{key}={value!r} is not allowed. Give a whole number of {low} or more.")
 
 
-def counts(key: str, values: Any) -> list[int]:
+def counts(key: str, values: Any, *, length: int | None = None) -> list[int]:
+    if length not in (None, len(values)):
+        raise UsageError(f"{key}={values!r} is not allowed. Give a list of {length} numbers.")
     return [count(key, value) for value in values]
 
 

@@ -20,6 +20,7 @@ from lightning_rl.settings import init_parameters, refuse_placeholders
 from lightning_rl.spaces import action_decoder, choice_counts
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
+from lightning_rl.training.filming import Camera
 from lightning_rl.trust import import_allowed, named_code, require_trusted
 
 
@@ -55,12 +56,16 @@ class Policy:
 
     def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
         """Make the environment as it was trained on. `kwargs` add to its own, as `render_mode`."""
-        return make_env(self._env_config(), **kwargs)
+        return make_env(self._env_config().for_playing(), **kwargs)
 
     def score(self, seeds: Iterable[int], max_episode_steps: int | None = None) -> Score:
         """Play one greedy episode a seed."""
         cap = max_episode_steps or self._max_episode_steps
         return Score(play_episodes(self._env_config(), self.module.greedy_action, seeds, cap))
+
+    def camera(self, *, overlay: bool = True) -> Camera:
+        """Return what films greedy episodes. Close it afterwards."""
+        return Camera(self.module, self._env_config(), self._max_episode_steps, overlay=overlay)
 
     def _env_config(self) -> EnvConfig:
         # Checked only now, since acting needs none of the environment's code.

@@ -23,6 +23,18 @@ class Clock:
     updates: int = 0
     updates_owed: int = 0
     round_start: int = 0
+    round_updates: int = 0
+
+    @property
+    def position(self) -> int:
+        """The steps, less the share of the latest round whose updates are still owed."""
+        return self.position_after(self.round_updates)
+
+    def position_after(self, round_updates: int) -> int:
+        if not self.updates_owed:
+            return self.steps
+        length, updates = self.steps - self.round_start, self.round_updates + self.updates_owed
+        return self.round_start + length * round_updates // updates
 
     @property
     def finished(self) -> bool:

@@ -112,6 +112,13 @@ def refuse_changes(
         )
 
 
+def is_kept_in(saved: Any, current: Any) -> bool:
+    """Whether `current` has every setting of `saved` unchanged. A later release adds others."""
+    if isinstance(saved, dict) and isinstance(current, dict):
+        return all(name in current and is_kept_in(x, current[name]) for name, x in saved.items())
+    return bool(saved == current)
+
+
 def _changes(key: str, saved: Any, current: Any) -> Iterator[str]:
     if isinstance(saved, dict) and isinstance(current, dict):
         for name in sorted(saved.keys() | current.keys(), key=str):

@@ -1,7 +1,7 @@
 """An environment's spaces, their plain form for checkpoints, and actions within them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -16,11 +16,17 @@ LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 
 @dataclass(frozen=True)
 class Spaces:
-    """What an algorithm knows of its environment. `objectives` is the length of its reward."""
+    """What an algorithm knows of its environment.
+
+    Attributes:
+        objectives: the length of its reward.
+        history_steps: how many earlier steps its wrappers show in an observation.
+    """
 
     observation: gym.Space[Any]
     action: gym.Space[Any]
     objectives: int = 1
+    history_steps: int = field(default=0, compare=False)
 
     def to_plain(self) -> dict[str, Any]:
         return {

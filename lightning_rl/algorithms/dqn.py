@@ -9,6 +9,7 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl import checks
+from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.categorical import (
     categorical_loss,
@@ -16,90 +17,53 @@ from lightning_rl.functional.categorical import (
     distribution_of,
 )
 from lightning_rl.functional.exploration import best_legal, epsilon_greedy
-from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_loss, td_target, value_of
+from lightning_rl.functional.q_learning import best_action, td_loss, td_target, value_of
 from lightning_rl.nested import Tree
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict
-from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.spaces import Spaces, choice_counts
-from lightning_rl.training.algorithm import Actions, Algorithm
+from lightning_rl.training.algorithm import Actions
 from lightning_rl.training.losses import Loss, LossSpec
-from lightning_rl.training.optimizers import OptimizerSpec
 
 
-class DQN(Algorithm):
+class DQN(ValueLearner):
     """DQN (Mnih et al., 2015) with prioritized replay (Schaul et al., 2016, Algorithm 1).
 
     With `double`, `dueling`, `noisy`, `distributional` and `n_step`, it is Rainbow (Hessel et al.,
     2018).
 
     Args:
-        lr: The learning rate: a number or a schedule.
-        epsilon: The chance of a random action: a number or a schedule.
-        hidden_sizes: Fully connected layers after the encoder.
-        double: The online network picks the next action, and the target network scores it.
-        dueling: Split Q into a state's value and the actions' advantages.
         separate_streams: With `dueling`, the value has hidden layers of its own.
         noisy: Explore by learned noise on the weights after the encoder. `epsilon` still applies.
         noisy_sigma: The noise's scale at the start.
-        distributional: Learn each action's distribution of returns (C51), by KL divergence.
+        distributional: Learn each action's distribution of returns (C51). `loss` is then unused.
         atoms: Points of that distribution.
         value_range: Its lowest and highest point. Returns beyond them are cut.
-        target_sync_steps: Environment steps between copies to the target network.
-        target_tau: If set, the target instead moves this share of the way after each update.
-        loss: "huber" or "mse", unless `distributional`.
-        max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
-        optimizer: "adam", "adamw", "rmsprop" or "sgd".
-        optimizer_kwargs: Its further arguments, such as `eps`.
     """
 
     action_spaces = (Discrete,)
-    adjustable = (
-        *Algorithm.adjustable,
-        *("lr", "epsilon", "double", "target_sync_steps", "target_tau", "loss"),
-        *("max_grad_norm", "optimizer_kwargs"),
-    )
+
+    online: QNetwork
 
     def __init__(
         self,
         *,
-        lr: ScheduleLike = 1e-3,
-        epsilon: ScheduleLike = Schedule(1.0, 0.05, steps=10_000),
-        hidden_sizes: Sequence[int] = (128, 128),
-        double: bool = True,
-        dueling: bool = False,
         separate_streams: bool = False,
         noisy: bool = False,
         noisy_sigma: float = 0.5,
         distributional: bool = False,
         atoms: int = 51,
         value_range: Sequence[float] = (-10.0, 10.0),
-        target_sync_steps: int = 250,
-        target_tau: float | None = None,
-        loss: str = "huber",
-        max_grad_norm: float | None = 10.0,
-        optimizer: str = "adam",
-        optimizer_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.epsilon = as_schedule("model.epsilon", epsilon, high=1)
-        self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
-        self.double_q = checks.flag("model.double", double)
-        self.dueling = checks.flag("model.dueling", dueling)
         self.separate_streams = checks.flag("model.separate_streams", separate_streams)
         self.noisy = checks.flag("model.noisy", noisy)
         self.noisy_sigma = checks.number("model.noisy_sigma", noisy_sigma, low=0)
         self.distributional = checks.flag("model.distributional", distributional)
         self.atoms = checks.count("model.atoms", atoms, low=2)
         self.value_range = checks.interval("model.value_range", value_range)
-        self.target_sync_steps = checks.count("model.target_sync_steps", target_sync_steps)
-        if target_tau is not None:
-            checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
-        self.target_tau = target_tau
-        self.loss = checks.choice("model.loss", loss, TD_LOSSES)
-        self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)
@@ -150,10 +114,6 @@ class DQN(Algorithm):
         )
         return Actions(actions)
 
-    def after_collect(self) -> None:
-        if self.target_tau is None and self.clock.crossed(self.target_sync_steps):
-            self.target.follow(self.online)
-
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         if self.noisy:  # Each update draws its own for each of its three passes.
             updates = self.updates_in(batch)
@@ -194,13 +154,6 @@ class DQN(Algorithm):
         )
         loss, divergence = categorical_loss(log_p, target, weight=batch.weight)
         return Loss(loss, errors=divergence, metrics={"q": online.mean_of(log_p.exp())})
-
-    def after_update(self) -> None:
-        if self.target_tau is not None:
-            self.target.follow(self.online, self.target_tau)
-
-    def metrics(self) -> dict[str, float]:
-        return {"epsilon": self.epsilon.at(self.clock)}
 
     def _noise(self, rows: int) -> Tensor:
         noise: Tensor = self.tensors(draw_noise(self.rng, rows, self.online.noise_size))

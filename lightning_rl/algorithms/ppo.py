@@ -79,9 +79,7 @@ class PPO(OnPolicyAlgorithm):
         super().__init__(**kwargs)
         self.gae_lambda = checks.number("model.gae_lambda", gae_lambda, low=0, high=1)
         self.clip_range = as_schedule("model.clip_range", clip_range)
-        if value_clip_range is not None:
-            checks.number("model.value_clip_range", value_clip_range, low=0, above=True)
-        self.value_clip_range = value_clip_range
+        self.value_clip_range = checks.limit("model.value_clip_range", value_clip_range)
         self.value_weight = checks.number("model.value_weight", value_weight, low=0)
         self.entropy_weight = as_schedule("model.entropy_weight", entropy_weight)
         self.normalize_advantages = checks.flag("model.normalize_advantages", normalize_advantages)

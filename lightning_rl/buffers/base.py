@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar
 
+import numpy as np
+
 from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.held_out import HeldOut
 
 DEFAULT_SAMPLER = "default"
 
@@ -20,6 +23,7 @@ class BufferNeeds:
         observation_bytes: the size of one observation, with one frame for each stack.
         buffers_per_machine: how many ranks share this machine's memory.
         warmup_steps: this rank's share of the warm-up.
+        held_out: the steps that samplers must leave to their held-out twins, if any.
     """
 
     gamma: float
@@ -30,6 +34,7 @@ class BufferNeeds:
     warmup_steps: int
     observation_bytes: int
     buffers_per_machine: int
+    held_out: HeldOut | None = None
 
 
 class Buffer(ABC):
@@ -37,6 +42,8 @@ class Buffer(ABC):
 
     # Whether it holds only the latest round, as on-policy algorithms need.
     on_policy: ClassVar[bool] = False
+    # Whether it honours `BufferNeeds.held_out`.
+    holds_out: ClassVar[bool] = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -69,6 +76,14 @@ class Buffer(ABC):
     @abstractmethod
     def update_priorities(self, index: Any, errors: Any, sampler: str = DEFAULT_SAMPLER) -> None:
         """Take the errors [B] of the transitions `index` [B]."""
+
+    def drawable(self, sampler: str = DEFAULT_SAMPLER) -> int:
+        """Return how many transitions `sampler` has to draw from."""
+        return len(self)
+
+    def stored_rewards(self) -> np.ndarray | None:
+        """Return each transition's reward, oldest first, for a plot."""
+        return None
 
     @abstractmethod
     def metrics(self) -> dict[str, float]: ...

@@ -12,6 +12,7 @@ from lightning_rl import checks, memory
 from lightning_rl.buffers import archive, frames
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.held_out import held_out_sampler
 from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
 from lightning_rl.buffers.storage import Storage
 from lightning_rl.errors import UsageError, suggest
@@ -44,6 +45,8 @@ class PrioritizedReplayBuffer(Buffer):
         n_step: Steps in a transition, 1 if unset. In training the model supplies it.
         seed: Seeds the draws. In training it is mixed with the run's seed and the rank.
     """
+
+    holds_out = True
 
     def __init__(
         self,
@@ -88,6 +91,8 @@ class PrioritizedReplayBuffer(Buffer):
         self._specs: dict[str, tuple[str, str | None]] = {DEFAULT_SAMPLER: (prioritization, None)}
         self._attached, self._per_machine = False, 1
         self._first_batch = 0
+        self._ticks: dict[str, np.ndarray] = {}
+        self._validators: set[str] = set()
         self._storage: Storage | None = None
         self._samplers: dict[str, ProportionalSampler] = {}
 
@@ -203,7 +208,15 @@ class PrioritizedReplayBuffer(Buffer):
         return self._beta_at(self._sampler(sampler).batches if len(self) else self._first_batch)
 
     def can_sample(self, batch_size: int) -> bool:
-        return len(self) > 0 and all(s.tree.count >= batch_size for s in self._samplers.values())
+        return all(
+            self.drawable(x) >= max(batch_size, 1) for x in self._specs.keys() - self._validators
+        )
+
+    def drawable(self, sampler: str = DEFAULT_SAMPLER) -> int:
+        return self._sampler(sampler).tree.count if len(self) else 0
+
+    def stored_rewards(self) -> np.ndarray | None:
+        return None if self._storage is None else self._storage.rewards()
 
     def metrics(self) -> dict[str, float]:
         return {"size": len(self), "beta": self.current_beta(next(iter(self._specs)))}
@@ -226,6 +239,13 @@ class PrioritizedReplayBuffer(Buffer):
                     f"{self.capacity}. Lower data.{key}, or raise {_KEY}capacity."
                 )
         specs = {name: (self.prioritization, where) for name, where in needs.samplers.items()}
+        self._ticks, self._validators = {}, set()
+        if needs.held_out is not None:
+            twins = {held_out_sampler(name): ("proportional", x) for name, (_, x) in specs.items()}
+            self._ticks = dict.fromkeys(specs, needs.held_out.trains) | dict.fromkeys(
+                twins, needs.held_out.validates
+            )
+            self._validators, specs = set(twins), specs | twins
         if self._attached:  # What an earlier run left is not this run's experience.
             self._storage, self._samplers = None, {}
         if len(self) and (specs, needs.n_step) != (self._specs, self._n_step):
@@ -318,6 +338,8 @@ class PrioritizedReplayBuffer(Buffer):
     def _admit(self, overwritten: np.ndarray, whole: np.ndarray) -> None:
         for name, (_, where) in self._specs.items():
             eligible = whole[self._stored.extras(whole)[where].astype(bool)] if where else whole
+            if (admits := self._ticks.get(name)) is not None:
+                eligible = eligible[admits[self._stored.ticks(eligible) % len(admits)]]
             self._samplers[name].replace(overwritten, eligible)
 
     def _read(self, source: ProportionalSampler, slots: np.ndarray, beta: Any) -> Batch:

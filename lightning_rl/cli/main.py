@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 
 import lightning_rl
-from lightning_rl.cli import configs, fit, test
+from lightning_rl.cli import configs, fit, play, test
 from lightning_rl.errors import RunError, UsageError
 
-_COMMANDS = {"fit": fit, "test": test, "configs": configs}
+_COMMANDS = {"fit": fit, "test": test, "play": play, "configs": configs}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,18 +11,25 @@ from lightning_rl.output import say
 
 if TYPE_CHECKING:
     from lightning_rl.envs.episodes import Score
+    from lightning_rl.policy import Policy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_episode_arguments(parser, episodes=10)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_episode_arguments(parser: argparse.ArgumentParser, *, episodes: int) -> None:
     parser.add_argument("--ckpt_path", required=True, metavar="FILE", help="such as best.ckpt")
-    parser.add_argument("--episodes", type=number, default=10, metavar="N", help="default: 10")
+    parser.add_argument(
+        "--episodes", type=number, default=episodes, metavar="N", help=f"default: {episodes}"
+    )
     parser.add_argument(
         "--seed", type=number, default=0, help="of the first episode; the others count up from it"
     )
     parser.add_argument(
         "--max_episode_steps", type=number, metavar="N", help="cut longer episodes off"
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_allow_import(parser)
 
 
@@ -41,20 +48,28 @@ def number(text: str) -> float:
     return int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
-def run(args: argparse.Namespace) -> None:
+def episodes_asked(args: argparse.Namespace) -> tuple[range, int | None]:
+    """Return the episodes' seeds, and where they are cut off."""
     episodes = checks.count("--episodes", args.episodes)
     seed = checks.count("--seed", args.seed, low=0)
     cap = args.max_episode_steps
     cap = None if cap is None else checks.count("--max_episode_steps", cap)
+    return range(seed, seed + episodes), cap
 
+
+def load_for_playing(args: argparse.Namespace) -> "Policy":
     import torch
 
     from lightning_rl.policy import load_policy
 
     torch.set_num_threads(1)  # One observation at a time gains nothing from more.
+    return load_policy(args.ckpt_path, allow_import=args.allow_import)
+
+
+def run(args: argparse.Namespace) -> None:
+    seeds, cap = episodes_asked(args)
     with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is not the result.
-        policy = load_policy(args.ckpt_path, allow_import=args.allow_import)
-        score = policy.score(range(seed, seed + episodes), cap)
+        score = load_for_playing(args).score(seeds, cap)
     say(_as_json(score) if args.json else _as_text(score))
 
 

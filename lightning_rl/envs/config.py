@@ -1,13 +1,15 @@
 """Which environment to train on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lightning_rl import checks
 from lightning_rl.errors import UsageError
 from lightning_rl.imports import path_of
 from lightning_rl.settings import init_parameters, refuse_placeholders, settings_of
+
+TRAINING_ONLY = "training_only"
 
 
 @dataclass
@@ -19,6 +21,7 @@ class EnvConfig:
         num_envs: Copies on each rank.
         kwargs: Arguments of the environment.
         wrappers: Applied in order; each is `{class_path: ..., init_args: {...}}` or a class.
+            One with `training_only: true` is left out of evaluation, `test` and `play`.
         workers: Processes that share the copies. 0 steps them in this process.
         reward_weights: Turn a vector reward into one number; by default its objectives are summed.
         factory: From Python, a function or class to call instead of giving an `id`.
@@ -53,6 +56,18 @@ class EnvConfig:
     @property
     def name(self) -> str:
         return self.id or path_of(self.factory)
+
+    def for_playing(self) -> "EnvConfig":
+        """Return the config without the wrappers that are only for training."""
+        kept = [
+            wrapper
+            for position, wrapper in enumerate(self.wrappers)
+            if not isinstance(wrapper, dict)
+            or not checks.flag(
+                f"data.env.wrappers.{position}.{TRAINING_ONLY}", wrapper.get(TRAINING_ONLY, False)
+            )
+        ]
+        return replace(self, wrappers=kept)
 
     def settings(self) -> dict[str, Any]:
         settings = settings_of(self) | {"id": self.name}

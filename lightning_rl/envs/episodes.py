@@ -25,7 +25,7 @@ def play_episodes(
 ) -> list[Episode]:
     """Play one episode a seed. One that reaches `max_episode_steps` is cut off, unfinished."""
     episodes = []
-    with closing(CheckedEnv(config)) as env:
+    with closing(CheckedEnv(config.for_playing())) as env:
         cap = episode_cap(env, max_episode_steps)
         for seed in seeds:
             with naming_step(env, seed):

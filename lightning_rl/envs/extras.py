@@ -3,7 +3,9 @@
 import contextlib
 import importlib
 import io
+import platform
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -25,8 +27,14 @@ class Extra:
     modules: tuple[str, ...]
     packages: str
     register: Callable[[], None] = lambda: None
+    python: tuple[int, int] = (3, 0)
 
     def load(self, env_id: str) -> None:
+        if sys.version_info < self.python:
+            raise UsageError(
+                f"data.env.id={env_id!r} needs the '{self.name}' extra, which needs Python "
+                f"{self.python[0]}.{self.python[1]} or later. This is {platform.python_version()}."
+            )
         try:
             for module in self.modules:
                 importlib.import_module(module)
@@ -69,6 +77,13 @@ _EXTRAS = (
         rf"{DIAMBRA_PREFIX}.*",
         ("diambra.arena",),
         "--no-deps diambra-arena==2.2.7 diambra-engine==2.2.4 dacite",
+    ),
+    Extra(
+        "mario",
+        r"SuperMarioBros.*",
+        ("gym_super_mario_bros",),
+        "'gym-super-mario-bros>=9.1'",
+        python=(3, 13),
     ),
     Extra("box2d", r"(LunarLander|BipedalWalker|CarRacing).*", ("Box2D",), "'gymnasium[box2d]'"),
     Extra(

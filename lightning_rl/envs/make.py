@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl.envs import extras
-from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.errors import UsageError, describe, notices
 from lightning_rl.imports import ClassSpec, import_module, import_path
@@ -37,12 +37,24 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Env:
     wrapped: Env = env
     for position, wrapper in enumerate(config.wrappers):
         key = f"data.env.wrappers.{position}"
+        if isinstance(wrapper, dict):
+            wrapper = {name: x for name, x in wrapper.items() if name != TRAINING_ONLY}
         wrapped = ClassSpec.parse(key, wrapper, gym.Wrapper).build(key, wrapped)
     return wrapped
 
 
 def read_spaces(config: EnvConfig) -> Spaces:
-    """Make the environment once, to learn its spaces and to refuse what cannot be trained on."""
+    """Make the environment, to learn its spaces and to refuse what cannot be trained on."""
+    spaces, played = _read_spaces(config), config.for_playing()
+    if len(played.wrappers) < len(config.wrappers) and _read_spaces(played) != spaces:
+        raise UsageError(
+            f"The wrappers marked {TRAINING_ONLY} change the spaces, so the policy could not be "
+            "tested without them. Remove that mark."
+        )
+    return spaces
+
+
+def _read_spaces(config: EnvConfig) -> Spaces:
     env = make_env(config)
     try:
         for layer in layers(env):
@@ -66,9 +78,18 @@ def read_spaces(config: EnvConfig) -> Spaces:
                 f"data.env.reward_weights={config.reward_weights}, but the environment's "
                 f"reward_space shows {objectives} objective(s). Give one weight each."
             )
-        return Spaces(env.observation_space, env.action_space, objectives)
+        history = sum(map(_history_steps, layers(env)))
+        return Spaces(env.observation_space, env.action_space, objectives, history)
     finally:
         close_env(env)
+
+
+def _history_steps(layer: Env) -> int:
+    if isinstance(layer, gym.wrappers.FrameStackObservation):
+        return int(layer.stack_size) - 1
+    if isinstance(layer, gym.wrappers.DelayObservation):
+        return int(layer.delay)
+    return int(getattr(layer, "history_steps", 0))
 
 
 def close_env(env: Env) -> None:

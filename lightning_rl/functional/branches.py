@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rl.functional.exploration import best_legal
+from lightning_rl.functional.q_learning import TD_LOSSES, require_shape, value_of
 
 
 def by_branch(scores: Tensor, counts: Sequence[int], mask: Tensor | None, fill: float) -> Tensor:
@@ -31,3 +32,62 @@ def best_choices(scores: np.ndarray, counts: Sequence[int], mask: np.ndarray | N
         choices[:, branch] = best_legal(scores[:, part], None if mask is None else mask[:, part])
         start += count
     return choices
+
+
+def explore_branches(
+    rng: np.random.Generator,
+    greedy: np.ndarray,
+    *,
+    epsilon: float,
+    redraw_all: float,
+    counts: Sequence[int],
+    mask: np.ndarray | None,
+) -> np.ndarray:
+    """Return `greedy` [N, K], where with chance `epsilon` a row has choices redrawn uniformly.
+
+    A share `redraw_all` of those rows redraws every branch, and the others one branch.
+    """
+    rows, branches = greedy.shape
+    explores, wholly = rng.random((2, rows, 1)) < [[[epsilon]], [[redraw_all]]]
+    is_picked = np.arange(branches) == rng.integers(branches, size=(rows, 1))
+    random = best_choices(rng.random((rows, sum(counts))), counts, mask)
+    return np.where(explores & (wholly | is_picked), random, greedy)
+
+
+def branch_value(
+    *, picker: Tensor, scorer: Tensor, counts: Sequence[int], mask: Tensor | None
+) -> Tensor:
+    """Return the branches' mean [B] of what `scorer` gives the choice that `picker` likes best."""
+    best = by_branch(picker, counts, mask, -torch.inf).argmax(dim=2)
+    return value_of(by_branch(scorer, counts, None, 0.0), best).mean(dim=1)
+
+
+def branching_loss(
+    q: Tensor,
+    target: Tensor,
+    *,
+    action: Tensor,
+    counts: Sequence[int],
+    weight: Tensor,
+    kind: str,
+    masked: bool = True,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the loss [], each row's mean absolute error [B], and its chosen values [B, K].
+
+    The loss is the sum over the chosen outputs, divided by the number B * C of all outputs.
+
+    Args:
+        q: [B, C].
+        target: [B], for every branch.
+        action: [B, K].
+        masked: If false, the outputs that were not chosen count too, against a target of 0.
+    """
+    require_shape(q.shape[:1], target=target, weight=weight)
+    q, target = by_branch(q.float(), counts, None, 0.0), target.detach()[:, None]
+    chosen = value_of(q, action)
+    losses = TD_LOSSES[kind](chosen, target.expand_as(chosen)).sum(dim=1)
+    if not masked:
+        others = q.scatter(2, action[:, :, None], 0.0)
+        losses = losses + TD_LOSSES[kind](others, torch.zeros_like(others)).sum(dim=(1, 2))
+    error = (target - chosen.detach()).abs().mean(dim=1)
+    return (weight * losses).mean() / sum(counts), error, chosen

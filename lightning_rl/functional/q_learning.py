@@ -9,6 +9,7 @@ from torch import Tensor
 TD_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "huber": lambda value, target: F.huber_loss(value, target, reduction="none"),
     "mse": lambda value, target: F.mse_loss(value, target, reduction="none"),
+    "absolute": lambda value, target: F.l1_loss(value, target, reduction="none"),
 }
 
 
@@ -34,7 +35,7 @@ def td_target(
             Passing the same values as both gives plain Q-learning.
         mask: [B, A] the actions that are legal k steps on, or None.
     """
-    _require_shape(scorer.shape[:-1], reward=reward, discount=discount)
+    require_shape(scorer.shape[:-1], reward=reward, discount=discount)
     return (reward + discount * value_of(scorer, best_action(picker, mask)).float()).detach()
 
 
@@ -43,12 +44,12 @@ def td_loss(value: Tensor, target: Tensor, *, weight: Tensor, kind: str) -> tupl
 
     Weights correct the gradient's sampling bias; they have no place in the error.
     """
-    _require_shape(value.shape, target=target, weight=weight)
+    require_shape(value.shape, target=target, weight=weight)
     value = value.float()
     return (weight * TD_LOSSES[kind](value, target)).mean(), target - value.detach()
 
 
-def _require_shape(shape: torch.Size, **tensors: Tensor) -> None:
+def require_shape(shape: torch.Size, **tensors: Tensor) -> None:
     """A [B, 1] against a [B] would broadcast to [B, B], and train without complaint."""
     for name, tensor in tensors.items():
         if tensor.shape != shape:

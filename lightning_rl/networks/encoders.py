@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lightning_rl import nested
 from lightning_rl.errors import UsageError, describe
-from lightning_rl.networks.images import ImageEncoder, ImagePlan, image_shape
+from lightning_rl.networks.images import ImageEncoder, ImagePlan, image_shape, pixel_scale
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.spaces import choice_counts, example_observation, leaf_spaces
 
@@ -121,8 +121,7 @@ def _leaf_encoder(
 ) -> nn.Module:
     if isinstance(space, Discrete | MultiDiscrete):
         return OneHot(space)
-    is_bytes = isinstance(space, Box) and space.dtype == np.uint8
-    scale = 1 / max(int(space.high.max()), 1) if is_bytes else 1.0
+    scale = pixel_scale(space)
     if image := image_shape(name, space, channels):
         return ImageEncoder(image, 1.0 if images.normalize else scale, images)
     return Flatten(1.0 if normalized else scale)

@@ -10,8 +10,9 @@ import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
-from lightning_rl import checks
+from lightning_rl import checks, nested
 from lightning_rl.errors import UsageError
+from lightning_rl.spaces import leaf_spaces
 
 CHANNEL_ORDERS = ("auto", "first", "last", "none")
 _SMALLEST_SIDE = 5
@@ -45,6 +46,20 @@ def image_shape(name: str, space: Any, order: str) -> ImageShape | None:
     else:
         found = ImageShape(stack * first, middle, last, channels_last=False)
     return found if min(found.height, found.width) >= _SMALLEST_SIDE else None
+
+
+def largest_image(space: Any, order: str) -> tuple[int, ImageShape] | None:
+    """Return the image with the most pixels a frame: its place among the leaves, and its shape."""
+    leaves = nested.named_leaves(leaf_spaces(space), "observation")
+    shapes = enumerate(image_shape(name, leaf, order) for name, leaf in leaves)
+    images = [(position, shape) for position, shape in shapes if shape is not None]
+    return max(images, key=lambda image: image[1].height * image[1].width, default=None)
+
+
+def pixel_scale(space: Any) -> float:
+    """Return what brings bytes to the range from 0 to 1. Other values are left as they are."""
+    is_bytes = isinstance(space, Box) and space.dtype == np.uint8
+    return 1 / max(int(space.high.max()), 1) if is_bytes else 1.0
 
 
 def _guess_order(name: str, shape: tuple[int, ...]) -> str:

@@ -90,3 +90,29 @@ class QNetwork(nn.Module):
             return outputs
         value, advantage = outputs[:, :1], outputs[:, 1:]
         return value + advantage - advantage.mean(dim=1, keepdim=True)
+
+
+class BranchingQNetwork(nn.Module):
+    """Maps observations to the values [B, sum(counts)] of each branch's choices.
+
+    With `dueling`, the branches share a V, and each has its own mean advantage taken off.
+    """
+
+    def __init__(
+        self, encoder: Encoder, hidden_sizes: Sequence[int], counts: Sequence[int], *, dueling: bool
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = MLP(encoder.features, hidden_sizes, sum(counts) + dueling)
+        self.dueling = dueling
+        self._counts = list(counts)
+
+    def forward(self, obs: Tree) -> Tensor:
+        return self.from_features(self.encoder.forward(obs))
+
+    def from_features(self, features: Tensor) -> Tensor:
+        outputs = self.head.forward(features)
+        if not self.dueling:
+            return outputs
+        value, *advantages = outputs.split([1, *self._counts], dim=1)
+        return value + torch.cat([x - x.mean(dim=1, keepdim=True) for x in advantages], dim=1)

@@ -34,6 +34,7 @@ from lightning_rl.training.listener import callbacks_of, data_of
 from lightning_rl.training.losses import LossSpec
 from lightning_rl.training.training_log import TrainingLog
 from lightning_rl.training.update import Updater
+from lightning_rl.training.validation import held_out_losses
 
 
 class Actions(NamedTuple):
@@ -110,7 +111,7 @@ class Algorithm(pl.LightningModule, ABC):
         self.compiled = checks.flag("model.compile", compile)
         self.warm_start = warm_start
         self._encoder = encoder
-        self._channels = checks.choice("model.channels", channels, CHANNEL_ORDERS)
+        self.channel_order = checks.choice("model.channels", channels, CHANNEL_ORDERS)
         self._images = ImagePlan(convolutions, image_features, normalize_images)
         self._normalize = checks.flag("model.normalize_observations", normalize_observations)
         self.hparams.update(self.settings)
@@ -169,6 +170,10 @@ class Algorithm(pl.LightningModule, ABC):
         """Return each choice's value or chance [N, choices], for overlays and plots."""
         return None
 
+    def pictures(self, obs: Tree) -> dict[str, Tensor]:
+        """Return images [H, W] or [H, W, 3] from 0 to 1, for `obs` [1, ...], to log as plots."""
+        return {}
+
     def rank_state(self) -> dict[str, Any]:
         """Return the state that differs between ranks. Shared state belongs in torch buffers."""
         return {"rng": self.rng}
@@ -210,7 +215,7 @@ class Algorithm(pl.LightningModule, ABC):
             custom = spec.build("model.encoder", space)
         return Encoder(
             space,
-            channels=self._channels,
+            channels=self.channel_order,
             normalize=self._normalize,
             staged=self.on_policy,
             images=self._images,
@@ -286,7 +291,8 @@ class Algorithm(pl.LightningModule, ABC):
         with torch.no_grad():
             for sampler, batch in item.batches.items():
                 batch.extras |= self.prepare(batch, sampler)
-        return self._updater.learn(item, self.clock)
+        due = [name for name, spec in self.loss_specs.items() if spec.is_due(self.clock)]
+        return self._updater.learn(item, self.clock) | held_out_losses(self, due, item.updates)
 
     def validation_step(self, seeds: range, batch_idx: int) -> None:
         log_score(self, "validation", score_episodes(self, seeds))

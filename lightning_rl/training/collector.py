@@ -119,7 +119,7 @@ class Collector(pl.Callback):
         # which keeps the ratio of updates to steps exact.
         ticks = max(1, -((self._surplus - data.steps_per_round) // width))
         rounds, self._surplus = divmod(self._surplus + ticks * width, data.steps_per_round)
-        clock.round_start = clock.steps
+        clock.round_start, clock.round_updates = clock.steps, 0
         ended: list[EpisodeEnd] = []
         piece = max(1, _STEPS_PER_PIECE // width)
         with torch.no_grad():

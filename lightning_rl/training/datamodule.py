@@ -13,6 +13,7 @@ from pytorch_lightning.trainer.states import TrainerFn
 from lightning_rl import checks, nested
 from lightning_rl.buffers.base import Buffer, BufferNeeds
 from lightning_rl.buffers.frames import least_bytes
+from lightning_rl.buffers.held_out import HeldOut, checked_ranges
 from lightning_rl.buffers.layout import Layout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import read_spaces
@@ -61,6 +62,8 @@ class RLDataModule(pl.LightningDataModule):
         updates_per_round: Minibatches learned from after each round. PPO has model.epochs instead.
         batch_size: Transitions in a minibatch, per rank.
         max_updates_per_item: Minibatches drawn at once, which bounds how stale priorities get.
+        held_out: Keep a tenth of the steps out of training, for `val/loss`. Or which of each
+            environment's every 1,000 steps, as in [[750, 800], [950, 1000]].
         test_episodes: Greedy episodes that `Trainer.validate` and `Trainer.test` play.
         num_workers: DataLoader workers. Only 0 is sound.
     """
@@ -83,6 +86,7 @@ class RLDataModule(pl.LightningDataModule):
         updates_per_round: int | None = None,
         batch_size: int | None = None,
         max_updates_per_item: int = 32,
+        held_out: bool | list[list[int]] = False,
         test_episodes: int = 10,
         num_workers: int = 0,
     ) -> None:
@@ -100,6 +104,9 @@ class RLDataModule(pl.LightningDataModule):
         }
         vars(self).update(DEFAULT_PACE | self._given_pace)
         self.max_updates_per_item = checks.count("data.max_updates_per_item", max_updates_per_item)
+        self.held_out = held_out
+        self._held_out_ranges = checked_ranges(held_out)
+        self.held_out_steps: HeldOut | None = None
         self.test_episodes = checks.count("data.test_episodes", test_episodes)
         if num_workers:
             raise UsageError(f"data.num_workers={num_workers} is refused. {NO_LOADER_WORKERS}")
@@ -129,6 +136,10 @@ class RLDataModule(pl.LightningDataModule):
         self.buffer = buffer = module.default_buffer() if self.buffer is None else self.buffer
         self.take_pace_of(module)
         self._check_kind_of_learning(module, buffer)
+        if self._held_out_ranges:
+            self.held_out_steps = HeldOut(
+                self._held_out_ranges, self.spaces.history_steps, module.n_step
+            )
         buffer.attach(
             BufferNeeds(
                 gamma=module.gamma,
@@ -139,6 +150,7 @@ class RLDataModule(pl.LightningDataModule):
                 warmup_steps=math.ceil(self.warmup_steps / ranks.size),
                 observation_bytes=least_bytes(layout),
                 buffers_per_machine=ranks.per_machine,
+                held_out=self.held_out_steps,
             )
         )
         update_bytes = 2 * layout.nbytes * self.batch_size * len(samplers)
@@ -148,13 +160,15 @@ class RLDataModule(pl.LightningDataModule):
         )
         # Enough for the run to be one epoch. If a resume needs more, another epoch does no harm.
         rounds = (self.total_steps // ranks.size + self.env.num_envs) // self.steps_per_round + 2
+        breaks = [x.first_updates for x in module.loss_specs.values() if x.first_updates]
         self.dataset = ExperienceDataset(
             buffer,
             module.clock,
             list(samplers),
             batch_size=self.batch_size,
             max_updates=max_updates,
-            max_items=rounds * math.ceil(module.updates_per_round() / max_updates),
+            max_items=rounds * (math.ceil(module.updates_per_round() / max_updates) + len(breaks)),
+            breaks=breaks,
         )
 
     def _check_kind_of_learning(self, module: Any, buffer: Buffer) -> None:
@@ -164,6 +178,11 @@ class RLDataModule(pl.LightningDataModule):
             raise UsageError(
                 f"data.buffer is a {type(buffer).__name__}, but {name} learns from {source}. Set "
                 f"data.buffer.class_path to {path_of(type(module.default_buffer()))}."
+            )
+        if self._held_out_ranges and not buffer.holds_out:
+            raise UsageError(
+                f"data.held_out={self.held_out} is not possible with a {type(buffer).__name__}. "
+                "Set it to false."
             )
         if module.on_policy and "updates_per_round" in self._given_pace:
             notices.warning("data.updates_per_round is not used: %s has model.epochs.", name)
@@ -209,6 +228,7 @@ class RLDataModule(pl.LightningDataModule):
         if self.trainer is None or self.trainer.state.fn != TrainerFn.FITTING:
             return
         saved, current = state_dict["settings"], self.settings()
+        refuse_changes("data.", {"held_out": saved.get("held_out", False)}, current)
         refuse_changes("data.buffer.", saved["buffer"], current["buffer"], ["init_args"])
         self.dataset.buffer.check_resumes(saved["buffer"]["init_args"])
         self.seed = state_dict["seed"]

@@ -54,7 +54,10 @@ class Item:
 
 
 class ExperienceDataset(IterableDataset[Item]):
-    """Yields the updates that the clock owes, until the collector ends the run. It has no state."""
+    """Yields the updates that the clock owes, until the collector ends the run. It has no state.
+
+    No item reaches across one of `breaks`, which are counts of a round's updates.
+    """
 
     def __init__(
         self,
@@ -65,6 +68,7 @@ class ExperienceDataset(IterableDataset[Item]):
         batch_size: int,
         max_updates: int,
         max_items: int,
+        breaks: Sequence[int] = (),
     ) -> None:
         self.buffer = buffer
         self.clock = clock
@@ -72,6 +76,7 @@ class ExperienceDataset(IterableDataset[Item]):
         self.batch_size = batch_size
         self.max_updates = max_updates
         self.max_items = max_items
+        self.breaks = breaks
 
     def __len__(self) -> int:
         # With no length Lightning would fetch an item ahead: before the last priorities are in,
@@ -82,7 +87,12 @@ class ExperienceDataset(IterableDataset[Item]):
         if get_worker_info() is not None:
             raise UsageError(NO_LOADER_WORKERS)
         while True:
-            updates = min(self.clock.updates_owed, self.max_updates)
+            made = self.clock.round_updates
+            ends = [
+                made + self.clock.updates_owed,
+                (made // self.max_updates + 1) * self.max_updates,
+            ]
+            updates = min(ends + [end for end in self.breaks if end > made]) - made
             drawn = {
                 name: self.buffer.sample_many(updates, self.batch_size, name)
                 for name in (self.samplers if updates else ())

@@ -92,7 +92,10 @@ class Evaluator(pl.Callback):
 
     def _film(self, trainer: pl.Trainer, steps: int) -> tuple[list[np.ndarray], float]:
         module, data = cast("Algorithm", trainer.lightning_module), data_of(trainer)
-        with _apart(module), closing(Camera(module, data.env, overlay=self.overlay)) as camera:
+        with (
+            _apart(module),
+            closing(Camera(module, data.env, None, overlay=self.overlay)) as camera,
+        ):
             return list(camera.film(data.episode_seeds("evaluation", 1)[0], steps)), camera.fps
 
     @staticmethod

@@ -38,16 +38,24 @@ class Camera:
 
     episode: Episode
 
-    def __init__(self, module: "Algorithm", config: EnvConfig, *, overlay: bool) -> None:
+    def __init__(
+        self,
+        module: "Algorithm",
+        config: EnvConfig,
+        max_episode_steps: int | None,
+        *,
+        overlay: bool,
+    ) -> None:
+        self._cap = max_episode_steps
         self._module, self._overlay = module, overlay
         kwargs = config.kwargs | {"render_mode": "rgb_array"}
-        self._env = CheckedEnv(dataclasses.replace(config, kwargs=kwargs))
+        self._env = CheckedEnv(dataclasses.replace(config.for_playing(), kwargs=kwargs))
         skips = [getattr(layer, "frames_per_step", 1) for layer in layers(self._env.env)]
         self.fps = (self._env.env.metadata.get("render_fps") or _DEFAULT_FPS) / np.prod(skips)
 
     def film(self, seed: int, max_episode_steps: int | None = None) -> Iterator[np.ndarray]:
         """Yield a picture of each state, the last one too, and leave the result in `episode`."""
-        env, cap = self._env, episode_cap(self._env, max_episode_steps)
+        env, cap = self._env, episode_cap(self._env, max_episode_steps or self._cap)
         episode, reward = None, 0.0
         with naming_step(env, seed):
             env.reset(seed)

@@ -85,6 +85,8 @@ def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:
 def samplers_of(losses: Mapping[str, LossSpec]) -> dict[str, str | None]:
     """Return each sampler that `losses` use, with its `where`."""
     samplers: dict[str, str | None] = {}
+    if all(spec.first_updates is not None for spec in losses.values()):
+        raise UsageError("An algorithm needs a loss without `first_updates`.")
     for name, spec in losses.items():
         if not spec.parameters:
             raise UsageError(f"The loss '{name}' has no parameter to train.")

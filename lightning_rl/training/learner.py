@@ -55,6 +55,8 @@ class Learner:
 
     def _step(self, gradients: Gradients) -> None:
         with torch.no_grad():
+            if (limit := self.spec.optimizer.max_grad_value) is not None:
+                gradients = tuple([gradient.clamp(-limit, limit) for gradient in gradients])
             self.stepper.step(_clipped(list(gradients), self.spec.optimizer.max_grad_norm))
 
     def scaled_step(self, gradients: Gradients, scaler: torch.amp.GradScaler) -> None:
@@ -63,6 +65,8 @@ class Learner:
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient.clone()  # Unscaling is in place, and gradients may alias.
         scaler.unscale_(optimizer)
+        if (limit := self.spec.optimizer.max_grad_value) is not None:
+            nn.utils.clip_grad_value_(parameters, limit)
         if (limit := self.spec.optimizer.max_grad_norm) is not None:
             nn.utils.clip_grad_norm_(parameters, limit)
         scaler.step(optimizer)

@@ -67,10 +67,10 @@ def data_of(trainer: pl.Trainer) -> "RLDataModule":
     return data
 
 
-def log_metrics(trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:
+def log_metrics(trainer: pl.Trainer, metrics: Mapping[str, float], step: int | None = None) -> None:
     """Log against environment steps, which `self.log` cannot, and at a fraction of its cost."""
     for logger in trainer.loggers:
-        logger.log_metrics(dict(metrics), step=clock_of(trainer).steps)
+        logger.log_metrics(dict(metrics), step=clock_of(trainer).steps if step is None else step)
 
 
 def log_pictures(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_rl.buffers.base import DEFAULT_SAMPLER
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.schedules import Clock
 from lightning_rl.training.optimizers import OptimizerSpec
 
 
@@ -36,6 +37,7 @@ class LossSpec:
         sampler: The set of priorities that draws its minibatches. Losses that name the same
             sampler see the same minibatches.
         where: A boolean extra field of `Algorithm.act`; only transitions that have it are drawn.
+        first_updates: If set, the loss takes part in only this many of each round's first updates.
     """
 
     function: Callable[[Batch], Loss]
@@ -43,6 +45,10 @@ class LossSpec:
     optimizer: OptimizerSpec = field(default_factory=OptimizerSpec)
     sampler: str = DEFAULT_SAMPLER
     where: str | None = None
+    first_updates: int | None = None
 
     def __post_init__(self) -> None:
         self.parameters = [parameter for parameter in self.parameters if parameter.requires_grad]
+
+    def is_due(self, clock: Clock) -> bool:
+        return self.first_updates is None or clock.round_updates < self.first_updates

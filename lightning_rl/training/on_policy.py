@@ -49,9 +49,8 @@ class OnPolicyAlgorithm(Algorithm):
                 "whole rollouts. Set it to 1."
             )
         self.epochs = checks.count("model.epochs", epochs)
-        self.target_kl = target_kl
+        self.target_kl = checks.limit("model.target_kl", target_kl)
         if target_kl is not None:
-            checks.number("model.target_kl", target_kl, low=0, above=True)
             self.most_updates_per_item = 1  # So that each can be the last.
         is_scaled = checks.flag("model.normalize_rewards", normalize_rewards)
         self.return_scale = ReturnScale() if is_scaled else None

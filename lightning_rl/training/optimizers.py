@@ -30,6 +30,7 @@ class OptimizerSpec:
         lr: The learning rate: a number or a schedule.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         kwargs: Further arguments of the torch optimizer.
+        max_grad_value: If set, each element of a gradient is first cut to this size.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class OptimizerSpec:
         lr: ScheduleLike = 1e-3,
         max_grad_norm: float | None = None,
         kwargs: dict[str, Any] | None = None,
+        *,
+        max_grad_value: float | None = None,
     ) -> None:
         self._class, known = _OPTIMIZERS[checks.choice("model.optimizer", name, _OPTIMIZERS)]
         self.lr = as_schedule("model.lr", lr)
-        if max_grad_norm is not None:
-            checks.number("model.max_grad_norm", max_grad_norm, low=0, above=True)
-        self.max_grad_norm = max_grad_norm
+        self.max_grad_norm = checks.limit("model.max_grad_norm", max_grad_norm)
+        self.max_grad_value = checks.limit("model.max_grad_value", max_grad_value)
         self._kwargs = dict(kwargs or {})
         checks.known_keys("model.optimizer_kwargs.", self._kwargs, known)
         try:

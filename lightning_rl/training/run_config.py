@@ -11,11 +11,13 @@ from lightning_rl.settings import settings_of
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpointer import Checkpointer
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.diagnostics import Diagnostics
 from lightning_rl.training.evaluator import Evaluator
 from lightning_rl.training.training_log import TrainingLog
 
 CALLBACK_SECTIONS: dict[str, type] = {
     "logging": TrainingLog,
+    "diagnostics": Diagnostics,
     "evaluation": Evaluator,
     "checkpoint": Checkpointer,
 }

@@ -14,6 +14,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl.errors import UsageError, notices
+from lightning_rl.settings import is_kept_in
 from lightning_rl.training.checkpoint_file import (
     BEST,
     INFO_KEY,
@@ -162,7 +163,7 @@ class RunFolder(Listener):
 
     def _check_same_config(self, best: Path) -> None:
         """A run killed before its first save starts over; another run must not take its place."""
-        if run_info(read_checkpoint(best)).get("config") != self.config:
+        if not is_kept_in(run_info(read_checkpoint(best)).get("config"), self.config):
             raise UsageError(
                 f"{best} is from a run with another config, which has no {LAST} to continue from. "
                 "Move it away, or choose another --run_dir."
@@ -208,8 +209,7 @@ class RunFolder(Listener):
             notices.warning("%s lacks some of the episodes before step %d.", episodes, clock.steps)
         self._csv_size = self._csv.size
         if self._logger is not None:
-            # A step's points are logged once its round's updates are made.
-            self._logger.forget_from(clock.steps if clock.updates_owed else clock.steps + 1)
+            self._logger.forget_from(clock.position + 1)
 
 
 def resolve_checkpoint(ckpt_path: str | Path | None, run_dir: Path | None) -> Path | None:

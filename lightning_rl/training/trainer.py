@@ -39,7 +39,8 @@ _SECONDS_AFTER_FAILURE, _SECONDS_TO_EXIT = 3, 30
 class Trainer(pl.Trainer):
     """Takes Lightning's own arguments too.
 
-    Among `callbacks`, an `Evaluator`, `Checkpointer` or `TrainingLog` replaces the default one.
+    Among `callbacks`, an `Evaluator`, `Checkpointer`, `TrainingLog` or `Diagnostics` replaces the
+    default one.
 
     Args:
         run_dir: The run's folder; by default a new one under `checkpoints/`.

@@ -23,10 +23,13 @@ class TrainingLog(Listener):
 
     Args:
         every_steps: Environment steps between points.
+        every_updates: If set, the losses also get a point after this many updates of a long round.
+            Those points are spread over the round's steps.
     """
 
-    def __init__(self, every_steps: int = 500) -> None:
+    def __init__(self, every_steps: int = 500, every_updates: int = 0) -> None:
         self.every_steps = checks.count("logging.every_steps", every_steps)
+        self.every_updates = checks.count("logging.every_updates", every_updates, low=0)
         # Pairs of value and weight. A metric's update costs too much to make one for each.
         self._pending: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._mean = MeanMetric(nan_strategy="disable", sync_on_compute=False)
@@ -51,8 +54,14 @@ class TrainingLog(Listener):
     ) -> None:
         for name, value in (outputs or {}).items():
             self._pending[name].append((float(value), batch.updates))
-        if clock_of(trainer).due(self.every_steps):
+        clock = clock_of(trainer)
+        if clock.due(self.every_steps):
             log_metrics(trainer, self._take_means() | self._current_values(trainer))
+        elif self.every_updates and clock.updates_owed:
+            before = clock.round_updates - batch.updates
+            crossed = clock.round_updates // self.every_updates > before // self.every_updates
+            if crossed and clock.position > clock.position_after(before):
+                log_metrics(trainer, self._take_means(("train/", "val/")), clock.position)
 
     def state_dict(self) -> dict[str, Any]:
         return {"pending": self._ranks.gather(dict(self._pending))}
@@ -61,9 +70,9 @@ class TrainingLog(Listener):
         if self._ranks.rank < len(state_dict["pending"]):
             self._pending = defaultdict(list, state_dict["pending"][self._ranks.rank])
 
-    def _take_means(self) -> dict[str, float]:
-        of_ranks = self._ranks.gather(self._pending)
-        self._pending = defaultdict(list)
+    def _take_means(self, groups: str | tuple[str, ...] = "") -> dict[str, float]:
+        names = [name for name in self._pending if name.startswith(groups)]
+        of_ranks = self._ranks.gather({name: self._pending.pop(name) for name in names})
         means = {}
         for name in dict.fromkeys(name for pending in of_ranks for name in pending):
             pairs = torch.tensor([pair for pending in of_ranks for pair in pending.get(name, ())])

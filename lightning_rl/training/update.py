@@ -58,11 +58,10 @@ class Updater:
         module.eval()
 
         self._unroll = 0
-        self._run_updates: Callable[..., dict[str, Record]] = self._updates
+        self._runners: dict[tuple[str, ...], Callable[..., dict[str, Record]]] = {}
         if compiled and self._ranks.size == 1 and self._scaler is None:
             weights = sum(p.numel() for spec in losses.values() for p in spec.parameters)
             self._unroll = _UNROLLED_UPDATES if weights <= _LARGEST_UNROLLED_NETWORK else 1
-            self._run_updates = Compiled(self._updates, self._ranks.device)
         elif compiled:  # The all-reduce and the scaler stay outside the graphs.
             for learner in self._learners.values():
                 learner.compile(self._ranks.device)
@@ -71,49 +70,61 @@ class Updater:
         """Make the item's updates, write its priorities back, and return means to log."""
         for learner in self._learners.values():
             learner.stepper.set_lr(learner.spec.optimizer.lr.at(clock))
+        due = tuple(
+            [name for name, learner in self._learners.items() if learner.spec.is_due(clock)]
+        )
         self._set_training(True)
         try:
             # Lightning's autocast spans the whole step, but only a loss's forward pass needs one.
             with self._autocast(enabled=False):
-                records = self._run(item)
+                records = self._run(item, due)
         finally:
             self._set_training(False)
         for mine, mean in zip(self._statistics, self._ranks.mean(self._statistics), strict=True):
             mine.copy_(mean)
 
         means: dict[str, float] = {}
+        losses = {}
         for name, record in records.items():
             # The first copy to the host is the item's only wait for the device.
             results = {key: tensor.cpu().numpy() for key, tensor in record.items()}
-            means |= _means(name, results, clock.steps, named=len(records) > 1)
+            means |= _means(name, results, clock.steps, named=len(self._learners) > 1)
+            losses[name] = means.pop("train/loss")
             if "errors" in results:
                 item.update_priorities(self._learners[name].spec.sampler, results["errors"])
-        if len(records) > 1:
-            means["train/loss"] = sum(means[f"train/loss_{name}"] for name in records)
+        means |= loss_tags("train", losses, {name: x.spec for name, x in self._learners.items()})
         clock.updates += item.updates
+        clock.round_updates += item.updates
         clock.updates_owed -= item.updates
         # `global_step` counts updates, so `max_steps` and Lightning's own callbacks work.
         self._optimizer_steps.total.completed = clock.updates
         return means
 
-    def _run(self, item: Item) -> dict[str, Record]:
+    def _run(self, item: Item, names: tuple[str, ...]) -> dict[str, Record]:
+        if names not in self._runners:
+
+            def run(fields: nested.Tree) -> dict[str, Record]:
+                return self._updates(fields, names)
+
+            self._runners[names] = Compiled(run, self._ranks.device) if self._unroll else run
         count = math.gcd(item.updates, self._unroll)
         fields = {name: batch.as_tree() for name, batch in item.batches.items()}
-        parts = [self._run_updates(part) for part in _split(fields, item.updates // count)]
+        parts = [self._runners[names](part) for part in split_evenly(fields, item.updates // count)]
         records: dict[str, Record] = parts[0] if len(parts) == 1 else nested.join(parts, torch.cat)
         return records
 
-    def _updates(self, fields: nested.Tree) -> dict[str, Record]:
+    def _updates(self, fields: nested.Tree, names: tuple[str, ...]) -> dict[str, Record]:
         """Make the updates that each sampler's fields [updates * B, ...] hold."""
         count = len(nested.leaves(fields)[0]) // self._batch_size
         records: dict[str, Record] = nested.join(
-            [self._update(part) for part in _split(fields, count)], torch.stack
+            [self._update(part, names) for part in split_evenly(fields, count)], torch.stack
         )
         return records
 
-    def _update(self, fields: nested.Tree) -> dict[str, Record]:
+    def _update(self, fields: nested.Tree, names: tuple[str, ...]) -> dict[str, Record]:
         records, scaler = {}, self._scaler
-        for name, learner in self._learners.items():
+        for name in names:
+            learner = self._learners[name]
             scale = scaler and scaler.scale(torch.ones((), device=self._ranks.device))
             records[name], gradients = learner.gradients(fields[learner.spec.sampler], scale)
             if self._ranks.size > 1:
@@ -141,16 +152,25 @@ class Updater:
         torch.set_flush_denormal(mode)
 
 
-def _split(tree: nested.Tree, parts: int) -> list[nested.Tree]:
+def split_evenly(tree: nested.Tree, parts: int) -> list[nested.Tree]:
     """Cut each leaf's first axis into equal parts."""
     if isinstance(tree, torch.Tensor):
         return [tree] if parts == 1 else list(tree.chunk(parts))
     if isinstance(tree, tuple):
-        return list(zip(*[_split(branch, parts) for branch in tree], strict=True))
+        return list(zip(*[split_evenly(branch, parts) for branch in tree], strict=True))
     if not tree:
         return [tree] * parts
-    rows = zip(*[_split(branch, parts) for branch in tree.values()], strict=True)
+    rows = zip(*[split_evenly(branch, parts) for branch in tree.values()], strict=True)
     return [dict(zip(tree.keys(), row, strict=True)) for row in rows]
+
+
+def loss_tags(
+    group: str, means: dict[str, float], specs: Mapping[str, LossSpec]
+) -> dict[str, float]:
+    """Return the sum of the losses that every update has, and where there are several, each one."""
+    tags = {f"{group}/loss_{name}": mean for name, mean in means.items() if len(specs) > 1}
+    total = sum(mean for name, mean in means.items() if specs[name].first_updates is None)
+    return tags | {f"{group}/loss": total}
 
 
 def _means(
@@ -160,14 +180,14 @@ def _means(
     means = {}
     for key, values in results.items():
         mean = float((np.abs(values) if key == "errors" else values).sum(dtype=float)) / values.size
-        if key in ("loss", "errors"):
-            if not math.isfinite(mean):
-                raise RunError(
-                    f"The {'loss' if key == 'loss' else 'priority'} of '{name}' is not finite (NaN "
-                    f"or infinite) at step {step}. Lower model.lr, or scale the rewards or "
-                    "observations down."
-                )
-            key = ("loss" if key == "loss" else "td_error") + (f"_{name}" if named else "")
+        if key in ("loss", "errors") and not math.isfinite(mean):
+            raise RunError(
+                f"The {'loss' if key == 'loss' else 'priority'} of '{name}' is not finite (NaN "
+                f"or infinite) at step {step}. Lower model.lr, or scale the rewards or "
+                "observations down."
+            )
+        if key == "errors":
+            key = f"td_error_{name}" if named else "td_error"
         means[f"train/{key}"] = mean
     return means
 

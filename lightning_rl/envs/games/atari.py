@@ -10,7 +10,8 @@ from lightning_rl.envs.wrappers.base import Env, Wrapper
 from lightning_rl.envs.wrappers.history import FrameStack
 from lightning_rl.envs.wrappers.images import Crop, Grey, Resize
 from lightning_rl.envs.wrappers.rewards import ClipReward, LifeLoss
-from lightning_rl.envs.wrappers.timing import FrameSkip, NoopStart
+from lightning_rl.envs.wrappers.skip import FrameSkip
+from lightning_rl.envs.wrappers.starts import NoopStart
 
 _DEFAULT_FRAMESKIP = 4
 _DIRECTIONS = ("", "LEFT", "UPLEFT", "UP", "UPRIGHT", "RIGHT", "DOWNRIGHT", "DOWN", "DOWNLEFT")

@@ -3,8 +3,10 @@
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+import numpy as np
 
 from lightning_rl.errors import suggest
+from lightning_rl.spaces import action_decoder
 
 Env: TypeAlias = gym.Env[Any, Any]
 Wrapper: TypeAlias = gym.Wrapper[Any, Any, Any, Any]
@@ -22,6 +24,11 @@ def dict_parts(env: Env, *required: str) -> dict[str, gym.Space[Any]]:
         if key not in parts:
             raise ValueError(f"the observation has no key {key!r}. {suggest(str(key), parts)}")
     return parts
+
+
+def first_action(env: Env) -> Any:
+    """Return the first choice of every branch, or the middle of a Box."""
+    return action_decoder(env.action_space)(np.zeros(env.action_space.shape or (), int))
 
 
 def learning_reward(reward: Any, info: Info) -> Any:

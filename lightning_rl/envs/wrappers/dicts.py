@@ -46,6 +46,18 @@ class OwnAndOpponent(Wrapper):
         return others | {"own": parts[self._own], "opp": parts[self._opponent]}
 
 
+class CopyObservation(gym.ObservationWrapper[Any, Any, Any]):
+    """Offers the observation under each of `keys`, so that later wrappers can treat them apart."""
+
+    def __init__(self, env: Env, keys: Sequence[str]) -> None:
+        super().__init__(env)
+        self._keys = checks.names("keys", keys)
+        self.observation_space = Dict(dict.fromkeys(self._keys, env.observation_space))
+
+    def observation(self, observation: Any) -> Any:
+        return dict.fromkeys(self._keys, observation)
+
+
 class FlattenKeys(gym.ObservationWrapper[Any, Any, Any]):
     """Makes nested entries top-level ones: "own" and "health" become "own_health"."""
 

@@ -1,6 +1,6 @@
 """Observations that hold the recent past.
 
-`history` is how many earlier steps show in an observation. A step whose `info` has one of the
+`history_steps` is how many earlier steps show in an observation. A step whose `info` has one of the
 flags `refill_on`, such as the end of a round, starts the past afresh as a reset does.
 """
 
@@ -20,10 +20,10 @@ from lightning_rl.envs.wrappers.base import (
     StepResult,
     Wrapper,
     dict_parts,
+    first_action,
     is_flagged,
 )
 from lightning_rl.envs.wrappers.dicts import one_hot_encoder
-from lightning_rl.envs.wrappers.timing import first_action
 from lightning_rl.spaces import choice_counts
 
 _PADDINGS = ("first", "zeros")
@@ -51,8 +51,8 @@ class FrameStack(PartWrapper):
         self._dilation = checks.count("dilation", dilation)
         self._blank = checks.choice("padding", padding, _PADDINGS) == "zeros"
         self._refill_on = checks.names("refill_on", refill_on)
-        self.history = (depth - 1) * self._dilation
-        self._frames: deque[np.ndarray] = deque(maxlen=self.history + 1)
+        self.history_steps = (depth - 1) * self._dilation
+        self._frames: deque[np.ndarray] = deque(maxlen=self.history_steps + 1)
         given: Any = self.given_space
         low, high = (np.stack([bound] * depth) for bound in (given.low, given.high))
         if self._blank:
@@ -61,7 +61,7 @@ class FrameStack(PartWrapper):
 
     def begin(self, array: Any, info: Info) -> Any:
         self._frames.extend(
-            [np.zeros_like(array) if self._blank else np.array(array)] * self.history
+            [np.zeros_like(array) if self._blank else np.array(array)] * self.history_steps
         )
         return self._push(array)
 
@@ -79,7 +79,7 @@ class FrameDifference(PartWrapper):
     A uint8 frame stays one byte a pixel, as 128 + difference // 2. Any other becomes float32.
     """
 
-    history = 1
+    history_steps = 1
 
     def __init__(self, env: Env, refill_on: Sequence[str] = (), key: str | None = None) -> None:
         super().__init__(env, key)
@@ -125,7 +125,7 @@ class ActionStack(Wrapper):
         observation_key: str = "frame",
     ) -> None:
         super().__init__(env)
-        self.history = depth = checks.count("depth", depth)
+        self.history_steps = depth = checks.count("depth", depth)
         self._refill_on, self._key = checks.names("refill_on", refill_on), key
         is_dict = isinstance(env.observation_space, Dict)
         self._observation_key = None if is_dict else observation_key

@@ -1,4 +1,4 @@
-"""Wrappers that take several of an environment's steps as one."""
+"""Taking several of an environment's steps as one."""
 
 from collections import Counter
 from copy import copy
@@ -12,14 +12,10 @@ from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
     PartWrapper,
-    ResetResult,
     StepResult,
     Wrapper,
     learning_reward,
 )
-from lightning_rl.spaces import action_decoder
-
-_ATTEMPTS = 10
 
 
 class FrameSkip(Wrapper):
@@ -80,50 +76,3 @@ class _MaxPool(PartWrapper):
     def change(self, array: Any, info: Info) -> Any:
         kept, self._kept = self._kept, np.array(array) if self.remaining == 1 else None
         return array if kept is None else np.maximum(kept, array)
-
-
-class NoopStart(Wrapper):
-    """Starts each episode with up to `max_noops` steps of `action`, by default the first choices.
-
-    Their number follows the reset's seed. What they earn is added to the first step's reward.
-    """
-
-    def __init__(self, env: Env, max_noops: int = 30, action: Any = None) -> None:
-        super().__init__(env)
-        self._max_noops = checks.count("max_noops", max_noops, low=0)
-        self._action = first_action(env) if action is None else checked_action(env, action)
-        self._earned: Any = 0.0
-
-    def reset(self, **kwargs: Any) -> ResetResult:
-        for _ in range(_ATTEMPTS):
-            obs, info = self.env.reset(**kwargs)
-            self._earned, ended = 0.0, False
-            for _ in range(self.np_random.integers(self._max_noops + 1)):
-                obs, reward, terminated, truncated, info = self.env.step(self._action)
-                self._earned = self._earned + reward
-                if ended := terminated or truncated:
-                    break
-            if not ended:
-                return obs, info
-            kwargs["seed"] = None
-        raise ValueError(f"episodes keep ending within max_noops={self._max_noops}. Lower it")
-
-    def step(self, action: Any) -> StepResult:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        earned, self._earned = self._earned, 0.0
-        if np.any(earned):
-            reward, info = reward + earned, {"learning_reward": reward} | info
-        return obs, reward, terminated, truncated, info
-
-
-def first_action(env: Env) -> Any:
-    """Return the first choice of every branch, or the middle of a Box."""
-    return action_decoder(env.action_space)(np.zeros(env.action_space.shape or (), int))
-
-
-def checked_action(env: Env, action: Any) -> Any:
-    space = env.action_space
-    member = np.array(action, space.dtype) if space.shape else action
-    if not space.contains(member):
-        raise ValueError(f"the action {action!r} is not in {space}")
-    return member

@@ -1,0 +1,50 @@
+# Branching DQN on level 1-1 of Super Mario Bros., small enough to learn on a CPU. Needs Python 3.13.
+seed_everything: 0
+model:
+  class_path: lightning_rl.BranchingDQN
+  init_args:
+    gamma: 0.95
+    n_step: 5
+    lr: {start: 5.0e-4, end: 1.0e-4, steps: 200000}
+    epsilon: {start: 0.6, end: 0.02, steps: 30000}
+    convolutions: [[16, 4, 2], [32, 3, 2], [32, 3, 2]]
+    normalize_images: true
+    hidden_sizes: [256]
+    double: true
+    dueling: true
+    target_sync_steps: 500
+data:
+  env:
+    id: SuperMarioBros-1-1-v0
+    num_envs: 8
+    wrappers:
+      - class_path: lightning_rl.NoopStart
+        init_args: {max_noops: 30}
+      - class_path: lightning_rl.Mario
+        init_args: {frames: 5, ending_steps: 7}
+      - class_path: gymnasium.wrappers.TimeLimit
+        init_args: {max_episode_steps: 1000}
+      - class_path: gymnasium.wrappers.TimeLimit  # Less time is spent stuck at a pipe.
+        init_args: {max_episode_steps: 500}
+        training_only: true
+      - class_path: lightning_rl.Crop
+        init_args: {top: 32, bottom: 16, left: 32, right: 32}
+      - class_path: lightning_rl.Grey
+      - class_path: lightning_rl.Resize
+        init_args: {size: 48}
+      - class_path: lightning_rl.FrameStack
+        init_args: {depth: 3}
+      - class_path: lightning_rl.ActionStack
+        init_args: {depth: 4, padding: zeros}
+  buffer:
+    class_path: lightning_rl.PrioritizedReplayBuffer
+    init_args: {capacity: 60000, alpha: 0.5, beta: 0.4, beta_steps: 25000, normalize_weights: batch}
+  total_steps: 200000
+  warmup_steps: 1500
+  steps_per_round: 32
+  updates_per_round: 4
+  batch_size: 64
+evaluation: {every_steps: 20000, episodes: 5}
+checkpoint: {every_steps: 10000}
+logging: {every_steps: 1000}
+diagnostics: {every_steps: 1000, plots_every_steps: 20000}

@@ -1,0 +1,83 @@
+"""What the algorithms of the DQN family share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from lightning_rl import checks
+from lightning_rl.functional.q_learning import TD_LOSSES
+from lightning_rl.networks.target import Target
+from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.optimizers import OptimizerSpec
+
+
+class ValueLearner(Algorithm):
+    """Explores by epsilon, and keeps a `target` that follows the `online` network.
+
+    Args:
+        lr: The learning rate: a number or a schedule.
+        epsilon: The chance of a random action: a number or a schedule.
+        hidden_sizes: Fully connected layers after the encoder.
+        double: The online network picks the next action, and the target network scores it.
+        dueling: Split Q into a state's value and the actions' advantages.
+        target_sync_steps: Environment steps between copies to the target network.
+        target_tau: If set, the target instead moves this share of the way after each update.
+        loss: "huber", "mse" or "absolute".
+        max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
+        max_grad_value: If set, each element of a gradient is first cut to this size.
+        optimizer: "adam", "adamw", "rmsprop" or "sgd".
+        optimizer_kwargs: Its further arguments, such as `eps`.
+    """
+
+    adjustable = (
+        *Algorithm.adjustable,
+        *("lr", "epsilon", "double", "target_sync_steps", "target_tau", "loss"),
+        *("max_grad_norm", "max_grad_value", "optimizer_kwargs"),
+    )
+
+    online: nn.Module
+    target: Target
+
+    def __init__(
+        self,
+        *,
+        lr: ScheduleLike = 1e-3,
+        epsilon: ScheduleLike = Schedule(1.0, 0.05, steps=10_000),
+        hidden_sizes: Sequence[int] = (128, 128),
+        double: bool = True,
+        dueling: bool = False,
+        target_sync_steps: int = 250,
+        target_tau: float | None = None,
+        loss: str = "huber",
+        max_grad_norm: float | None = 10.0,
+        max_grad_value: float | None = None,
+        optimizer: str = "adam",
+        optimizer_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = as_schedule("model.epsilon", epsilon, high=1)
+        self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
+        self.double_q = checks.flag("model.double", double)
+        self.dueling = checks.flag("model.dueling", dueling)
+        self.target_sync_steps = checks.count("model.target_sync_steps", target_sync_steps)
+        if target_tau is not None:
+            checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
+        self.target_tau = target_tau
+        self.loss = checks.choice("model.loss", loss, TD_LOSSES)
+        self.optimizer_spec = OptimizerSpec(
+            optimizer, lr, max_grad_norm, optimizer_kwargs, max_grad_value=max_grad_value
+        )
+
+    def after_collect(self) -> None:
+        if self.target_tau is None and self.clock.crossed(self.target_sync_steps):
+            self.target.follow(self.online)
+
+    def after_update(self) -> None:
+        if self.target_tau is not None:
+            self.target.follow(self.online, self.target_tau)
+
+    def metrics(self) -> dict[str, float]:
+        return {"epsilon": self.epsilon.at(self.clock)}

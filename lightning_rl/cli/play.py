@@ -1,0 +1,55 @@
+"""Watch greedy episodes from a checkpoint in a window, or record them.
+
+  lightning-rl play --ckpt_path runs/a/best.ckpt
+  lightning-rl play --ckpt_path runs/a/best.ckpt --video a.mp4
+
+Under the picture stand the reward, the value, and each choice's Q-value or chance.
+"""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from lightning_rl import checks
+from lightning_rl.cli.test import add_episode_arguments, episodes_asked, load_for_playing, number
+from lightning_rl.output import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_episode_arguments(parser, episodes=1)
+    parser.add_argument("--video", metavar="OUT", help="write an .mp4, .webm or .gif instead")
+    parser.add_argument("--fps", type=number, help="steps a second; default: the game's own speed")
+    parser.add_argument("--no_overlay", action="store_true", help="show the game alone")
+
+
+def run(args: argparse.Namespace) -> None:
+    from lightning_rl.media.video import check_video_path, write_video
+    from lightning_rl.media.window import Window
+
+    seeds, cap = episodes_asked(args)
+    fps = None if args.fps is None else checks.number("--fps", args.fps, low=0.1, high=1000)
+    video = None if args.video is None else Path(args.video).expanduser()
+    if video is not None:
+        check_video_path(video)
+
+    with closing(load_for_playing(args).camera(overlay=not args.no_overlay)) as camera:
+
+        def pictures() -> Iterator[Any]:
+            for seed in seeds:
+                yield from camera.film(seed, cap)
+                episode = camera.episode
+                cut = "" if episode.finished else ", cut off unfinished"
+                say(f"Seed {seed}: return {episode.total:.2f} in {episode.length} steps{cut}")
+
+        if video is not None:
+            write_video(video, pictures(), fps or camera.fps)
+            say(f"The video is {video}")
+            return
+        advice = "Record it instead, with --video OUT.mp4."
+        with closing(Window(str(args.ckpt_path), fps or camera.fps, advice)) as window:
+            for picture in pictures():
+                window.show(picture)
+                if not window.is_open:
+                    break

@@ -1,0 +1,62 @@
+"""Plots as pictures. Matplotlib is slow to import, so only a run that plots does."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+_MOST_PANELS, _MOST_LABELS, _MOST_DOTS, _TILES_PER_ROW = 8, 10, 20_000, 6
+
+
+def lines(panels: Mapping[str, Mapping[str, np.ndarray]]) -> np.ndarray:
+    """Draw named series against their steps, with one panel for each title."""
+    titles = list(panels)[:_MOST_PANELS]
+    figure = _figure(8, 1 + 2 * len(titles))
+    for axes, title in zip(figure.subplots(len(titles), squeeze=False)[:, 0], titles, strict=True):
+        for name, values in panels[title].items():
+            axes.plot(values, label=name, linewidth=1)
+        axes.set_title(title, fontsize=10)
+        if len(panels[title]) <= _MOST_LABELS:
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    figure.supxlabel("recent steps", fontsize=10)
+    return _picture(figure)
+
+
+def dots(title: str, values: np.ndarray) -> np.ndarray:
+    figure = _figure(8, 3)
+    axes, stride = figure.subplots(), math.ceil(len(values) / _MOST_DOTS) or 1
+    axes.plot(np.arange(len(values))[::stride], values[::stride], ".", markersize=2)
+    axes.set_title(title, fontsize=10)
+    return _picture(figure)
+
+
+def tiles(images: Mapping[str, np.ndarray], windows: Mapping[str, Sequence[float]]) -> np.ndarray:
+    """Draw grey images [H, W]. A window is a scale, x and y, where the image spans -1 to 1."""
+    columns = min(len(images), _TILES_PER_ROW)
+    rows = math.ceil(len(images) / columns)
+    figure = _figure(2 * columns, 2.2 * rows)
+    for position, (title, image) in enumerate(images.items()):
+        axes = figure.add_subplot(rows, columns, position + 1, xticks=[], yticks=[])
+        axes.imshow(image, cmap="gray", vmin=min(0, image.min()), interpolation="nearest")
+        axes.set_title(title, fontsize=9, parse_math=False)
+        if title in windows:
+            scale, x, y = windows[title]
+            across, down = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) * scale
+            height, width = image.shape
+            axes.plot((x + across + 1) * (width - 1) / 2, (y + down + 1) * (height - 1) / 2, "r-o")
+    return _picture(figure)
+
+
+def _figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), dpi=90, layout="constrained")
+
+
+def _picture(figure: Any) -> np.ndarray:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]

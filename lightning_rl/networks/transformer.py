@@ -1,0 +1,74 @@
+"""A spatial transformer (Jaderberg et al., 2015) that zooms and shifts, but does not rotate."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.networks.mlp import in_float32
+
+
+def convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
+    """A padded convolution, batch norm and LeakyReLU. A side of n becomes ceil(n / stride)."""
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.LeakyReLU(0.2, inplace=True),
+    )
+
+
+class Locator(nn.Module):
+    """Maps [B, C, H, W] to windows [B, 3]: scale, x and y, where the image spans -1 to 1.
+
+    At first every window is the whole image.
+    """
+
+    def __init__(self, shape: tuple[int, int, int], channels: int, hidden: int) -> None:
+        super().__init__()
+        inputs, height, width = shape
+        self.layers = nn.Sequential(
+            convolution(inputs, channels, 5, 2),
+            convolution(channels, channels, 5, 2),
+            nn.Flatten(),
+            nn.Linear(channels * -(-height // 4) * -(-width // 4), hidden),
+            nn.LeakyReLU(0.2),
+            nn.Linear(hidden, hidden),
+            nn.LeakyReLU(0.2),
+            nn.Dropout(0.25),
+        )
+        self.last = nn.Linear(hidden, 3)
+        with torch.no_grad():
+            self.last.weight.zero_()
+            self.last.bias.copy_(torch.tensor([1.0, 0.0, 0.0]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return in_float32(self.last, self.layers(x))
+
+
+class SpatialTransformer(nn.Module):
+    """Maps [B, C, H, W] to the window of it that its locator picks, at the same size."""
+
+    def __init__(self, shape: tuple[int, int, int], channels: int = 32, hidden: int = 128) -> None:
+        super().__init__()
+        self.locator = Locator(shape, channels, hidden)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return sample_window(x, self.locator(x))
+
+
+def sample_window(x: Tensor, window: Tensor) -> Tensor:
+    """Read `window` [B, 3] of `x` [B, C, H, W] bilinearly, with zeros outside the image.
+
+    Without rotation that is one product for the rows and one for the columns. Unlike
+    `grid_sample`, products have the same gradient every time on a GPU too.
+    """
+    scale, shift_x, shift_y = window.unbind(dim=1)
+    rows, columns = _weights(x.shape[2], scale, shift_y), _weights(x.shape[3], scale, shift_x)
+    return rows[:, None] @ x @ columns[:, None].mT
+
+
+def _weights(size: int, scale: Tensor, shift: Tensor) -> Tensor:
+    """Return [B, size, size]: how much of each input pixel each output pixel takes."""
+    pixels, middle = torch.arange(size, device=scale.device), (size - 1) / 2
+    position = (scale[:, None] * (pixels - middle) + middle * (1 + shift[:, None]))[:, :, None]
+    below = position.detach().floor()
+    beyond = position - below
+    return (1 - beyond) * (pixels == below) + beyond * (pixels == below + 1)

@@ -1,0 +1,36 @@
+"""Losses on held-out replay."""
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.buffers.held_out import held_out_sampler
+from lightning_rl.training.listener import data_of
+from lightning_rl.training.update import loss_tags, split_evenly
+
+if TYPE_CHECKING:
+    from lightning_rl.training.algorithm import Algorithm
+
+
+@torch.no_grad()
+def held_out_losses(module: "Algorithm", names: list[str], updates: int) -> dict[str, float]:
+    """Return the means of the losses `names`, on minibatches in proportion to `updates`.
+
+    The module is in evaluation mode, so they leave its batch statistics alone.
+    """
+    data, means = data_of(module.trainer), {}
+    if data.held_out_steps is None:
+        return {}
+    count = math.ceil(round(updates * data.held_out_steps.share, 6))
+    for name in names:
+        spec = module.loss_specs[name]
+        sampler = held_out_sampler(spec.sampler)
+        if data.dataset.buffer.drawable(sampler) < data.batch_size:
+            return {}
+        batch = data.dataset.buffer.sample_many(count, data.batch_size, sampler).map(module.tensors)
+        batch.extras |= module.prepare(batch, spec.sampler)
+        losses = [spec.function(Batch(*x)).value for x in split_evenly(batch.as_tree(), count)]
+        means[name] = torch.stack(losses).mean().item()
+    return loss_tags("val", means, module.loss_specs)
