@@ -23,7 +23,8 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
 TORCH = "torch==2.13.0"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-SIMULATORS = ("atari", "box2d", "bsuite", "minatar", "mo")
+SIMULATORS = ("atari", "box2d", "bsuite", "diambra", "minatar", "mo")
+DIAMBRA = ("diambra-arena==2.2.7", "diambra-engine==2.2.4", "dacite")
 
 
 def pip(*arguments: str, quiet: bool = False) -> bool:
@@ -41,6 +42,8 @@ def install_cpu_torch() -> None:
 
 
 def install(*extras: str) -> bool:
+    if "diambra" in extras:  # Its pins clash with TensorBoard's, so it cannot be a real extra.
+        return install(*(x for x in extras if x != "diambra")) and pip("--no-deps", *DIAMBRA)
     target = f"{ROOT}[{','.join(extras)}]" if extras else str(ROOT)
     digest = hashlib.sha256(target.encode() + (ROOT / "pyproject.toml").read_bytes())
     stamp = VENV / f"installed-{digest.hexdigest()[:16]}"

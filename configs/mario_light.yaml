@@ -38,11 +38,11 @@ data:
         init_args: {depth: 4, padding: zeros}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 60000, alpha: 0.5, beta: 0.4, beta_steps: 25000, normalize_weights: batch}
+    init_args: {capacity: 60000, alpha: 0.5, beta: 0.4, beta_steps: 50000, normalize_weights: batch}
   total_steps: 200000
   warmup_steps: 1500
   steps_per_round: 32
-  updates_per_round: 4
+  updates_per_round: 8
   batch_size: 64
 evaluation: {every_steps: 20000, episodes: 5}
 checkpoint: {every_steps: 10000}

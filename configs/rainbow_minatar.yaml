@@ -4,28 +4,28 @@ model:
   class_path: lightning_rl.DQN
   init_args:
     gamma: 0.99
-    n_step: 3
-    lr: {start: 3.0e-3, end: 5.0e-4, steps: 1000000}
+    n_step: 8
+    lr: {start: 1.0e-3, end: 3.0e-4, steps: 1000000}
     optimizer_kwargs: {eps: 1.5e-4}
-    epsilon: 0.0
-    noisy_sigma: 0.25
+    epsilon: 0.01
+    normalize_images: true
     hidden_sizes: [64]
     double: true
     dueling: true
     noisy: true
     distributional: true
-    atoms: 31
-    value_range: [0.0, 15.0]
-    target_sync_steps: 2000
+    atoms: 21
+    value_range: [0.0, 20.0]
+    target_sync_steps: 1000
 data:
   env: {id: MinAtar/Breakout-v1, num_envs: 64}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 100000, alpha: 0.5, beta: 0.4, beta_steps: 15000, normalize_weights: batch}
+    init_args: {capacity: 100000, alpha: 0.5, beta: 0.4, beta_steps: 30000, normalize_weights: batch}
   total_steps: 1000000
   warmup_steps: 5000
   steps_per_round: 256
-  updates_per_round: 4
+  updates_per_round: 8
   batch_size: 64
 evaluation: {every_steps: 100000, episodes: 10, max_episode_steps: 10000}
 checkpoint: {every_steps: 100000}

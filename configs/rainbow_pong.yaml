@@ -5,7 +5,7 @@ model:
   init_args:
     gamma: 0.99
     n_step: 5
-    lr: {start: 1.0e-3, end: 2.0e-4, steps: 600000}
+    lr: {start: 1.0e-3, end: 2.0e-4, steps: 400000}
     optimizer_kwargs: {eps: 1.5e-4}
     epsilon: {start: 1.0, end: 0.0, steps: 20000}
     convolutions: [[16, 4, 2], [32, 3, 2], [32, 3, 2]]
@@ -29,8 +29,8 @@ data:
         init_args: {crop: [34, 16, 0, 0], size: 40}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 200000, alpha: 0.5, beta: 0.4, beta_steps: 75000, normalize_weights: batch}
-  total_steps: 600000
+    init_args: {capacity: 200000, alpha: 0.5, beta: 0.4, beta_steps: 50000, normalize_weights: batch}
+  total_steps: 400000
   warmup_steps: 10000
   steps_per_round: 64
   updates_per_round: 8

@@ -25,7 +25,8 @@ from tests.support.tiny_envs import one_hot
 def test_every_shipped_algorithm_is_on_the_roster():
     exported = [getattr(rl, name) for name in rl.__all__]
     shipped = {x for x in exported if isinstance(x, type) and issubclass(x, rl.Algorithm)}
-    assert shipped - {rl.Algorithm} <= {type(member.make()) for member in ROSTER.values()}
+    bases = {rl.Algorithm, rl.OnPolicyAlgorithm}
+    assert shipped - bases <= {type(member.make()) for member in ROSTER.values()}
 
 
 @every_algorithm
@@ -97,9 +98,8 @@ def test_an_image_whose_channels_could_be_first_or_last_asks_for_the_setting(mem
     assert not list(tmp_path.iterdir())
 
 
-@discrete_algorithms
-def test_replay_keeps_one_byte_a_pixel_inside_a_dict(member):
-    buffer = rl.PrioritizedReplayBuffer(1000)
+def test_replay_keeps_one_byte_a_pixel_inside_a_dict():
+    member, buffer = ROSTER["dqn"], rl.PrioritizedReplayBuffer(1000)
     train(
         member.make(), member.tiny(tiny_envs.Guess, space="nested"), buffer=buffer, total_steps=96
     )
@@ -168,9 +168,9 @@ def test_so_do_priorities_and_weights_that_go_wrong_under_a_finite_loss(spoil, m
 def test_a_larger_budget_continues_the_schedules(member):
     def run(name, total_steps):
         model = member.make(lr=rl.Schedule(1e-2, 1e-4, steps=1500))
-        buffer = rl.PrioritizedReplayBuffer(500, beta_steps=1500)
-        pace = {"total_steps": total_steps, "steps_per_round": 20, "updates_per_round": 2}
-        return train(model, member.classic, run_dir=name, ckpt_path="last", buffer=buffer, **pace)
+        replay = member.replay(500, beta_steps=1500, updates_per_round=2)
+        pace = {"total_steps": total_steps, "steps_per_round": 50}
+        return train(model, member.classic, run_dir=name, ckpt_path="last", **replay, **pace)
 
     run("resumed", 1000)
     runs.assert_same_run(run("straight", 2000), run("resumed", 2000))
@@ -180,9 +180,13 @@ def test_a_larger_budget_continues_the_schedules(member):
 @pytest.mark.parametrize("global_draws", [False, True])
 def test_evaluation_does_not_change_training(member, global_draws):
     def run(every_steps):
+        video = bool(every_steps) and not global_draws
         model = member.make(encoder=NoisyEncoder, normalize_observations=True)
         env = member.tiny(tiny_envs.GlobalDraws, limit=5) if global_draws else member.classic
-        return train(model, env, total_steps=300, callbacks=[rl.Evaluator(every_steps, 2)])
+        watchers = [rl.Evaluator(every_steps, 2, video=video, video_steps=3)]
+        return train(
+            model, env, total_steps=300, callbacks=[*watchers, rl.Diagnostics(every_steps)]
+        )
 
     off, frequent = run(0), run(50)
     assert len(runs.curves(frequent)["eval/return"]) == 6
@@ -192,7 +196,8 @@ def test_evaluation_does_not_change_training(member, global_draws):
 @discrete_algorithms
 def test_the_mask_holds_in_acting_exploring_and_targets(member):
     policy = learned_policy(member, tiny_envs.MaskTrap, lr=2e-2, total_steps=3200)
-    assert policy.value(one_hot(0, 2)) == approx(0.9, abs=0.1)
+    if not member.on_policy:  # A state's value, unlike Q, has no choices for a mask to rule out.
+        assert policy.value(one_hot(0, 2)) == approx(0.9, abs=0.1)
     assert policy.act(one_hot(1, 2)) == 2
     assert policy.act(one_hot(1, 2), action_mask=[1, 1, 0]) in (0, 1)
 

@@ -106,7 +106,7 @@ class BranchingDQN(ValueLearner):
             counts=self.counts,
             mask=action_mask,
         )
-        return Actions(actions)
+        return Actions(actions.reshape(self._action_shape))
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         extras = {"next_target": self.target(batch.next_obs)} if self.target_tau is None else {}

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+import lightning_rl as rl
 from lightning_rl.cli.configs import shipped_configs
 from lightning_rl.cli.main import main
+from lightning_rl.envs.extras import load_extra
 from tests.support import runs
 
 TEXT = shipped_configs()["dqn_cartpole"].read_text()
@@ -42,11 +44,18 @@ def written(content, name="config.yaml"):
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_trains_and_resolves_to_itself(name, resolve):
-    if "lunarlander" in name:
-        pytest.importorskip("Box2D")
-    short = ("--data.total_steps", "1100", "--evaluation.episodes", "1")
-    config = resolve("--config", name, *short)
+    config = resolve("--config", name)
     assert resolve(*written(yaml.dump(config))) == config
+    env_id, short = config["data"]["env"]["id"], runs.BRIEF
+    try:
+        load_extra(env_id)
+    except rl.UsageError as missing:
+        pytest.skip(str(missing))
+    if config["data"].get("buffer"):
+        short += ("--data.updates_per_round", "1", "--data.buffer.capacity", "1000")
+    if env_id.startswith("diambra/"):
+        short += ("--data.env.kwargs.mock", "true")
+    config = resolve("--config", name, *short)
     assert main(["fit", "--config", name, *short, "--run_dir", "run"]) == 0
     assert runs.clock("run")["updates"] > 0
     assert yaml.safe_load(Path("run/config.yaml").read_text()) == config

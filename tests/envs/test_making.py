@@ -129,9 +129,9 @@ def test_an_environment_that_cannot_be_used_is_refused(config, message):
 @pytest.mark.parametrize(
     ("model", "env", "message"),
     [
-        (rl.DQN, "Pendulum-v1", "SAC.*DiscretizeAction"),
+        (rl.DQN, "Pendulum-v1", "PPO.*DiscretizeAction"),
         (rl.DQN, tiny_envs.Buttons, "BranchingDQN.*JointAction"),
-        (ActorCritic, "CartPole-v1", "class_path to lightning_rl.DQN"),
+        (ActorCritic, "CartPole-v1", "class_path to .*lightning_rl.DQN"),
     ],
 )
 def test_actions_that_do_not_fit_are_refused_before_anything_is_written(

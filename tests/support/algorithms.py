@@ -105,6 +105,22 @@ def small_dqn(**kwargs):
     return rl.DQN(**(defaults | {"epsilon": rl.Schedule(1.0, 0.3, steps=600)} | kwargs))
 
 
+def small_rainbow(**kwargs):
+    parts = {"noisy": True, "noisy_sigma": 0.1, "dueling": True, "distributional": True}
+    return small_dqn(**(parts | {"atoms": 25, "value_range": (-1, 11)} | kwargs))
+
+
+def small_branching(**kwargs):
+    defaults = {"hidden_sizes": [32, 32], "target_sync_steps": 16}
+    return rl.BranchingDQN(**(defaults | {"epsilon": rl.Schedule(1.0, 0.3, steps=600)} | kwargs))
+
+
+def small_ppo(n_step=1, **kwargs):
+    """Lambda is what stands for a longer window here."""
+    defaults = {"hidden_sizes": [32], "epochs": 6, "gae_lambda": 1 - 1 / n_step}
+    return rl.PPO(**(defaults | {"entropy_weight": 0.01} | kwargs))
+
+
 @dataclass(frozen=True)
 class Member:
     """`make` takes `lr` and the base class's settings. `classic` is a real task that fits."""
@@ -116,6 +132,15 @@ class Member:
     def classic(self):
         return "Pendulum-v1" if self.continuous else "CartPole-v1"
 
+    @property
+    def on_policy(self):
+        return self.make().on_policy
+
+    def replay(self, *args, updates_per_round=None, **kwargs):
+        """Return data settings for a replay buffer with these arguments, if the member has one."""
+        buffer = rl.PrioritizedReplayBuffer(*args, **kwargs)
+        return {} if self.on_policy else {"buffer": buffer, "updates_per_round": updates_per_round}
+
     def tiny(self, cls, num_envs=1, **kwargs):
         kwargs |= {"continuous": True} if self.continuous else {}
         return rl.EnvConfig(factory=cls, num_envs=num_envs, kwargs=kwargs)
@@ -123,6 +148,10 @@ class Member:
 
 ROSTER = {
     "dqn": Member(small_dqn),
+    "rainbow": Member(small_rainbow),
+    "branching_dqn": Member(small_branching),
+    "ppo": Member(small_ppo),
+    "ppo_box": Member(lambda **kwargs: small_ppo(normalize_rewards=True, **kwargs), True),
     "expected_sarsa": Member(lambda **kwargs: ExpectedSARSA(explore=0.3, **kwargs)),
     "actor_critic": Member(ActorCritic, continuous=True),
 }
@@ -135,3 +164,4 @@ def _over(names):
 every_algorithm = _over(ROSTER)
 discrete_algorithms = _over([name for name, member in ROSTER.items() if not member.continuous])
 continuous_algorithms = _over([name for name, member in ROSTER.items() if member.continuous])
+replay_algorithms = _over([name for name, member in ROSTER.items() if not member.on_policy])

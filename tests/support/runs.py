@@ -1,6 +1,7 @@
 """Short real runs, in this process or in one of their own, and what they leave behind."""
 
 import csv
+import io
 import itertools
 import os
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 import pytorch_lightning as pl
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lightning_rl as rl
@@ -23,6 +25,12 @@ SHORT = (
     *("--data.total_steps", "640", "--data.warmup_steps", "100", "--data.batch_size", "16"),
     *("--evaluation.every_steps", "200", "--evaluation.episodes", "2"),
     *("--logging.every_steps", "100", "--trainer.accelerator", "cpu"),
+)
+# Shortens a shipped config whose rounds or warm-up are long.
+BRIEF = (
+    *("--data.total_steps", "64", "--data.steps_per_round", "32", "--data.batch_size", "8"),
+    *("--data.warmup_steps", "0", "--data.env.num_envs", "1", "--trainer.accelerator", "cpu"),
+    *("--evaluation.episodes", "1", "--evaluation.max_episode_steps", "8"),
 )
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 
@@ -42,8 +50,8 @@ def train(model, env, *, run_dir=None, seed=0, ckpt_path=None, callbacks=(), tra
 def learned_policy(member, env, *, total_steps=2400, lr=5e-3, trainer=None, **settings):
     """Train to convergence with gamma 0.9, and return the policy as a user would load it."""
     model = member.make(gamma=0.9, lr=rl.Schedule(lr, 1e-4, steps=total_steps), **settings)
-    buffer = rl.PrioritizedReplayBuffer(10_000, normalize_weights="batch")
-    run = train(model, env, total_steps=total_steps, buffer=buffer, trainer=trainer)
+    replay = member.replay(10_000, normalize_weights="batch")
+    run = train(model, env, total_steps=total_steps, trainer=trainer, **replay)
     return rl.load_policy(run / "last.ckpt")
 
 
@@ -80,6 +88,15 @@ def curves(run):
     events = EventAccumulator(str(run), size_guidance={"scalars": 0}).Reload()
     return {
         tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+    }
+
+
+def pictures(run):
+    """Return each tag's newest picture, which may have several frames."""
+    events = EventAccumulator(str(run)).Reload()
+    return {
+        tag: Image.open(io.BytesIO(events.Images(tag)[-1].encoded_image_string))
+        for tag in events.Tags()["images"]
     }
 
 

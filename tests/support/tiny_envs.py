@@ -165,6 +165,54 @@ class Buttons(Tiny):
         return {(6, 1): 1.0, (7, 1): 5.0}.get(tuple(action), 0.0), True
 
 
+class Dials(Tiny):
+    """Branches of 3, 5 and 2 choices. Each that is set right pays 1, for two steps."""
+
+    observation_space = spaces.Box(0, 1, (3,))
+    best = ((2, 4, 0), (0, 1, 1))
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.MultiDiscrete([3, 5, 2])
+
+    def observe(self):
+        return one_hot(self.time, 3) * np.float32(1 - 0.01 * self.np_random.random())
+
+    def move(self, action):
+        return float(np.sum(action == self.best[self.time])), self.time == 1
+
+
+class Film(Tiny):
+    """Each frame shows its episode and its step. Episodes take the `lengths` in turn."""
+
+    observation_space = pixels(16, 16)
+
+    def __init__(self, lengths=(1, 2, 7), render_mode=None):
+        super().__init__()
+        self.lengths, self.episode, self.render_mode = lengths, -1, render_mode
+
+    def reset(self, **kwargs):
+        self.episode += 1
+        return super().reset(**kwargs)
+
+    def observe(self):
+        frame = np.full((16, 16), self.time % 256, np.uint8)
+        frame[0, :3] = self.episode % 256, self.time // 256, self.coin
+        return frame
+
+    def move(self, action):
+        return 1.0, self.time + 1 == self.lengths[self.episode % len(self.lengths)]
+
+    def render(self):
+        return self.observe() * 20
+
+    def state_dict(self):
+        return {"episode": self.episode, "time": self.time, "coin": self.coin}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
 class Aim(Tiny):
     """The best action is (3, 50), within [2, 6] x [-100, 100]."""
 
@@ -296,6 +344,10 @@ class Drifting(Tiny):
 
     def load_state_dict(self, state):
         self.level, self.time = state["level"], state["time"]
+
+
+def wrapper(cls, **init_args):
+    return {"class_path": cls, "init_args": init_args}
 
 
 def make_two_loops(limit=3):

@@ -21,6 +21,16 @@ STATISTICS = (
     *("--model.normalize_observations", "true"),
 )
 TWO_LOSSES = ("--model", "tests.support.algorithms.ActorCritic", "--data.env.id", "Pendulum-v1")
+PPO = (
+    *("--model", "lightning_rl.PPO", "--model.n_step", "1", "--model.target_kl", "1e-4"),
+    *("--model.normalize_observations", "true", "--model.normalize_rewards", "true"),
+    *("--data.buffer", "lightning_rl.RolloutBuffer", "--data.updates_per_round", "null"),
+    *("--trainer.precision", "bf16-mixed"),
+)
+BRANCHING = (
+    *("--model", "lightning_rl.BranchingDQN", "--data.env.id", "tests.support.tiny_envs.Dials"),
+    *("--data.held_out", "[[10, 40]]", "--diagnostics.every_steps", "100"),
+)
 
 
 def assert_ranks_agree():
@@ -44,13 +54,15 @@ def assert_no_rank_is_left():
             marks=runs.needs_compiler,
         ),
         (TWO_LOSSES, (1,)),
+        (PPO, (1,)),
+        (BRANCHING, (0,)),
     ],
-    ids=["statistics", "compiled_bf16", "two_losses"],
+    ids=["statistics", "compiled_bf16", "two_losses", "ppo", "branching_dqn"],
 )
 def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signalled_ranks):
     line = ("fit", *SHORT, *TWO, *settings, "--ckpt_path", "last", "--run_dir")
     assert run_program(*line, "straight", *as_flag(REPORT)).stderr == ""
-    assert assert_ranks_agree() == 640
+    assert assert_ranks_agree() == (64 if settings is PPO else 640)
     for rank in signalled_ranks:
         stop = (SignalAt, {"name": "SIGTERM", "after": 192, "rank": rank})
         run_program(*line, "stopped", *as_flag(REPORT, stop), status=143)

@@ -24,9 +24,8 @@ def busy_run(member, run_dir, stop=None, *, env=None, trainer=None, **settings):
     return train(
         model,
         env or rl.EnvConfig(member.classic, num_envs=3, kwargs={"max_episode_steps": 25}),
-        buffer=rl.PrioritizedReplayBuffer(200, beta_steps=150),
+        **member.replay(200, beta_steps=150, updates_per_round=3),
         total_steps=600,
-        updates_per_round=3,
         max_updates_per_item=1,
         run_dir=run_dir,
         ckpt_path="last",
@@ -58,8 +57,9 @@ def test_a_run_stopped_several_times_is_the_same_run(member, settings, caplog):
 
 
 @runs.needs_compiler
-def test_so_is_a_compiled_one(caplog):
-    assert_resumes_exactly(ROSTER["dqn"], caplog, compile=True)
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_so_is_a_compiled_one(name, caplog):
+    assert_resumes_exactly(ROSTER[name], caplog, compile=True)
 
 
 def test_so_is_one_with_workers_and_a_wrapper_that_remembers(caplog):

@@ -10,8 +10,15 @@ from torch.testing import assert_close
 
 import lightning_rl as rl
 from lightning_rl.training.optimizers import Stepper
-from tests.support import runs
-from tests.support.algorithms import ActorCritic, NoisyEncoder, small_dqn
+from tests.support import runs, tiny_envs
+from tests.support.algorithms import (
+    ActorCritic,
+    NoisyEncoder,
+    small_branching,
+    small_dqn,
+    small_ppo,
+    small_rainbow,
+)
 from tests.support.runs import train
 
 OPTIMIZERS = [
@@ -150,8 +157,11 @@ LR = rl.Schedule(2e-3, 1e-4, steps=200)
         ),
         (lambda **x: small_dqn(optimizer="adamw", dueling=True, **x), "Taxi-v4", 1, half_precision),
         (lambda **x: ActorCritic(lr=LR, normalize_observations=True, **x), "Pendulum-v1", 1, dict),
+        (lambda **x: small_rainbow(lr=LR, optimizer="sgd", **x), "CartPole-v1", 1, dict),
+        (lambda **x: small_branching(lr=LR, dueling=True, **x), tiny_envs.Dials, 1, dict),
+        (lambda **x: small_ppo(lr=LR, epochs=1, clip_range=LR, **x), tiny_envs.Buttons, None, dict),
     ],
-    ids=["unrolled", "batch_norm", "masks_and_scaler", "two_losses"],
+    ids=["unrolled", "batch_norm", "masks_and_scaler", "two_losses", "rainbow", "branching", "ppo"],
 )
 @runs.needs_compiler
 def test_compiled_and_eager_updates_agree(make, env, updates, trainer):

@@ -82,6 +82,7 @@ class Diambra(gym.Env[Any, Any]):
         super().reset(seed=seed)
         with self._contained():
             self._game.env_settings._last_seed = None  # Or a repeated seed would not be applied.
+            self._game.env_settings.valid_characters.sort()  # Each reset shuffles them in place.
             obs, info = self._game.reset(int(self.np_random.integers(2**30)), dict(options or {}))
         role = info["settings"].episode_settings.player_settings[0].role
         side = importlib.import_module("diambra.arena").Roles.Name(role)
@@ -157,4 +158,4 @@ def _mock_game(settings: dict[str, Any]) -> Any:
 
     engine = SimpleNamespace(env_init=mock.mock_env_init, reset=reset, step=mock.mock_step)
     with patch("diambra.arena.arena_gym.DiambraEngine", return_value=engine):
-        return _open(settings, "mock")
+        return _open(settings | {"seed": 0}, "mock")  # Or the time would decide its difficulty.
