@@ -1,9 +1,9 @@
 """Training speed beside Stable-Baselines3, and replay speed beside cpprb.
 
-    python benchmarks/speed.py [--only small wide replay] [--repeats 3]
+    python benchmarks/speed.py [--only small wide ppo pong replay] [--repeats 3]
 
-It needs the `bench` extra and a quiet machine. Each side trains in a process of its own with one
-thread. The sides take turns every 2,048 steps, so a machine whose speed drifts slows them alike.
+It needs the extras `bench` and `atari`, and a quiet machine. Each side trains in a process of its
+own with one thread. The sides take short turns, so a machine whose speed drifts slows them alike.
 Start-up lasts from a process's launch to the end of its first turn, and includes imports and
 compiling; the speed is measured after it.
 """
@@ -16,36 +16,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-WARMUP_STEPS, SLICE_STEPS, CAPACITY = 1024, 2048, 100_000
-LR, TARGET_SYNC_STEPS, EPSILON_STEPS, FINAL_EPSILON = 1e-3, 512, 2000, 0.05
+from workloads import WARMUP_STEPS, WORKLOADS, Workload
+
 SIDES = ("sb3", "eager", "compiled")
 REPORT = "report "
 
 
-@dataclass(frozen=True)
-class Workload:
-    width: int
-    batch_size: int
-    updates: int
-    steps: int
-    total_steps: int
-
-    def __str__(self) -> str:
-        network = f"{self.width}x{self.width}"
-        return f"{network}, batch {self.batch_size}, {self.updates} updates per {self.steps} steps"
-
-
-WORKLOADS = {
-    "small": Workload(width=64, batch_size=32, updates=8, steps=32, total_steps=40_960),
-    "wide": Workload(width=256, batch_size=64, updates=128, steps=256, total_steps=16_384),
-}
-
-
 def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -> int:
-    """Double DQN with prioritized replay, TensorBoard, checks and checkpoints. Returns updates."""
+    """With TensorBoard, checks and checkpoints. Returns updates."""
     import pytorch_lightning as pl
 
     import lightning_rl as rl
@@ -55,22 +35,7 @@ def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -
             if not module.clock.updates_owed:
                 tick(module.clock.steps)
 
-    model = rl.DQN(
-        lr=LR,
-        epsilon=rl.Schedule(1.0, FINAL_EPSILON, steps=EPSILON_STEPS),
-        hidden_sizes=[load.width] * 2,
-        target_sync_steps=TARGET_SYNC_STEPS,
-        compile=compiled,
-    )
-    data = rl.RLDataModule(
-        "CartPole-v1",
-        rl.PrioritizedReplayBuffer(CAPACITY),
-        total_steps=load.total_steps,
-        warmup_steps=WARMUP_STEPS + 1,  # Stable-Baselines3 starts once it is past its warm-up.
-        steps_per_round=load.steps,
-        updates_per_round=load.updates,
-        batch_size=load.batch_size,
-    )
+    model, data = load.ours(compiled=compiled)
     pl.seed_everything(0, verbose=False)
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [Tick(), rl.Evaluator(every_steps=0)]
@@ -81,8 +46,7 @@ def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -
 
 
 def train_sb3(load: Workload, tick: Callable[[int], None]) -> int:
-    """Plain DQN with uniform replay and no logging. Returns updates."""
-    from stable_baselines3 import DQN
+    """With no logging. Returns updates."""
     from stable_baselines3.common.callbacks import BaseCallback
 
     class Tick(BaseCallback):
@@ -94,24 +58,9 @@ def train_sb3(load: Workload, tick: Callable[[int], None]) -> int:
 
         _on_training_end = _on_rollout_start
 
-    model = DQN(
-        "MlpPolicy",
-        "CartPole-v1",
-        learning_rate=LR,
-        buffer_size=CAPACITY,
-        learning_starts=WARMUP_STEPS,
-        batch_size=load.batch_size,
-        train_freq=load.steps,
-        gradient_steps=load.updates,
-        target_update_interval=TARGET_SYNC_STEPS,
-        exploration_fraction=EPSILON_STEPS / load.total_steps,
-        exploration_final_eps=FINAL_EPSILON,
-        policy_kwargs={"net_arch": [load.width] * 2},
-        device="cpu",
-        seed=0,
-    )
+    model = load.theirs()
     model.learn(load.total_steps, callback=Tick())
-    return model._n_updates
+    return load.updates_of(model)
 
 
 def serve(side: str, load: Workload) -> None:
@@ -120,7 +69,7 @@ def serve(side: str, load: Workload) -> None:
 
     def tick(steps: int) -> None:
         nonlocal started
-        if steps and steps % SLICE_STEPS == 0:
+        if steps > WARMUP_STEPS and steps % load.slice_steps == 0:
             print(f"{REPORT}{time.perf_counter() - started}", flush=True)
             input()
             started = time.perf_counter()
@@ -168,21 +117,22 @@ class Side:
 
 def compare_training(workload: str, repeats: int) -> None:
     load, runs, updates = WORKLOADS[workload], [], set()
+    turns = load.total_steps // load.slice_steps - WARMUP_STEPS // load.slice_steps - 1
     for _ in range(repeats):
         runs.append({name: Side(name, workload) for name in SIDES})
-        for _ in range(load.total_steps // SLICE_STEPS - 1):
+        for _ in range(turns):
             for side in runs[-1].values():
                 side.take_turn()
         updates |= {side.finish() for side in runs[-1].values()}
     if len(updates) != 1:
         raise SystemExit(f"The sides made different numbers of updates: {updates}.")
-    print(f"\nDQN on CartPole, {load}; {updates.pop():,} updates on every side")
+    print(f"\n{load}; {updates.pop():,} updates on every side")
     print(f"{'':10}{'steps/s':>10}{'x SB3':>8}   each run's ratio   each run's start-up, s")
     for name in SIDES:
         seconds = statistics.median(run[name].seconds for run in runs)
         ratios = [run["sb3"].seconds / run[name].seconds for run in runs]
         print(
-            f"{name:10}{(load.total_steps - SLICE_STEPS) / seconds:10,.0f}"
+            f"{name:10}{turns * load.slice_steps / seconds:10,.0f}"
             f"{statistics.median(ratios):8.2f}   {' '.join(f'{x:.2f}' for x in ratios):19}"
             f"{' '.join(f'{run[name].start_up:.1f}' for run in runs)}",
             flush=True,

@@ -139,7 +139,7 @@ class BranchingDQN(ValueLearner):
         loss, error, chosen = branching_loss(
             q,
             batch.reward + batch.discount * next_value,
-            action=batch.action,
+            action=batch.action.reshape(-1, len(self.counts)),
             counts=self.counts,
             weight=batch.weight,
             kind=self.loss,

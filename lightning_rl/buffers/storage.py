@@ -137,11 +137,13 @@ class Storage:
     def ticks(self, slots: np.ndarray) -> np.ndarray:
         """Return how many steps each slot's environment had added before it."""
         newest = self.added - 1
-        return (newest - (newest - slots) % self.capacity) // len(self._ring.waiting)
+        numbers: np.ndarray = newest - (newest - slots) % self.capacity
+        return numbers // len(self._ring.waiting)
 
     def rewards(self) -> np.ndarray:
         """Return each transition's reward, summed over its objectives, oldest first."""
-        return np.roll(self._ring.rewards[: len(self)].sum(axis=1), -self.added)
+        rewards: np.ndarray = self._ring.rewards[: len(self)].sum(axis=1)
+        return np.roll(rewards, -self.added)
 
     def extras(self, slots: np.ndarray) -> dict[str, Any]:
         return self._split(self._ring.records[slots], "extras")[1] or {}

@@ -114,5 +114,5 @@ class BranchingQNetwork(nn.Module):
         outputs = self.head.forward(features)
         if not self.dueling:
             return outputs
-        value, *advantages = outputs.split([1, *self._counts], dim=1)
+        value, *advantages = torch.split(outputs, [1, *self._counts], dim=1)
         return value + torch.cat([x - x.mean(dim=1, keepdim=True) for x in advantages], dim=1)

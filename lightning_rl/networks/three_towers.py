@@ -46,10 +46,11 @@ class ThreeTowers(nn.Module):
             return max(1, round(published * width))
 
         def tower(inputs: int, *layers: tuple[int, int, int]) -> nn.Sequential:
-            channels = [inputs, *(size(outputs) for outputs, _, _ in layers)]
-            return nn.Sequential(
-                *(convolution(*channels[i : i + 2], *x[1:]) for i, x in enumerate(layers))
-            )
+            stack = nn.Sequential()
+            for outputs, kernel, stride in layers:
+                stack.append(convolution(inputs, size(outputs), kernel, stride))
+                inputs = size(outputs)
+            return stack
 
         self.actions = nn.Linear(math.prod(space[actions].shape or ()), size(32))
         self.history = tower(past.channels, (64, 3, 1), (64, 5, 2), (64, 5, 4))

@@ -1,5 +1,6 @@
 """A variational autoencoder of screens (Kingma and Welling, 2014)."""
 
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
@@ -27,7 +28,7 @@ class ScreenVAE(nn.Module):
         self._leaf, self._shape = found
         self._scale = pixel_scale(nested.leaves(leaf_spaces(space))[self._leaf])
         self.encoder = nn.Sequential(
-            *(convolution(*_CHANNELS[i : i + 2], 5, 2) for i in range(4)),
+            *(convolution(inputs, outputs, 5, 2) for inputs, outputs in pairwise(_CHANNELS)),
             nn.Flatten(),
             nn.Linear(_CHANNELS[-1] * (_SIDE // 16) ** 2, hidden),
             nn.LeakyReLU(0.2),

@@ -38,4 +38,5 @@ class Render(Listener):
         if self._window is not None:
             self._window.close()
 
-    on_exception = on_fit_end
+    def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
+        self.on_fit_end(trainer)

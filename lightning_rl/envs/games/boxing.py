@@ -25,7 +25,7 @@ class Boxing(gym.ObservationWrapper[Any, Any, Any]):
             raise ValueError("it needs the game ALE/Boxing-v5")
         bounds = {"x": (30, 109), "y": (1, 89), "score": (0, _KNOCKOUT)}
         numbers = {name: Box(low, high, (1,), np.int16) for name, (low, high) in bounds.items()}
-        boxer = Dict(**numbers, side=Discrete(2), character=Discrete(2))
+        boxer = Dict({**numbers, "side": Discrete(2), "character": Discrete(2)})
         self.observation_space = Dict(frame=env.observation_space, P1=boxer, P2=boxer)
 
     def reset(self, **kwargs: Any) -> ResetResult:

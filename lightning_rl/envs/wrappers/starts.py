@@ -1,7 +1,7 @@
 """Wrappers that vary where an episode starts. Their draws follow the reset's seed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,9 @@ _ATTEMPTS = 10
 
 
 class _LeadIn(Wrapper):
-    """Plays some actions before it hands an episode over."""
+    """Plays some actions before it hands an episode over. `earned` is their reward."""
+
+    earned: Any
 
     def lead_in(self) -> Sequence[Any]:
         raise NotImplementedError
@@ -21,10 +23,10 @@ class _LeadIn(Wrapper):
         for _ in range(_ATTEMPTS):
             obs, info = self.env.reset(**kwargs)
             first_info = info
-            self.earned: Any = 0.0
+            self.earned = 0.0
             for action in self.lead_in():
                 obs, reward, terminated, truncated, info = self.env.step(action)
-                self.earned = self.earned + reward
+                self.earned = np.add(self.earned, cast(Any, reward))
                 if terminated or truncated:
                     break
             else:
@@ -50,8 +52,8 @@ class NoopStart(_LeadIn):
     def step(self, action: Any) -> StepResult:
         obs, reward, terminated, truncated, info = self.env.step(action)
         earned, self.earned = self.earned, 0.0
-        if not isinstance(earned, float) or earned:
-            reward, info = reward + earned, {"learning_reward": reward} | info
+        if np.any(earned):
+            reward, info = earned + cast(Any, reward), {"learning_reward": reward} | info
         return obs, reward, terminated, truncated, info
 
 
