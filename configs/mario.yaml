@@ -24,8 +24,11 @@ data:
       - class_path: lightning_rl.RandomStart
         training_only: true
         init_args:
-          starts:  # As [controller byte, frames]: 128 is right, 1 is A and 2 is B.
+          starts:  # To x = 40, 636 and 1,407, as [controller byte, frames]: 130 runs and 131 jumps.
             - []
+            - [[130, 40], [131, 40], [130, 12], [131, 40], [130, 40], [131, 40], [130, 40], [131, 40]]
+            - [[130, 40], [131, 40], [130, 12], [131, 40], [130, 40], [131, 40], [130, 25], [131, 40],
+               [130, 40], [131, 40], [130, 40], [131, 40], [130, 40], [131, 40], [130, 40], [131, 40]]
       - class_path: lightning_rl.NoopStart
         init_args: {max_noops: 30}
       - class_path: lightning_rl.Mario

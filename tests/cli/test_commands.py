@@ -47,7 +47,7 @@ def test_configs_lists_each_with_its_summary(capsys):
     assert main(["configs"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[0] for line in lines] == list(shipped_configs())
-    assert all("DQN" in line for line in lines)
+    assert all(len(line.split()) > 5 and "#" not in line for line in lines)
 
 
 def test_every_setting_is_explained(capsys):

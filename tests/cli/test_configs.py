@@ -51,7 +51,7 @@ def test_a_shipped_config_trains_and_resolves_to_itself(name, resolve):
         load_extra(env_id)
     except rl.UsageError as missing:
         pytest.skip(str(missing))
-    if config["data"].get("buffer"):
+    if "capacity" in config["data"]["buffer"]["init_args"]:
         short += ("--data.updates_per_round", "1", "--data.buffer.capacity", "1000")
     if env_id.startswith("diambra/"):
         short += ("--data.env.kwargs.mock", "true")
