@@ -6,7 +6,7 @@ model:
     gamma: 0.95
     n_step: 5
     lr: {start: 5.0e-4, end: 1.0e-4, steps: 200000}
-    epsilon: {start: 0.6, end: 0.02, steps: 30000}
+    epsilon: {start: 0.6, end: 0.02, steps: 15000}
     convolutions: [[16, 4, 2], [32, 3, 2], [32, 3, 2]]
     normalize_images: true
     hidden_sizes: [256]
@@ -27,9 +27,12 @@ data:
       - class_path: gymnasium.wrappers.TimeLimit  # Less time is spent stuck at a pipe.
         init_args: {max_episode_steps: 500}
         training_only: true
+      - class_path: lightning_rl.ScaleReward  # Or the Huber loss would play a death's cost down.
+        init_args: {divisor: 10}
       - class_path: lightning_rl.Crop
-        init_args: {top: 32, bottom: 16, left: 32, right: 32}
-      - class_path: lightning_rl.Grey
+        init_args: {top: 32, bottom: 16, left: 48, right: 16}
+      - class_path: lightning_rl.Grey  # In the usual grey, Mario and his enemies match the sky.
+        init_args: {weights: [-0.3, 0.5, 0.6]}
       - class_path: lightning_rl.Resize
         init_args: {size: 48}
       - class_path: lightning_rl.FrameStack
@@ -38,13 +41,13 @@ data:
         init_args: {depth: 4, padding: zeros}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 60000, alpha: 0.5, beta: 0.4, beta_steps: 50000, normalize_weights: batch}
+    init_args: {capacity: 60000, alpha: 0.5, beta: 0.4, beta_steps: 37500, normalize_weights: batch}
   total_steps: 200000
   warmup_steps: 1500
   steps_per_round: 32
-  updates_per_round: 8
+  updates_per_round: 6
   batch_size: 64
-evaluation: {every_steps: 20000, episodes: 5}
+evaluation: {every_steps: 10000, episodes: 4, max_episode_steps: 600}
 checkpoint: {every_steps: 10000}
 logging: {every_steps: 1000}
 diagnostics: {every_steps: 1000, plots_every_steps: 20000}

@@ -30,7 +30,7 @@ data:
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
     init_args: {capacity: 200000, alpha: 0.5, beta: 0.4, beta_steps: 50000, normalize_weights: batch}
-  total_steps: 250000
+  total_steps: 400000
   warmup_steps: 10000
   steps_per_round: 64
   updates_per_round: 8

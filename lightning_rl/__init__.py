@@ -4,9 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lightning_rl.algorithms.bootstrapped_dqn import BootstrappedDQN as BootstrappedDQN
     from lightning_rl.algorithms.branching_dqn import BranchingDQN as BranchingDQN
     from lightning_rl.algorithms.dqn import DQN as DQN
+    from lightning_rl.algorithms.pin import PIN as PIN
     from lightning_rl.algorithms.ppo import PPO as PPO
+    from lightning_rl.algorithms.random_agent import RandomAgent as RandomAgent
+    from lightning_rl.algorithms.sac import SAC as SAC
+    from lightning_rl.algorithms.w_learning import WLearning as WLearning
     from lightning_rl.buffers.base import Buffer as Buffer
     from lightning_rl.buffers.batch import Batch as Batch, Steps as Steps
     from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
@@ -16,6 +21,7 @@ if TYPE_CHECKING:
     from lightning_rl.envs.games.atari import Atari as Atari, Joystick as Joystick
     from lightning_rl.envs.games.boxing import Boxing as Boxing
     from lightning_rl.envs.games.mario import Mario as Mario
+    from lightning_rl.envs.games.mountain_car import MountainCar as MountainCar
     from lightning_rl.envs.wrappers.actions import (
         JointAction as JointAction,
         OneButton as OneButton,
@@ -70,6 +76,7 @@ _HOMES = {
     "Algorithm": "training.algorithm",
     "Atari": "envs.games.atari",
     "Batch": "buffers.batch",
+    "BootstrappedDQN": "algorithms.bootstrapped_dqn",
     "Boxing": "envs.games.boxing",
     "BranchingDQN": "algorithms.branching_dqn",
     "Buffer": "buffers.base",
@@ -96,20 +103,24 @@ _HOMES = {
     "Loss": "training.losses",
     "LossSpec": "training.losses",
     "Mario": "envs.games.mario",
+    "MountainCar": "envs.games.mountain_car",
     "NoopStart": "envs.wrappers.starts",
     "OnPolicyAlgorithm": "training.on_policy",
     "OneButton": "envs.wrappers.actions",
     "OptimizerSpec": "training.optimizers",
     "OwnAndOpponent": "envs.wrappers.dicts",
+    "PIN": "algorithms.pin",
     "PPO": "algorithms.ppo",
     "Policy": "policy",
     "PrioritizedReplayBuffer": "buffers.prioritized",
     "RLDataModule": "training.datamodule",
+    "RandomAgent": "algorithms.random_agent",
     "RandomStart": "envs.wrappers.starts",
     "Render": "training.render",
     "Resize": "envs.wrappers.images",
     "RolloutBuffer": "buffers.rollout",
     "RunError": "errors",
+    "SAC": "algorithms.sac",
     "ScaleAndOneHot": "envs.wrappers.dicts",
     "ScaleReward": "envs.wrappers.rewards",
     "Schedule": "schedules",
@@ -121,6 +132,7 @@ _HOMES = {
     "Trainer": "training.trainer",
     "TrainingLog": "training.training_log",
     "UsageError": "errors",
+    "WLearning": "algorithms.w_learning",
     "load_policy": "policy",
     "register_adapter": "envs.adapters",
 }

@@ -32,6 +32,10 @@ def count(key: str, value: Any, *, low: int = 1) -> int:
     raise UsageError(f"{key}={value!r} is not allowed. Give a whole number of {low} or more.")
 
 
+def optional_count(key: str, value: Any) -> int | None:
+    return None if value is None else count(key, value)
+
+
 def counts(key: str, values: Any, *, length: int | None = None) -> list[int]:
     if length not in (None, len(values)):
         raise UsageError(f"{key}={values!r} is not allowed. Give a list of {length} numbers.")

@@ -3,6 +3,7 @@
 import os
 import typing
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from lightning_rl.envs.episodes import Score, play_episodes
 from lightning_rl.envs.make import make_env
 from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask
 from lightning_rl.errors import UsageError
+from lightning_rl.exporting import export_onnx
 from lightning_rl.imports import import_class, import_module
 from lightning_rl.plain import from_plain
 from lightning_rl.settings import init_parameters, refuse_placeholders
@@ -62,6 +64,14 @@ class Policy:
         """Play one greedy episode a seed."""
         cap = max_episode_steps or self._max_episode_steps
         return Score(play_episodes(self._env_config(), self.module.greedy_action, seeds, cap))
+
+    def export(self, path: str | os.PathLike[str], *, action_mask: bool | None = None) -> str:
+        """Write the greedy policy as ONNX, and return a table of its inputs and its output.
+
+        By default it takes an action mask if the run had masks.
+        """
+        is_masked = self.module.has_action_masks if action_mask is None else action_mask
+        return export_onnx(self.module, Path(path).expanduser(), masked=is_masked)
 
     def camera(self, *, overlay: bool = True) -> Camera:
         """Return what films greedy episodes. Close it afterwards."""

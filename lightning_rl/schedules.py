@@ -24,6 +24,8 @@ class Clock:
     updates_owed: int = 0
     round_start: int = 0
     round_updates: int = 0
+    total_episodes: int | None = None
+    round_start_episodes: int = 0
 
     @property
     def position(self) -> int:
@@ -38,11 +40,24 @@ class Clock:
 
     @property
     def finished(self) -> bool:
-        return self.steps >= self.total_steps and not self.updates_owed
+        return not self.updates_owed and self.is_spent(self.steps, self.episodes)
+
+    def is_spent(self, steps: int, episodes: int) -> bool:
+        """Whether that many steps or episodes use the run's budget up."""
+        return steps >= self.total_steps or episodes >= (self.total_episodes or math.inf)
+
+    @property
+    def share_done(self) -> float:
+        by_episodes = self.episodes / (self.total_episodes or math.inf)
+        return min(1.0, max(self.steps / self.total_steps, by_episodes))
 
     def crossed(self, every_steps: int) -> bool:
         """Whether the latest round's steps reached a multiple of `every_steps` (0 is never)."""
         return every_steps > 0 and self.steps // every_steps > self.round_start // every_steps
+
+    def crossed_episodes(self, every: int) -> bool:
+        """`crossed`, for a period in episodes."""
+        return every > 0 and self.episodes // every > self.round_start_episodes // every
 
     def due(self, every_steps: int) -> bool:
         """Whether periodic work is due: after a round that crossed the period, and at the end."""

@@ -94,14 +94,20 @@ def action_decoder(space: gym.Space[Any]) -> Callable[[Any], Any]:
     )
 
 
-def _box_decoder(space: Box) -> Callable[[Any], Any]:
+def middle_and_reach(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """Return what an algorithm's 0 stands for, and how far from that its 1 lies."""
     bounded = space.bounded_below & space.bounded_above
     low = np.where(bounded, space.low, -1).astype(np.float64)
     high = np.where(bounded, space.high, 1).astype(np.float64)
+    return (high + low) / 2, (high - low) / 2
+
+
+def _box_decoder(space: Box) -> Callable[[Any], Any]:
+    middle, reach = middle_and_reach(space)
     whole = not np.issubdtype(space.dtype, np.floating)
 
     def decode(action: Any) -> Any:
-        scaled = (high + low) / 2 + (high - low) / 2 * np.reshape(action, space.shape)
+        scaled = middle + reach * np.reshape(action, space.shape)
         scaled = np.clip(np.rint(scaled) if whole else scaled, space.low, space.high)
         return np.asarray(scaled, space.dtype)
 

@@ -24,6 +24,7 @@ class BufferNeeds:
         buffers_per_machine: how many ranks share this machine's memory.
         warmup_steps: this rank's share of the warm-up.
         held_out: the steps that samplers must leave to their held-out twins, if any.
+        optional: the samplers that `can_sample` does not wait for.
     """
 
     gamma: float
@@ -35,6 +36,7 @@ class BufferNeeds:
     observation_bytes: int
     buffers_per_machine: int
     held_out: HeldOut | None = None
+    optional: frozenset[str] = frozenset()
 
 
 class Buffer(ABC):

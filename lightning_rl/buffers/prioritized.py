@@ -92,7 +92,7 @@ class PrioritizedReplayBuffer(Buffer):
         self._attached, self._per_machine = False, 1
         self._first_batch = 0
         self._ticks: dict[str, np.ndarray] = {}
-        self._validators: set[str] = set()
+        self._optional: set[str] = set()
         self._storage: Storage | None = None
         self._samplers: dict[str, ProportionalSampler] = {}
 
@@ -209,7 +209,7 @@ class PrioritizedReplayBuffer(Buffer):
 
     def can_sample(self, batch_size: int) -> bool:
         return all(
-            self.drawable(x) >= max(batch_size, 1) for x in self._specs.keys() - self._validators
+            self.drawable(x) >= max(batch_size, 1) for x in self._specs.keys() - self._optional
         )
 
     def drawable(self, sampler: str = DEFAULT_SAMPLER) -> int:
@@ -239,13 +239,13 @@ class PrioritizedReplayBuffer(Buffer):
                     f"{self.capacity}. Lower data.{key}, or raise {_KEY}capacity."
                 )
         specs = {name: (self.prioritization, where) for name, where in needs.samplers.items()}
-        self._ticks, self._validators = {}, set()
+        self._ticks, self._optional = {}, set(needs.optional)
         if needs.held_out is not None:
             twins = {held_out_sampler(name): ("proportional", x) for name, (_, x) in specs.items()}
             self._ticks = dict.fromkeys(specs, needs.held_out.trains) | dict.fromkeys(
                 twins, needs.held_out.validates
             )
-            self._validators, specs = set(twins), specs | twins
+            self._optional, specs = self._optional | set(twins), specs | twins
         if self._attached:  # What an earlier run left is not this run's experience.
             self._storage, self._samplers = None, {}
         if len(self) and (specs, needs.n_step) != (self._specs, self._n_step):

@@ -137,8 +137,8 @@ class Storage:
     def ticks(self, slots: np.ndarray) -> np.ndarray:
         """Return how many steps each slot's environment had added before it."""
         newest = self.added - 1
-        numbers: np.ndarray = newest - (newest - slots) % self.capacity
-        return numbers // len(self._ring.waiting)
+        ticks: np.ndarray = (newest - (newest - slots) % self.capacity) // len(self._ring.waiting)
+        return ticks
 
     def rewards(self) -> np.ndarray:
         """Return each transition's reward, summed over its objectives, oldest first."""

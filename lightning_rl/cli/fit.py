@@ -16,14 +16,7 @@ from lightning_rl.cli.test import add_allow_import
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--config NAME_OR_FILE ...] [--KEY VALUE ...] [options]"
-    parser.add_argument(
-        "-c",
-        "--config",
-        action="append",
-        default=[],
-        metavar="NAME_OR_FILE",
-        help="a shipped config (see `lightning-rl configs`) or a YAML file; may be repeated",
-    )
+    add_config(parser)
     parser.add_argument(
         "--run_dir", metavar="DIR", help="the run's folder; default: a new one in checkpoints/"
     )
@@ -39,6 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--help_settings", action="store_true", help="explain each key of the config given"
     )
     add_allow_import(parser)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-c",
+        "--config",
+        action="append",
+        default=[],
+        metavar="NAME_OR_FILE",
+        help="a shipped config (see `lightning-rl configs`) or a YAML file; may be repeated",
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -33,6 +33,7 @@ class RunCLI(LightningCLI):
     def __init__(self, config: Config) -> None:
         # Wrappers and encoders look like LightningCLI's class specs, but are built later.
         jsonargparse.set_parsing_settings(instantiate_subclass_spec_in_any=False)
+        self.trainer_settings = SHOWN_DEFAULTS | config["trainer"]
         super().__init__(
             Algorithm,
             RLDataModule,
@@ -76,6 +77,13 @@ class RunCLI(LightningCLI):
             raise _own_error(error) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
 
+    def with_defaults(self) -> Config:
+        """Return the config as a run of it would save it."""
+        callbacks = [self.config_init[section] for section in CALLBACK_SECTIONS]
+        self.datamodule.take_pace_of(self.model)
+        seed = self.config.seed_everything
+        return run_config(seed, self.model, self.datamodule, callbacks, self.trainer_settings)
+
 
 def _own_error(error: BaseException) -> UsageError:
     """Return the constructor's own message, from under the layers that LightningCLI adds."""
@@ -92,13 +100,8 @@ def launch(args: argparse.Namespace) -> None:
         return
     with quiet_lightning():
         cli = RunCLI(config)
-    trainer_settings = SHOWN_DEFAULTS | config["trainer"]
     if args.print_config:
-        callbacks = [cli.config_init[section] for section in CALLBACK_SECTIONS]
-        cli.datamodule.take_pace_of(cli.model)
-        seed = cli.config.seed_everything
-        resolved = run_config(seed, cli.model, cli.datamodule, callbacks, trainer_settings)
-        say(to_yaml(resolved).rstrip())
+        say(to_yaml(cli.with_defaults()).rstrip())
         return
 
     try:
@@ -109,7 +112,7 @@ def launch(args: argparse.Namespace) -> None:
         raise UsageError(
             f"The trainer settings {config['trainer']} are refused: {error}"
         ) from error
-    trainer.settings = trainer_settings
+    trainer.settings = cli.trainer_settings
     try:
         trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=args.ckpt_path)
     except MisconfigurationException as error:

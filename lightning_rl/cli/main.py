@@ -10,17 +10,25 @@ import sys
 from collections.abc import Sequence
 
 import lightning_rl
-from lightning_rl.cli import configs, fit, play, test
+from lightning_rl.cli import configs, export, fit, play, plot, sweep, test
 from lightning_rl.errors import RunError, UsageError
 
-_COMMANDS = {"fit": fit, "test": test, "play": play, "configs": configs}
+_COMMANDS = {
+    "fit": fit,
+    "test": test,
+    "play": play,
+    "sweep": sweep,
+    "plot": plot,
+    "export": export,
+    "configs": configs,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 when done, 2 for a wrong command, config or file, and 1 for a failed run."""
     parser = _parser()
     args, overrides = parser.parse_known_args(argv)
-    if overrides and args.command != "fit":
+    if overrides and args.command not in ("fit", "sweep"):
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     args.overrides = overrides
     # A user's own modules are found in the current folder, as under `python -m`.

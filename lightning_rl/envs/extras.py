@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from lightning_rl.envs.games.dm_env import DmEnv
 from lightning_rl.errors import UsageError, suggest
 
 # The mapping of bsuite's own sweep. Without one, each copy would be a different task.
@@ -111,6 +112,4 @@ def make_bsuite(setting: str) -> gym.Env[Any, Any]:
         raise UsageError(f"data.env.id={setting!r} is not in bsuite. {suggest(setting, known)}")
     with contextlib.redirect_stdout(io.StringIO()):
         task = importlib.import_module("bsuite").load_from_id(setting)
-    shim = importlib.import_module("shimmy.bsuite_compatibility")
-    env: gym.Env[Any, Any] = shim.BSuiteCompatibilityV0(task)
-    return env
+    return DmEnv(task)

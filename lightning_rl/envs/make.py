@@ -10,6 +10,7 @@ import numpy as np
 from lightning_rl.envs import extras
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.diambra import Diambra
+from lightning_rl.envs.games.dm_env import DmEnv
 from lightning_rl.errors import UsageError, describe, notices
 from lightning_rl.imports import ClassSpec, import_module, import_path
 from lightning_rl.spaces import Spaces, action_decoder, leaf_spaces
@@ -22,6 +23,8 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Env:
     kwargs = config.kwargs | kwargs
     try:
         env = config.factory(**kwargs) if config.factory else _make_by_name(config.name, kwargs)
+        if not isinstance(env, gym.Env) and hasattr(env, "observation_spec"):
+            env = DmEnv(env)
     except UsageError:
         raise
     except Exception as error:
@@ -32,7 +35,7 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Env:
     if not isinstance(env, gym.Env):
         raise UsageError(
             f"data.env.id={config.name!r} gave a {type(env).__name__}. It must give one "
-            "gymnasium.Env; data.env.num_envs makes the copies."
+            "gymnasium.Env or dm_env.Environment; data.env.num_envs makes the copies."
         )
     wrapped: Env = env
     for position, wrapper in enumerate(config.wrappers):

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_rl.functional.branches import best_choices, by_branch
@@ -13,7 +14,24 @@ from lightning_rl.spaces import choice_counts
 
 # Not minus infinity, whose product with a chance of 0 is NaN.
 _IMPOSSIBLE = -1e9
+_LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Return actions [B, A] in [-1, 1], which are the tanh of normals, and their log-density [B].
+
+    Args:
+        outputs: [B, 2A] the normals' means, and then their log-deviations.
+        noise: [B, A] standard normal numbers.
+    """
+    mean, log_std = outputs.chunk(2, dim=1)
+    log_std = log_std.clamp(*_LOG_STD_RANGE)
+    unbounded = mean + log_std.exp() * noise
+    # This is log(1 - tanh**2), in a form that stays finite where the tanh rounds to 1.
+    log_slope = 2 * (math.log(2) - unbounded - F.softplus(-2 * unbounded))
+    log_density = -0.5 * noise.square() - log_std - _LOG_ROOT_TWO_PI - log_slope
+    return unbounded.tanh(), log_density.sum(dim=1)
 
 
 class Categoricals(nn.Module):

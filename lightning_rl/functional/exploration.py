@@ -1,6 +1,6 @@
 """Choosing among A actions, in arrays. A mask [N, A] marks the legal ones, or is None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,30 @@ def best_legal(scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     """Return the legal actions [N] with the highest `scores` [N, A]."""
     best: np.ndarray = (scores if mask is None else np.where(mask, scores, -np.inf)).argmax(1)
     return best
+
+
+def any_best(rng: np.random.Generator, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """`best_legal`, with ties broken at random."""
+    scores = scores if mask is None else np.where(mask, scores, -np.inf)
+    return draw_allowed(rng, scores == scores.max(axis=1, keepdims=True))
+
+
+def draw_allowed(rng: np.random.Generator, allowed: np.ndarray) -> np.ndarray:
+    """Return a uniform one [N] of each row's `allowed` [N, A], or of all where none is."""
+    drawn: np.ndarray = (allowed + rng.random(allowed.shape)).argmax(1)
+    return drawn
+
+
+def kept_per_episode(
+    kept: np.ndarray, episode_start: Sequence[bool], draw: Callable[[int], np.ndarray]
+) -> np.ndarray:
+    """Return `kept` [N, ...] with new rows from `draw(count)` where an episode starts."""
+    if len(kept) != len(episode_start):
+        return draw(len(episode_start))
+    if any(episode_start):
+        kept = kept.copy()
+        kept[list(episode_start)] = draw(sum(episode_start))
+    return kept
 
 
 def epsilon_greedy(

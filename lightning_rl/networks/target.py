@@ -35,6 +35,10 @@ class Target(nn.Module):
 @torch.no_grad()
 def predict(network: nn.Module, *inputs: Any) -> Any:
     """Call a network that is being trained, without gradients, dropout or batch statistics."""
+    return predict_with_gradients(network, *inputs)
+
+
+def predict_with_gradients(network: nn.Module, *inputs: Any) -> Any:
     layers = [m for m in network.modules() if isinstance(m, _NormBase | _DropoutNd) and m.training]
     for layer in layers:
         layer.training = False

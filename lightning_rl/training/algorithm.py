@@ -43,10 +43,12 @@ class Actions(NamedTuple):
     Attributes:
         action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
         extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
+        reports: numbers [N] or [N, K], whose means over each episode are logged with it.
     """
 
     action: np.ndarray
     extras: dict[str, np.ndarray] | None = None
+    reports: dict[str, np.ndarray] | None = None
 
 
 class Algorithm(pl.LightningModule, ABC):
@@ -76,6 +78,8 @@ class Algorithm(pl.LightningModule, ABC):
     # The arguments that may change when a run resumes. A change to any other is refused.
     adjustable: ClassVar[tuple[str, ...]] = ("gamma", "compile")
 
+    # Whether it only sets a score to beat, so that nothing recommends or exports it.
+    is_baseline: ClassVar[bool] = False
     # Whether it learns only from its latest round; see `OnPolicyAlgorithm`.
     on_policy: ClassVar[bool] = False
     # The arguments of `RLDataModule` that it takes where the user gives none.
@@ -83,6 +87,7 @@ class Algorithm(pl.LightningModule, ABC):
 
     settings: dict[str, Any]
     most_updates_per_item: int | None = None
+    has_action_masks = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -166,6 +171,13 @@ class Algorithm(pl.LightningModule, ABC):
         """Return current values to log under `train/`."""
         return {}
 
+    def after_item(self, means: dict[str, float], updates: int) -> None:
+        """Called with what `updates` updates have just logged, by tag."""
+
+    def episode_metrics(self) -> dict[str, float]:
+        """Return current values to log with each episode that ends. NaN is one not yet known."""
+        return {}
+
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
         """Return each choice's value or chance [N, choices], for overlays and plots."""
         return None
@@ -245,7 +257,7 @@ class Algorithm(pl.LightningModule, ABC):
             self.build_for(data.spaces)
         if stage == TrainerFn.FITTING:
             fitness.check_trainer(self.trainer, compiled=self.compiled)
-            self.clock = Clock(total_steps=data.total_steps)
+            self.clock = data.new_clock()
             self.env_settings, self.env_kwargs = data.env.settings(), data.plain_env_kwargs()
             self.loss_specs = self.losses()
             data.attach(self, fitness.samplers_of(self.loss_specs))
@@ -288,11 +300,14 @@ class Algorithm(pl.LightningModule, ABC):
         if not item.updates:
             return None
         assert self._updater is not None
+        due = [name for name, spec in self.loss_specs.items() if spec.is_due(self.clock)]
+        item.batches = {(x := self.loss_specs[name].sampler): item.batches[x] for name in due}
         with torch.no_grad():
             for sampler, batch in item.batches.items():
                 batch.extras |= self.prepare(batch, sampler)
-        due = [name for name, spec in self.loss_specs.items() if spec.is_due(self.clock)]
-        return self._updater.learn(item, self.clock) | held_out_losses(self, due, item.updates)
+        means = self._updater.learn(item, self.clock)
+        self.after_item(means, item.updates)
+        return means | held_out_losses(self, due, item.updates)
 
     def validation_step(self, seeds: range, batch_idx: int) -> None:
         log_score(self, "validation", score_episodes(self, seeds))

@@ -1,5 +1,6 @@
 """The callback that steps the environments and fills the buffer."""
 
+import math
 from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
@@ -120,6 +121,8 @@ class Collector(pl.Callback):
         ticks = max(1, -((self._surplus - data.steps_per_round) // width))
         rounds, self._surplus = divmod(self._surplus + ticks * width, data.steps_per_round)
         clock.round_start, clock.round_updates = clock.steps, 0
+        clock.round_start_episodes = clock.episodes
+        self._episodes_left = wanted = (data.episodes_per_round or math.inf) * self._ranks.size
         ended: list[EpisodeEnd] = []
         piece = max(1, _STEPS_PER_PIECE // width)
         with torch.no_grad():
@@ -128,6 +131,9 @@ class Collector(pl.Callback):
                 normalizer.commit()
             for done in range(0, ticks, piece):
                 self._collect(min(piece, ticks - done), ended)
+                if self._episodes_left <= 0:
+                    rounds, self._surplus = int(1 - self._episodes_left / wanted), 0
+                    break
             unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
             if not unready and clock.steps >= self._refill_start + data.warmup_steps:
                 clock.updates_owed = self._module.start_learning(rounds)
@@ -153,6 +159,10 @@ class Collector(pl.Callback):
             clock.steps += stride
             for watcher in self._watchers:
                 watcher.on_tick(self._trainer, runner.render)
+            if self._data.episodes_per_round and self._has_enough_episodes(results[-width:]):
+                break
+        action, extras, reports = nested.join(choices, np.concatenate)
+        episodes = self.rank_state.reports.complete(results, reports, width, self._module)
         for row, result in enumerate(results):
             if result.episode is not None or result.events:
                 step, env = (
@@ -160,21 +170,31 @@ class Collector(pl.Callback):
                     self._ranks.rank * width + row % width,
                 )
                 self._events += [GameEvent(step, env, fields) for fields in result.events]
-                ended += [] if result.episode is None else [EpisodeEnd(step, result.episode)]
-        steps = self._as_steps(seen, choices, results)
+                ended += [EpisodeEnd(step, episodes[row])] if row in episodes else []
+        steps = self._as_steps(seen, action, extras, results)
         self._buffer.extend(steps, width)
         for normalizer in self._normalizers:
             normalizer.update(steps.obs, self._ranks.sum)
         for listener in self._listeners:
             listener.on_steps(self._trainer, steps)
 
-    def _as_steps(self, seen: list[View], choices: list["Actions"], results: list[Step]) -> Steps:
+    def _has_enough_episodes(self, latest: list[Step]) -> bool:
+        """The ranks count together after every step, so that their rounds are equally long."""
+        self._episodes_left -= self._ranks.total(sum(x.episode is not None for x in latest))
+        return self._episodes_left <= 0
+
+    def _as_steps(self, seen: list[View], action: Any, extras: Any, results: list[Step]) -> Steps:
         obs, masks, _ = stack_views(seen)
+        self._module.has_action_masks = masks is not None
         next_obs, next_masks, rewards, terminated, truncated, *_ = zip(*results, strict=True)
-        action, extras = nested.join(choices, np.concatenate)
         reward = np.array(rewards)
         if self._module.vector_reward:
             reward = reward.reshape(len(reward), -1)
+            if reward.shape[1] != self._data.spaces.objectives:
+                raise UsageError(
+                    f"The reward has {reward.shape[1]} objective(s), but the environment's "
+                    f"reward_space shows {self._data.spaces.objectives}. Give it one that fits."
+                )
         elif reward.ndim > 1 or self._data.env.reward_weights:
             reward = weigh(reward.reshape(len(reward), -1), self._data.env.reward_weights)
         return Steps(

@@ -1,6 +1,7 @@
 """The environment, the buffer, and the pace between collecting and learning."""
 
 import math
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ from lightning_rl.envs.make import read_spaces
 from lightning_rl.errors import UsageError, notices
 from lightning_rl.imports import path_of
 from lightning_rl.plain import to_plain
+from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import refuse_changes, settings_of
 from lightning_rl.spaces import Spaces, example_observation
@@ -37,6 +39,9 @@ DEFAULT_PACE = {
     "updates_per_round": 8,
     "batch_size": 64,
 }
+_DEFAULT_TOTAL_STEPS = 100_000
+# A round in episodes ends after this many steps too, so that it is learned from and saved.
+_LONGEST_EPISODIC_ROUND = 10_000
 _MAX_ITEM_BYTES = 64 << 20
 # Lightning's advice for data on disk and for supervised models; none of it holds here.
 _MISPLACED_WARNINGS = (
@@ -56,9 +61,12 @@ class RLDataModule(pl.LightningDataModule):
     Args:
         env: The environment: a config, an id, or a function that makes one.
         buffer: Where experience is kept; by default, the algorithm's choice.
-        total_steps: The run ends with the first round that reaches this, over all ranks.
+        total_steps: The run ends with the first round that reaches this, over all ranks. By
+            default 100,000, or no limit if `total_episodes` is given.
+        total_episodes: If set, it also ends with the first round that reaches this many episodes.
         warmup_steps: Steps before the first update, over all ranks.
         steps_per_round: Per rank, over all its environments.
+        episodes_per_round: If set, a round ends as soon as this many episodes a rank have ended.
         updates_per_round: Minibatches learned from after each round. PPO has model.epochs instead.
         batch_size: Transitions in a minibatch, per rank.
         max_updates_per_item: Minibatches drawn at once, which bounds how stale priorities get.
@@ -70,6 +78,7 @@ class RLDataModule(pl.LightningDataModule):
 
     warmup_steps: int
     steps_per_round: int
+    episodes_per_round: int | None
     updates_per_round: int | None
     batch_size: int
     spaces: Spaces
@@ -80,9 +89,11 @@ class RLDataModule(pl.LightningDataModule):
         env: EnvConfig | str | dict[str, Any] | Callable[..., Any],
         buffer: Buffer | None = None,
         *,
-        total_steps: int = 100_000,
+        total_steps: int | None = None,
+        total_episodes: int | None = None,
         warmup_steps: int | None = None,
         steps_per_round: int | None = None,
+        episodes_per_round: int | None = None,
         updates_per_round: int | None = None,
         batch_size: int | None = None,
         max_updates_per_item: int = 32,
@@ -95,14 +106,17 @@ class RLDataModule(pl.LightningDataModule):
         if buffer is not None and not isinstance(buffer, Buffer):
             raise UsageError(f"data.buffer={buffer!r} is not a lightning_rl.Buffer.")
         self.buffer = buffer
-        self.total_steps = checks.count("data.total_steps", total_steps)
-        pace = (warmup_steps, steps_per_round, updates_per_round, batch_size)
+        self.total_episodes = checks.optional_count("data.total_episodes", total_episodes)
+        if total_steps is None and total_episodes is None:
+            total_steps = _DEFAULT_TOTAL_STEPS
+        self.total_steps = checks.optional_count("data.total_steps", total_steps)
+        pace = (warmup_steps, steps_per_round, updates_per_round, batch_size, episodes_per_round)
         self._given_pace = {
             name: checks.count(f"data.{name}", value, low=int(name != "warmup_steps"))
-            for name, value in zip(DEFAULT_PACE, pace, strict=True)
+            for name, value in zip([*DEFAULT_PACE, "episodes_per_round"], pace, strict=True)
             if value is not None
         }
-        vars(self).update(DEFAULT_PACE | self._given_pace)
+        self._set_pace({})
         self.max_updates_per_item = checks.count("data.max_updates_per_item", max_updates_per_item)
         self.held_out = held_out
         self._held_out_ranges = checked_ranges(held_out)
@@ -125,9 +139,20 @@ class RLDataModule(pl.LightningDataModule):
 
     def take_pace_of(self, module: Any) -> None:
         """Let the algorithm `module` choose what the user has left open."""
-        vars(self).update(DEFAULT_PACE | module.default_pace | self._given_pace)
+        self._set_pace(module.default_pace)
         if module.on_policy:
             self.updates_per_round = None
+
+    def _set_pace(self, preferred: Mapping[str, int]) -> None:
+        given = self._given_pace
+        vars(self).update({**DEFAULT_PACE, "episodes_per_round": None, **preferred, **given})
+        if "steps_per_round" in given:
+            self.episodes_per_round = given.get("episodes_per_round")
+        elif self.episodes_per_round:
+            self.steps_per_round = _LONGEST_EPISODIC_ROUND
+
+    def new_clock(self) -> Clock:
+        return Clock(self.total_steps or sys.maxsize, total_episodes=self.total_episodes)
 
     def attach(self, module: Any, samplers: Mapping[str, str | None]) -> None:
         """Fit the buffer and the dataset to the algorithm `module`, before a run."""
@@ -140,6 +165,7 @@ class RLDataModule(pl.LightningDataModule):
             self.held_out_steps = HeldOut(
                 self._held_out_ranges, self.spaces.history_steps, module.n_step
             )
+        specs = module.loss_specs.values()
         buffer.attach(
             BufferNeeds(
                 gamma=module.gamma,
@@ -151,6 +177,7 @@ class RLDataModule(pl.LightningDataModule):
                 observation_bytes=least_bytes(layout),
                 buffers_per_machine=ranks.per_machine,
                 held_out=self.held_out_steps,
+                optional=frozenset(x for s in specs if s.copies and s.where for x in s.samplers),
             )
         )
         update_bytes = 2 * layout.nbytes * self.batch_size * len(samplers)
@@ -159,16 +186,19 @@ class RLDataModule(pl.LightningDataModule):
             self.max_updates_per_item, fitting, module.most_updates_per_item or fitting
         )
         # Enough for the run to be one epoch. If a resume needs more, another epoch does no harm.
-        rounds = (self.total_steps // ranks.size + self.env.num_envs) // self.steps_per_round + 2
-        breaks = [x.first_updates for x in module.loss_specs.values() if x.first_updates]
+        steps = self.total_steps or (self.total_episodes or 1) * _LONGEST_EPISODIC_ROUND
+        shortest_round = 1 if self.episodes_per_round else self.steps_per_round
+        rounds = (steps // ranks.size + self.env.num_envs) // shortest_round + 2
+        breaks = [x.first_updates for x in specs if x.first_updates]
         self.dataset = ExperienceDataset(
             buffer,
             module.clock,
-            list(samplers),
+            list(dict.fromkeys(x.sampler for x in specs)),
             batch_size=self.batch_size,
             max_updates=max_updates,
             max_items=rounds * (math.ceil(module.updates_per_round() / max_updates) + len(breaks)),
             breaks=breaks,
+            copies={x.sampler: list(x.samplers) for x in specs if x.copies},
         )
 
     def _check_kind_of_learning(self, module: Any, buffer: Buffer) -> None:

@@ -1,19 +1,21 @@
 """The dataset that feeds `training_step` from the buffer."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from lightning_rl import nested
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
 from lightning_rl.schedules import Clock
 
+_NO_INDEX = -1
 NO_LOADER_WORKERS = (
     "DataLoader workers would each sample from a stale copy of the buffer, and never see new "
     "steps or priorities. Use 0; data.env.workers steps the environments in parallel."
@@ -50,13 +52,19 @@ class Item:
         return Item(self.updates, batches, self.indices, self.buffer)
 
     def update_priorities(self, sampler: str, errors: np.ndarray) -> None:
-        self.buffer.update_priorities(self.indices[sampler], errors.ravel(), sampler)
+        if errors.ndim < 3:
+            self.buffer.update_priorities(self.indices[sampler], errors.ravel(), sampler)
+            return
+        for k, index in enumerate(self.indices[sampler].T):
+            if index[0] != _NO_INDEX:
+                self.buffer.update_priorities(index, errors[..., k].ravel(), f"{sampler}.{k}")
 
 
 class ExperienceDataset(IterableDataset[Item]):
     """Yields the updates that the clock owes, until the collector ends the run. It has no state.
 
-    No item reaches across one of `breaks`, which are counts of a round's updates.
+    No item reaches across one of `breaks`, which are counts of a round's updates. `copies` names
+    the samplers that stand for several of the buffer's; see `LossSpec.copies`.
     """
 
     def __init__(
@@ -69,6 +77,7 @@ class ExperienceDataset(IterableDataset[Item]):
         max_updates: int,
         max_items: int,
         breaks: Sequence[int] = (),
+        copies: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.buffer = buffer
         self.clock = clock
@@ -77,6 +86,7 @@ class ExperienceDataset(IterableDataset[Item]):
         self.max_updates = max_updates
         self.max_items = max_items
         self.breaks = breaks
+        self.copies = copies or {}
 
     def __len__(self) -> int:
         # With no length Lightning would fetch an item ahead: before the last priorities are in,
@@ -93,12 +103,32 @@ class ExperienceDataset(IterableDataset[Item]):
                 (made // self.max_updates + 1) * self.max_updates,
             ]
             updates = min(ends + [end for end in self.breaks if end > made]) - made
-            drawn = {
-                name: self.buffer.sample_many(updates, self.batch_size, name)
-                for name in (self.samplers if updates else ())
-            }
+            drawn = self._draw(updates) if updates else {}
             batches = {name: batch.map(torch.from_numpy) for name, batch in drawn.items()}
             yield Item(updates, batches, {name: x.index for name, x in drawn.items()}, self.buffer)
+
+    def _draw(self, updates: int) -> dict[str, Batch]:
+        batches: dict[str, Batch] = {}
+        drawn: list[Batch] = []
+        for name in self.samplers:
+            parts = self.copies.get(name, [name])
+            for part in parts:
+                if drawn and self.buffer.drawable(part) < self.batch_size:
+                    drawn.append(_as_padding(drawn[0]))
+                else:
+                    drawn.append(self.buffer.sample_many(updates, self.batch_size, part))
+            batches[name] = side_by_side(drawn[-len(parts) :]) if name in self.copies else drawn[-1]
+        return batches
+
+
+def side_by_side(batches: Sequence[Batch]) -> Batch:
+    """Join K batches of [B, ...] into one of [B, K, ...]."""
+    return Batch(*nested.join([x.as_tree() for x in batches], lambda parts: np.stack(parts, 1)))
+
+
+def _as_padding(batch: Batch) -> Batch:
+    index = np.full_like(batch.index, _NO_INDEX)
+    return replace(batch, weight=np.zeros_like(batch.weight), index=index)
 
 
 class PassThroughLoader(DataLoader[Any]):

@@ -33,7 +33,8 @@ def check_action_space(algorithm: "type[Algorithm]", space: gym.Space[Any]) -> N
     fitting = [
         path_of(cls)
         for cls in exported
-        if isinstance(space, getattr(cls, "action_spaces", ())) and not inspect.isabstract(cls)
+        if isinstance(space, getattr(cls, "action_spaces", ()))
+        and not (inspect.isabstract(cls) or cls.is_baseline)
     ]
     advice = f"Set model.class_path to {' or '.join(fitting)}"
     if gym.spaces.Discrete in algorithm.action_spaces and isinstance(space, gym.spaces.Box):
@@ -85,11 +86,13 @@ def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:
 def samplers_of(losses: Mapping[str, LossSpec]) -> dict[str, str | None]:
     """Return each sampler that `losses` use, with its `where`."""
     samplers: dict[str, str | None] = {}
-    if all(spec.first_updates is not None for spec in losses.values()):
-        raise UsageError("An algorithm needs a loss without `first_updates`.")
+    if all(spec.first_updates is not None or spec.start_steps for spec in losses.values()):
+        raise UsageError("An algorithm needs a loss without `first_updates` and `start_steps`.")
+    if (first := next(iter(losses.values()))).copies and first.where:
+        raise UsageError("The first loss cannot have both `copies` and `where`.")
     for name, spec in losses.items():
         if not spec.parameters:
             raise UsageError(f"The loss '{name}' has no parameter to train.")
-        if samplers.setdefault(spec.sampler, spec.where) != spec.where:
+        if any(samplers.setdefault(x, where) != where for x, where in spec.samplers.items()):
             raise UsageError(f"Losses that share the sampler '{spec.sampler}' differ in `where`.")
     return samplers

@@ -1,12 +1,12 @@
 """Files that a run adds lines to, and that a resume cuts back to where its checkpoint left them."""
 
 import csv
-import io
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from lightning_rl.tables import as_csv
 from lightning_rl.training.checkpoint_file import naming_write_failure
 from lightning_rl.training.listener import EpisodeEnd, GameEvent
 
@@ -44,7 +44,7 @@ class EpisodesCsv(Journal):
     def __init__(self, path: Path, size: int) -> None:
         super().__init__(path, size)
         if not self.size:
-            self._write(_as_csv([_COLUMNS]))
+            self._write(as_csv([_COLUMNS]))
         with path.open(encoding="utf-8", newline="") as file:
             self._extras = next(csv.reader(file))[len(_COLUMNS) :]
 
@@ -52,9 +52,9 @@ class EpisodesCsv(Journal):
         if not self.size:
             self._file.truncate(0)
             self._extras = list(episodes[0].episode.extras)
-            self.size += self._write(_as_csv([(*_COLUMNS, *self._extras)]))
+            self.size += self._write(as_csv([(*_COLUMNS, *self._extras)]))
         rows = [(step, e.total, e.length, *map(e.extras.get, self._extras)) for step, e in episodes]
-        self.size += self._write(_as_csv(rows))
+        self.size += self._write(as_csv(rows))
 
 
 class EventLines(Journal):
@@ -63,9 +63,3 @@ class EventLines(Journal):
     def append(self, events: Sequence[GameEvent]) -> None:
         lines = [json.dumps({"step": x.step, "env": x.env} | x.fields) + "\n" for x in events]
         self.size += self._write("".join(lines))
-
-
-def _as_csv(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()

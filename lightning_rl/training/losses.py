@@ -38,6 +38,10 @@ class LossSpec:
             sampler see the same minibatches.
         where: A boolean extra field of `Algorithm.act`; only transitions that have it are drawn.
         first_updates: If set, the loss takes part in only this many of each round's first updates.
+        start_steps: It takes part only from this many environment steps on.
+        copies: If set, this many samplers each draw a minibatch of their own. Every field of the
+            batch, and the errors, are then [B, copies, ...]. Copy k's `where` is "{where}.{k}", and
+            while it has too few transitions, its rows have weight 0.
     """
 
     function: Callable[[Batch], Loss]
@@ -46,9 +50,21 @@ class LossSpec:
     sampler: str = DEFAULT_SAMPLER
     where: str | None = None
     first_updates: int | None = None
+    start_steps: int = 0
+    copies: int | None = None
 
     def __post_init__(self) -> None:
         self.parameters = [parameter for parameter in self.parameters if parameter.requires_grad]
 
     def is_due(self, clock: Clock) -> bool:
-        return self.first_updates is None or clock.round_updates < self.first_updates
+        is_early = self.first_updates is None or clock.round_updates < self.first_updates
+        return is_early and clock.steps >= self.start_steps
+
+    @property
+    def samplers(self) -> dict[str, str | None]:
+        """The buffer's samplers that it draws from, each with its `where`."""
+        if self.copies is None:
+            return {self.sampler: self.where}
+        return {
+            f"{self.sampler}.{k}": self.where and f"{self.where}.{k}" for k in range(self.copies)
+        }

@@ -24,7 +24,7 @@ _SPEED_SAMPLES = 30
 
 
 class Progress(Listener):
-    """A bar in environment steps on a terminal, and plain lines anywhere else."""
+    """A bar on a terminal, and plain lines anywhere else."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -34,7 +34,9 @@ class Progress(Listener):
         clock, source = clock_of(trainer), self._folder.resumed_from
         self._returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._evaluation: float | None = None
-        self._marks = deque([(time.monotonic(), clock.steps)], maxlen=_SPEED_SAMPLES)
+        self._marks = deque(
+            [(time.monotonic(), clock.steps, clock.share_done)], maxlen=_SPEED_SAMPLES
+        )
         if not trainer.is_global_zero:
             return
         weights = sum(p.numel() for p in pl_module.parameters() if p.requires_grad)
@@ -52,7 +54,7 @@ class Progress(Listener):
                 progress.TextColumn("{task.description}"),
             )
             self._bar = progress.Progress(*columns, console=console, auto_refresh=False)
-            self._task = self._bar.add_task("", total=clock.total_steps, completed=clock.steps)
+            self._task = self._bar.add_task("", total=1)
             self._bar.start()
 
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
@@ -66,20 +68,23 @@ class Progress(Listener):
         period = _SECONDS_PER_LINE if self._bar is None else _SECONDS_PER_REDRAW
         if not trainer.is_global_zero or (now - self._marks[-1][0] < period and not clock.finished):
             return
-        self._marks.append((now, clock.steps))
-        speed = (clock.steps - self._marks[0][1]) / max(now - self._marks[0][0], 1e-9)
+        self._marks.append((now, clock.steps, clock.share_done))
+        then, steps, share = self._marks[0]
+        speed = (clock.steps - steps) / max(now - then, 1e-9)
         parts = [f"{clock.steps:,}/{clock.total_steps:,} steps"]
+        if clock.total_episodes:
+            parts = [f"{clock.episodes:,}/{clock.total_episodes:,} episodes  {clock.steps:,} steps"]
         parts += [f"return {fmean(self._returns):.4g}"] if self._returns else []
         parts += [] if self._evaluation is None else [f"eval {self._evaluation:.4g}"]
         parts.append(f"{speed:,.0f} steps/s")
-        if speed and not clock.finished:
-            left = max(clock.total_steps - clock.steps, 0) / speed
+        if clock.share_done > share and not clock.finished:
+            left = (now - then) * (1 - clock.share_done) / (clock.share_done - share)
             parts.append(f"{timedelta(seconds=round(left))} left")
         if self._bar is None:
             say("  ".join(parts))
         else:
             text = "  ".join(parts)
-            self._bar.update(self._task, completed=clock.steps, description=text, refresh=True)
+            self._bar.update(self._task, completed=clock.share_done, description=text, refresh=True)
 
     def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._stop_bar()

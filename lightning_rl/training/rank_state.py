@@ -19,6 +19,7 @@ from lightning_rl.errors import RunError, notices
 from lightning_rl.plain import from_plain, to_plain
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.training.checkpoint_file import load_file, naming_damage, write_atomically
+from lightning_rl.training.episode_reports import EpisodeReports
 from lightning_rl.training.listener import data_of
 from lightning_rl.training.ranks import Ranks
 
@@ -30,6 +31,7 @@ KEY = "rank_state"
 
 class RankState:
     def __init__(self) -> None:
+        self.reports = EpisodeReports()
         self._runner: Runner | None = None
         self._kept_envs: Any = None
         self._saved: dict[str, Any] | None = None
@@ -119,6 +121,7 @@ class RankState:
         return {
             "envs": self._env_states(),
             "algorithm": to_plain(module.rank_state(), "rank_state()"),
+            "reports": to_plain(self.reports.totals),
             "torch": torch.get_rng_state(),
             "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         }
@@ -131,6 +134,8 @@ class RankState:
         lost = {env: result for env, result in enumerate(results) if result is not None}
         data_of(trainer).dataset.buffer.end_episodes(list(lost))
         cut_short += [result.episode for result in lost.values() if result.episode.length]
+        totals = from_plain(state.get("reports", {}))  # Format 1 had none.
+        self.reports.totals = {env: total for env, total in totals.items() if env not in lost}
         module.load_rank_state(from_plain(state["algorithm"]))
         torch.set_rng_state(state["torch"])
         if device.type == "cuda" and state["cuda"] is not None:

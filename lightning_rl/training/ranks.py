@@ -28,6 +28,9 @@ class Ranks:
             dist.all_reduce(tensor)
         return tensor
 
+    def total(self, count: int) -> int:
+        return count if self.size == 1 else int(self.sum(torch.tensor(count, device=self.device)))
+
     def max(self, *values: int) -> Sequence[int]:
         if self.size == 1:
             return values

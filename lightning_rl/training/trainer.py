@@ -12,6 +12,7 @@ from pytorch_lightning.plugins.io import CheckpointIO
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.bsuite_results import BsuiteResults
 from lightning_rl.training.checkpoint_file import SafeCheckpointIO
 from lightning_rl.training.checkpointer import Checkpointer
 from lightning_rl.training.children import Children, is_lost_peer
@@ -71,7 +72,7 @@ class Trainer(pl.Trainer):
         self._checkpointer.enabled = kwargs.get("enable_checkpointing") is not False
         # In this order an item is logged and evaluated before the save that includes it.
         callbacks = [self._children, self._folder, self._threads, *sections[:-1], *theirs]
-        callbacks.append(self._checkpointer)
+        callbacks += [BsuiteResults(self._folder), self._checkpointer]
         if kwargs.get("enable_progress_bar") is not False:
             callbacks.insert(-1, Progress(self._folder))
         plugins = _as_list(kwargs.get("plugins"))

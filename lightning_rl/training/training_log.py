@@ -1,5 +1,6 @@
 """The training curves."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -47,7 +48,8 @@ class TrainingLog(Listener):
             self._pending["episode/return"].append((episode.total, 1))
             self._pending["episode/length"].append((episode.length, 1))
             for name, value in episode.extras.items():
-                self._pending[f"episode/{name}"].append((value, 1))
+                if not math.isnan(value):
+                    self._pending[f"episode/{name}"].append((value, 1))
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Any, *_: Any

@@ -7,6 +7,7 @@ import torch
 
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.held_out import held_out_sampler
+from lightning_rl.training.dataset import side_by_side
 from lightning_rl.training.listener import data_of
 from lightning_rl.training.update import loss_tags, split_evenly
 
@@ -26,10 +27,11 @@ def held_out_losses(module: "Algorithm", names: list[str], updates: int) -> dict
     count = math.ceil(round(updates * data.held_out_steps.share, 6))
     for name in names:
         spec = module.loss_specs[name]
-        sampler = held_out_sampler(spec.sampler)
-        if data.dataset.buffer.drawable(sampler) < data.batch_size:
+        buffer, samplers = data.dataset.buffer, list(map(held_out_sampler, spec.samplers))
+        if min(map(buffer.drawable, samplers)) < data.batch_size:
             return {}
-        batch = data.dataset.buffer.sample_many(count, data.batch_size, sampler).map(module.tensors)
+        drawn = [buffer.sample_many(count, data.batch_size, sampler) for sampler in samplers]
+        batch = (side_by_side(drawn) if spec.copies else drawn[0]).map(module.tensors)
         batch.extras |= module.prepare(batch, spec.sampler)
         losses = [spec.function(Batch(*x)).value for x in split_evenly(batch.as_tree(), count)]
         means[name] = torch.stack(losses).mean().item()

@@ -1,0 +1,27 @@
+# Bootstrapped DQN with randomized priors on bsuite's deep sea: the yardstick for pin_deep_sea.
+seed_everything: 0
+model:
+  class_path: lightning_rl.BootstrappedDQN
+  init_args:
+    gamma: 0.99
+    lr: 2.0e-3
+    members: 20
+    prior_scale: 3
+    mask_chance: 0.5
+    hidden_sizes: [50, 50]
+    double: false
+    loss: mse
+    max_grad_norm: null
+    target_sync_steps: 1  # After every round.
+data:
+  env: {id: deep_sea/0}
+  buffer:
+    class_path: lightning_rl.PrioritizedReplayBuffer
+    init_args: {capacity: 10000, alpha: 0.0}
+  total_episodes: 10000
+  warmup_steps: 0
+  steps_per_round: 5
+  updates_per_round: 2
+  batch_size: 128
+evaluation: {every_steps: 2000, episodes: 1}
+checkpoint: {every_steps: 50000}

@@ -1,0 +1,35 @@
+# Deep W-Networks on Mountain Car's time, reverse and forward objectives, in the paper's setting.
+seed_everything: 0
+model:
+  class_path: lightning_rl.WLearning
+  init_args:
+    gamma: 0.99
+    n_step: 4
+    lr: {start: 3.0e-3, end: 3.0e-4, steps: 200000}
+    epsilon: {start: 0.5, end: 0.05, steps: 50000}
+    w_epsilon: {start: 1.0, end: 0.1, steps: 150000}
+    w_start_steps: 50000
+    hidden_sizes: [64, 64]
+    normalize_observations: true
+    double: true
+    dueling: true
+    target_sync_steps: 500
+data:
+  env:
+    id: mo-mountaincar-v0
+    num_envs: 8
+    kwargs: {max_episode_steps: 2000}
+    wrappers:
+      - class_path: lightning_rl.MountainCar
+        init_args: {start: -0.5, goal_reward: [100, 100, 0]}
+  buffer:
+    class_path: lightning_rl.PrioritizedReplayBuffer
+    init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 12500, normalize_weights: batch}
+  total_steps: 200000
+  warmup_steps: 2000
+  steps_per_round: 128
+  updates_per_round: 8
+  batch_size: 128
+evaluation: {every_steps: 10000, episodes: 1}  # From a fixed start, every greedy episode is the same.
+checkpoint: {every_steps: 50000}
+logging: {every_steps: 2000}

@@ -1,0 +1,33 @@
+# Deep W-Networks on concave Deep Sea Treasure's treasure and time objectives.
+seed_everything: 0
+model:
+  class_path: lightning_rl.WLearning
+  init_args:
+    gamma: 0.9
+    lr: {start: 2.0e-3, end: 3.0e-4, steps: 200000}
+    epsilon: {start: 1.0, end: 0.25, steps: 200000}
+    w_epsilon: {start: 1.0, end: 0.05, steps: 50000}
+    w_start_steps: 10000
+    hidden_sizes: [64]
+    loss: mse
+    double: true
+    dueling: true
+    target_sync_steps: 1000
+data:
+  env:
+    id: deep-sea-treasure-concave-v0
+    num_envs: 32
+    wrappers:
+      - class_path: gymnasium.wrappers.DiscretizeObservation  # One input for each cell.
+        init_args: {bins: 11}
+  buffer:
+    class_path: lightning_rl.PrioritizedReplayBuffer
+    init_args: {capacity: 200000, alpha: 0.6, beta: 0.4, beta_steps: 6000, normalize_weights: batch}
+  total_steps: 200000
+  warmup_steps: 2000
+  steps_per_round: 256
+  updates_per_round: 8
+  batch_size: 128
+evaluation: {every_steps: 10000, episodes: 1}  # Every greedy episode is the same.
+checkpoint: {every_steps: 50000}
+logging: {every_steps: 2000}

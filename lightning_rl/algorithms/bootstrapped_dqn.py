@@ -1,0 +1,129 @@
+"""Bootstrapped DQN with randomized priors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from torch import Tensor
+
+from lightning_rl import checks
+from lightning_rl.algorithms.value_learning import ValueLearner
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.functional.exploration import any_best, epsilon_greedy, kept_per_episode
+from lightning_rl.functional.q_learning import best_action, td_loss, td_target, value_of
+from lightning_rl.nested import Tree
+from lightning_rl.networks.ensemble import Ensemble
+from lightning_rl.networks.target import Target, predict
+from lightning_rl.schedules import ScheduleLike
+from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.training.algorithm import Actions
+from lightning_rl.training.losses import Loss, LossSpec
+
+
+class BootstrappedDQN(ValueLearner):
+    """One member of an ensemble acts for a whole episode (Osband et al., 2018).
+
+    Evaluation is greedy on the members' mean.
+
+    Args:
+        members: The size of the ensemble.
+        prior_scale: The weight of each member's frozen random prior.
+        mask_chance: The chance that a transition is given to a member.
+        epsilon: The chance of a random action: a number or a schedule.
+    """
+
+    action_spaces = (Discrete,)
+    adjustable = (*ValueLearner.adjustable, "mask_chance")
+
+    online: Ensemble
+
+    def __init__(
+        self,
+        *,
+        members: int = 20,
+        prior_scale: float = 3.0,
+        mask_chance: float = 0.5,
+        epsilon: ScheduleLike = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(epsilon=epsilon, **kwargs)
+        self.members = checks.count("model.members", members)
+        self.prior_scale = checks.number("model.prior_scale", prior_scale, low=0)
+        self.mask_chance = checks.number(
+            "model.mask_chance", mask_chance, low=0, high=1, above=True
+        )
+        self.acting = np.zeros(0, int)  # Each environment's member.
+
+    def build(self, spaces: Spaces) -> None:
+        (self.actions,) = choice_counts(spaces.action)
+        shape = (self.members, self.make_encoder, self.hidden_sizes, self.actions)
+        self.online, prior = (Ensemble(*shape, dueling=self.dueling) for _ in "ab")
+        self.prior, self.target = Target(prior), Target(self.online)
+
+    def member_values(self, obs: Tree) -> Tensor:
+        """Return [N, members, actions]."""
+        return self.online.forward(obs) + self._scaled_prior(obs)
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.member_values(obs).mean(dim=1)
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return best_action(self.action_scores(obs, action_mask), action_mask)
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        q = self.action_scores(obs, action_mask)
+        return value_of(q, best_action(q, action_mask))
+
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        def best() -> np.ndarray:
+            q = self.member_values(self.tensors(obs)).numpy(force=True)
+            return any_best(rng, q[np.arange(envs), self.acting], action_mask)
+
+        rng, envs = self.rng, len(episode_start)
+        self.acting = kept_per_episode(
+            self.acting, episode_start, lambda count: rng.integers(self.members, size=count)
+        )
+        epsilon, shape = self.epsilon.at(self.clock), (envs, self.actions)
+        actions = epsilon_greedy(rng, epsilon, best, shape=shape, mask=action_mask)
+        return Actions(actions, {"members": rng.random((envs, self.members)) < self.mask_chance})
+
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        return {
+            "prior": self._scaled_prior(batch.obs),
+            "next_prior": self._scaled_prior(batch.next_obs),
+        }
+
+    def losses(self) -> dict[str, LossSpec]:
+        return {"q": LossSpec(self.q_loss, self.online.parameters(), self.optimizer_spec)}
+
+    def q_loss(self, batch: Batch) -> Loss:
+        def for_members(field: Tensor) -> Tensor:
+            return field[:, None].expand(-1, self.members)
+
+        next_prior, mask = batch.extras["next_prior"], batch.next_action_mask
+        q = value_of(self.online(batch.obs) + batch.extras["prior"], for_members(batch.action))
+        scorer = self.target(batch.next_obs) + next_prior
+        target = td_target(
+            reward=for_members(batch.reward),
+            discount=for_members(batch.discount),
+            picker=predict(self.online, batch.next_obs) + next_prior if self.double_q else scorer,
+            scorer=scorer,
+            mask=None if mask is None else mask[:, None],
+        )
+        weight = batch.weight[:, None] * batch.extras["members"]
+        loss, error = td_loss(q, target, weight=weight, kind=self.loss)
+        return Loss(loss, errors=error.abs().mean(dim=1), metrics={"q": q})
+
+    def _scaled_prior(self, obs: Tree) -> Tensor:
+        prior: Tensor = self.prior(obs)
+        return self.prior_scale * prior
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | {"acting": self.acting}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        self.acting = state["acting"]

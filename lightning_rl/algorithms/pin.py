@@ -1,0 +1,214 @@
+"""Parameterized Indexed Networks: deep exploration with two networks in place of an ensemble."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from torch import Tensor
+
+from lightning_rl import checks
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.functional.exploration import any_best, draw_allowed, kept_per_episode
+from lightning_rl.functional.q_learning import best_action, td_loss, value_of
+from lightning_rl.nested import Tree
+from lightning_rl.networks.prior import WithPrior
+from lightning_rl.schedules import ScheduleLike, as_schedule
+from lightning_rl.seeds import spawn_seed
+from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.training.algorithm import Actions, Algorithm
+from lightning_rl.training.listener import data_of
+from lightning_rl.training.losses import Loss, LossSpec
+from lightning_rl.training.optimizers import OptimizerSpec
+
+_LOSS_MEMORY = 0.99
+
+
+class PIN(Algorithm):
+    """An episode is greedy on M + z * S_u, for its own index z and head u (Tan et al., 2020).
+
+    Args:
+        lr: The learning rate of both networks: a number or a schedule.
+        hidden_sizes: The layers of the mean M, after the encoder.
+        uncertainty_sizes: The layers of the uncertainty S, if not `hidden_sizes`.
+        heads: How many heads S has.
+        mask_chance: The chance that a transition is given to a head.
+        prior_scale: The weight of the mean's frozen random prior.
+        uncertainty_prior_scale: The weight of the uncertainty's.
+        sigma: The noise that each transition adds to S: a number or a schedule.
+        index_std: The deviation of z.
+        index_per_step: Draw z and u at every step, which explores no deeper than epsilon does.
+        target_sync_episodes: Episodes between copies to the target networks.
+        redraw_prior_episodes: If set, episodes between new draws of the mean's prior. This is not
+            in the paper: it gives actions that the prior undervalues another chance.
+        max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
+    """
+
+    action_spaces = (Discrete,)
+    default_pace: ClassVar = {"episodes_per_round": 1, "updates_per_round": 20, "warmup_steps": 0}
+    adjustable = (
+        *Algorithm.adjustable,
+        *("lr", "sigma", "index_std", "index_per_step", "mask_chance", "max_grad_norm"),
+        *("target_sync_episodes", "redraw_prior_episodes"),
+    )
+
+    def __init__(
+        self,
+        *,
+        lr: ScheduleLike = 1e-3,
+        hidden_sizes: Sequence[int] = (50, 50, 50),
+        uncertainty_sizes: Sequence[int] | None = None,
+        heads: int = 2,
+        mask_chance: float = 0.5,
+        prior_scale: float = 2.0,
+        uncertainty_prior_scale: float = 2.0,
+        sigma: ScheduleLike = 2.0,
+        index_std: float = 1.0,
+        index_per_step: bool = False,
+        target_sync_episodes: int = 1,
+        redraw_prior_episodes: int | None = None,
+        max_grad_norm: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
+        sizes = hidden_sizes if uncertainty_sizes is None else uncertainty_sizes
+        self.uncertainty_sizes = checks.counts("model.uncertainty_sizes", sizes)
+        self.heads = checks.count("model.heads", heads)
+        self.mask_chance = checks.number("model.mask_chance", mask_chance, low=0, high=1)
+        self.prior_scale = checks.number("model.prior_scale", prior_scale, low=0)
+        self.uncertainty_prior_scale = checks.number(
+            "model.uncertainty_prior_scale", uncertainty_prior_scale, low=0
+        )
+        self.sigma = as_schedule("model.sigma", sigma)
+        self.index_std = checks.number("model.index_std", index_std, low=0)
+        self.index_per_step = checks.flag("model.index_per_step", index_per_step)
+        self.target_sync_episodes = checks.count("model.target_sync_episodes", target_sync_episodes)
+        self.redraw_prior_episodes = checks.optional_count(
+            "model.redraw_prior_episodes", redraw_prior_episodes
+        )
+        self.optimizer_spec = OptimizerSpec("adam", lr, max_grad_norm)
+        self.index = np.zeros((0, 2))  # Each environment's z and u.
+        self._running_loss = 1.0
+        self._uncertainty_sums: Any = 0.0
+        self._block_updates = 0
+
+    @classmethod
+    def default_buffer(cls) -> Buffer:
+        return PrioritizedReplayBuffer(capacity=100_000, alpha=0.0)
+
+    def build(self, spaces: Spaces) -> None:
+        (self.actions,) = choice_counts(spaces.action)
+        self.mean = WithPrior(
+            self.make_encoder, self.hidden_sizes, [self.actions], self.prior_scale
+        )
+        self.uncertainty = WithPrior(
+            self.make_encoder,
+            self.uncertainty_sizes,
+            [self.heads, self.actions],
+            self.uncertainty_prior_scale,
+            positive=True,
+        )
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.mean.forward(obs)
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return best_action(self.mean(obs), action_mask)
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        mean = self.mean(obs)
+        return value_of(mean, best_action(mean, action_mask))
+
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        def draw(envs: int) -> np.ndarray:
+            z = self.rng.normal(0, self.index_std, envs)
+            return np.column_stack([z, self.rng.integers(self.heads, size=envs)])
+
+        envs = len(episode_start)
+        starts = [True] * envs if self.index_per_step else episode_start
+        self.index = kept_per_episode(self.index, starts, draw)
+        z, head = self.index[:, :1], self.index[:, 1].astype(int)
+        spread = self.uncertainty.for_arrays(obs, self.tensors)[np.arange(envs), head]
+        scores = self.mean.for_arrays(obs, self.tensors) + z * spread
+        mask = self.rng.random((envs, self.heads)) < self.mask_chance
+        return Actions(any_best(self.rng, scores, action_mask), {"heads": mask})
+
+    def after_collect(self) -> None:
+        self._uncertainty_sums, self._block_updates = 0.0, 0
+        if self.clock.crossed_episodes(self.target_sync_episodes):
+            self.mean.sync_target()
+            self.uncertainty.sync_target()
+        if self.clock.crossed_episodes(self.redraw_prior_episodes or 0):
+            # Not from `self.rng`, since every rank must draw the same.
+            seed = spawn_seed(data_of(self.trainer).seed, "prior", self.clock.episodes)
+            self.mean.redraw_prior(seed)
+
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        """Priors and targets stand still during an item, so its updates need run neither."""
+        head = self.tensors(draw_allowed(self.rng, batch.extras["heads"].numpy(force=True)))
+        next_mean = self.mean.as_target(batch.next_obs)
+        best = best_action(next_mean, batch.next_action_mask)
+        next_spread = _of_head(self.uncertainty.as_target(batch.next_obs), head, best)
+        noise = self.sigma.at(self.clock) * self.index_std
+        return {
+            "head": head,
+            "mean_prior": self.mean.scaled_prior(batch.obs),
+            "uncertainty_prior": self.uncertainty.scaled_prior(batch.obs),
+            "mean_target": batch.reward + batch.discount * value_of(next_mean, best),
+            "uncertainty_target": noise + batch.discount * next_spread,
+        }
+
+    def losses(self) -> dict[str, LossSpec]:
+        spec = self.optimizer_spec
+        return {
+            "mean": LossSpec(self.mean_loss, self.mean.parameters(), spec),
+            "uncertainty": LossSpec(self.uncertainty_loss, self.uncertainty.parameters(), spec),
+        }
+
+    def mean_loss(self, batch: Batch) -> Loss:
+        mean = value_of(self.mean(batch.obs, batch.extras["mean_prior"]), batch.action)
+        loss, error = td_loss(mean, batch.extras["mean_target"], weight=batch.weight, kind="mse")
+        return Loss(loss, errors=error, metrics={"q": mean})
+
+    def uncertainty_loss(self, batch: Batch) -> Loss:
+        spreads = self.uncertainty(batch.obs, batch.extras["uncertainty_prior"])
+        spread = _of_head(spreads, batch.extras["head"], batch.action)
+        target = batch.extras["uncertainty_target"]
+        loss, _ = td_loss(spread, target, weight=batch.weight, kind="mse")
+        least = spreads.detach().mean(dim=1).amin(dim=0).unbind()
+        return Loss(loss, metrics={f"uncertainty_{a}": x for a, x in enumerate(least)})
+
+    def metrics(self) -> dict[str, float]:
+        return {"sigma": self.sigma.at(self.clock)}
+
+    def after_item(self, means: dict[str, float], updates: int) -> None:
+        kept = _LOSS_MEMORY**updates
+        self._running_loss = kept * self._running_loss + (1 - kept) * means["train/loss"]
+        latest = np.array([means[f"train/uncertainty_{a}"] for a in range(self.actions)])
+        self._uncertainty_sums = self._uncertainty_sums + updates * latest
+        self._block_updates += updates
+
+    def episode_metrics(self) -> dict[str, float]:
+        """The uncertainties are the means over the block of updates before the episode."""
+        updates = self._block_updates or np.nan
+        means = np.broadcast_to(self._uncertainty_sums / updates, self.actions).tolist()
+        return {"loss": self._running_loss} | {f"uncertainty_{a}": x for a, x in enumerate(means)}
+
+    def rank_state(self) -> dict[str, Any]:
+        logged = (self._running_loss, self._uncertainty_sums, self._block_updates)
+        return super().rank_state() | {"index": self.index, "logged": logged}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        self.index = state["index"]
+        self._running_loss, self._uncertainty_sums, self._block_updates = state["logged"]
+
+
+def _of_head(spreads: Tensor, head: Tensor, action: Tensor) -> Tensor:
+    """Pick [B] from `spreads` [B, heads, actions]."""
+    return value_of(spreads.flatten(1), head * spreads.shape[2] + action)

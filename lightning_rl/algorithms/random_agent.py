@@ -1,0 +1,56 @@
+"""The baseline that any agent should beat."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from torch import Tensor
+
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.functional.branches import best_choices
+from lightning_rl.functional.q_learning import td_loss
+from lightning_rl.nested import Tree, leaves
+from lightning_rl.networks.q_network import QNetwork
+from lightning_rl.networks.target import predict
+from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.training.algorithm import Actions, Algorithm
+from lightning_rl.training.losses import Loss, LossSpec
+
+
+class RandomAgent(Algorithm):
+    """Takes uniform legal actions, in evaluation too. All it learns is what they are worth."""
+
+    action_spaces = (Discrete, MultiDiscrete, MultiBinary, Box)
+    is_baseline = True
+
+    def build(self, spaces: Spaces) -> None:
+        self._counts, self._shape = choice_counts(spaces.action), spaces.action.shape or ()
+        self.critic = QNetwork(self.make_encoder(), [64], 1, dueling=False)
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        # Evaluation puts torch's generator back afterwards, which it would not `self.rng`.
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        mask = None if action_mask is None else action_mask.numpy(force=True)
+        return torch.from_numpy(self._draw(rng, len(leaves(obs)[0]), mask))
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.critic.forward(obs).squeeze(1)
+
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        return Actions(self._draw(self.rng, len(episode_start), action_mask))
+
+    def losses(self) -> dict[str, LossSpec]:
+        return {"value": LossSpec(self.value_loss, self.parameters())}
+
+    def value_loss(self, batch: Batch) -> Loss:
+        target = batch.reward + batch.discount * predict(self.critic, batch.next_obs).squeeze(1)
+        return Loss(*td_loss(self.value(batch.obs, None), target, weight=batch.weight, kind="mse"))
+
+    def _draw(self, rng: np.random.Generator, envs: int, mask: np.ndarray | None) -> np.ndarray:
+        if not self._counts:
+            return rng.uniform(-1, 1, (envs, *self._shape)).astype(np.float32)
+        choices = best_choices(rng.random((envs, sum(self._counts))), self._counts, mask)
+        return choices.reshape(envs, *self._shape)

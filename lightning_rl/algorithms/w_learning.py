@@ -1,0 +1,193 @@
+"""Deep W-Networks: several objectives, and no weights between them."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from torch import Tensor
+
+from lightning_rl import checks
+from lightning_rl.algorithms.value_learning import ValueLearner
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.functional.exploration import best_legal
+from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_target, value_of
+from lightning_rl.nested import Tree
+from lightning_rl.networks.ensemble import Ensemble
+from lightning_rl.networks.target import Target, predict
+from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
+from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.training import persistence
+from lightning_rl.training.algorithm import Actions
+from lightning_rl.training.losses import Loss, LossSpec
+
+
+class WLearning(ValueLearner):
+    """Each objective's Q nominates an action, and the one with most to lose, the highest W, acts.
+
+    It follows Hribar, Hackett and Dusparic (2023). In a batch, axis 1 is over the K objectives.
+
+    Args:
+        dueling: Split each Q into a state's value and the actions' advantages.
+        w_epsilon: The chance that a random objective acts: a number or a schedule.
+        w_target: What an overruled objective has lost: its best value ("max_q") or that of the
+            action taken ("paper"), less what then followed.
+        w_start_steps: Environment steps before W learns, so that Q has a head start.
+        w_lr: W's learning rate, if not `lr`.
+        w_hidden_sizes: W's layers after the encoder, if not `hidden_sizes`.
+        train_w: If false, W keeps its initial weights: the control for what W-learning adds.
+        pretrained: For each objective, null or the checkpoint that its Q starts from: a DQN of the
+            same shape, or a WLearning.
+    """
+
+    action_spaces = (Discrete,)
+    vector_reward = True
+    adjustable = (*ValueLearner.adjustable, "w_epsilon", "w_target", "w_start_steps", "w_lr")
+
+    online: Ensemble
+
+    def __init__(
+        self,
+        *,
+        dueling: bool = True,
+        w_epsilon: ScheduleLike = Schedule(1.0, 0.1, steps=10_000),
+        w_target: str = "max_q",
+        w_start_steps: int = 2000,
+        w_lr: ScheduleLike | None = None,
+        w_hidden_sizes: Sequence[int] | None = None,
+        train_w: bool = True,
+        pretrained: Sequence[str | None] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dueling=dueling, **kwargs)
+        self.w_epsilon = as_schedule("model.w_epsilon", w_epsilon, high=1)
+        self.w_target = checks.choice("model.w_target", w_target, ("max_q", "paper"))
+        self.w_start_steps = checks.count("model.w_start_steps", w_start_steps, low=0)
+        self.w_optimizer_spec = copy.copy(self.optimizer_spec)
+        if w_lr is not None:
+            self.w_optimizer_spec.lr = as_schedule("model.w_lr", w_lr)
+        w_hidden_sizes = self.hidden_sizes if w_hidden_sizes is None else w_hidden_sizes
+        self.w_hidden_sizes = checks.counts("model.w_hidden_sizes", w_hidden_sizes)
+        self.train_w = checks.flag("model.train_w", train_w)
+        self.pretrained = pretrained
+        self._latest_losses: dict[str, float] = {}
+
+    def build(self, spaces: Spaces) -> None:
+        (self.actions,) = choice_counts(spaces.action)
+        self.objectives = count = spaces.objectives
+        self.online = Ensemble(
+            count, self.make_encoder, self.hidden_sizes, self.actions, dueling=self.dueling
+        )
+        self.target = Target(self.online)
+        self.w = Ensemble(count, self.make_encoder, self.w_hidden_sizes, 1)
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if self.pretrained is not None and self.trainer.ckpt_path is None:
+            persistence.load_members(self.online, "model.pretrained", self.pretrained)
+            self.target.follow(self.online)
+
+    def bids(self, obs: Tree) -> Tensor:
+        """Return each objective's W, as [N, K]."""
+        return self.w.forward(obs).squeeze(2)
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        """Return the winning objective's Q, as [N, actions]."""
+        winner = self.bids(obs).argmax(dim=1)[:, None, None]
+        return self.online.forward(obs).gather(1, winner.expand(-1, 1, self.actions)).squeeze(1)
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return best_action(self.action_scores(obs, action_mask), action_mask)
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        """Return what each objective would get if it always won, as [N, K]."""
+        q = self.online.forward(obs)
+        return value_of(q, best_action(q, None if action_mask is None else action_mask[:, None]))
+
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        inputs, envs = self.tensors(obs), len(episode_start)
+        q, w = self.online.forward(inputs).numpy(force=True), self.bids(inputs).numpy(force=True)
+        if action_mask is not None:
+            q = np.where(action_mask[:, None], q, -np.inf)
+        chances = [[self.w_epsilon.at(self.clock)], [self.epsilon.at(self.clock)]]
+        any_winner, any_action = self.rng.random((2, envs)) < chances
+        winner = np.where(any_winner, self.rng.integers(self.objectives, size=envs), w.argmax(1))
+        noise = self.rng.random((envs, self.actions))
+        scores = np.where(any_action[:, None], noise, q[np.arange(envs), winner])
+        won, explored = winner[:, None] == np.arange(self.objectives), any_winner | any_action
+        return Actions(
+            best_legal(scores, action_mask),
+            extras={f"lost.{k}": ~column for k, column in enumerate(won.T)},
+            reports={
+                "q": q.max(2),
+                "w": w,
+                "won": won & ~explored[:, None],
+                "won_random": explored,
+            },
+        )
+
+    def losses(self) -> dict[str, LossSpec]:
+        count = self.objectives
+        q = LossSpec(self.q_loss, self.online.parameters(), self.optimizer_spec, "q", copies=count)
+        w = LossSpec(self.w_loss, self.w.parameters(), self.w_optimizer_spec, "w", where="lost")
+        w.copies, w.start_steps = count, self.w_start_steps
+        return {"q": q, "w": w} if self.train_w and count > 1 else {"q": q}
+
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        if sampler == "q":
+            is_still = self.target_tau is None
+            return {"next_target": self.target(batch.next_obs, True)} if is_still else {}
+        # Made here, without gradients, so that the W loss cannot reach Q.
+        q = self.online(batch.obs, True)
+        hoped = best_action(q, batch.action_mask) if self.w_target == "max_q" else batch.action
+        return {"lost": value_of(q, hoped) - self._td_target(batch)}
+
+    def q_loss(self, batch: Batch) -> Loss:
+        q = value_of(self.online(batch.obs, True), batch.action)
+        return self._regress("q", q, self._td_target(batch), batch.weight, self.loss)
+
+    def w_loss(self, batch: Batch) -> Loss:
+        """Squared, since W is a mean: a Huber loss would all but ignore rare, large losses."""
+        w = self.w(batch.obs, True).squeeze(2)
+        return self._regress("w", w, batch.extras["lost"], batch.weight, "mse")
+
+    def _td_target(self, batch: Batch) -> Tensor:
+        next_target = batch.extras.get("next_target")
+        if next_target is None:
+            next_target = self.target(batch.next_obs, True)
+        return td_target(
+            reward=batch.reward.diagonal(dim1=1, dim2=2),
+            discount=batch.discount,
+            picker=predict(self.online, batch.next_obs, True) if self.double_q else next_target,
+            scorer=next_target,
+            mask=batch.next_action_mask,
+        )
+
+    @staticmethod
+    def _regress(name: str, value: Tensor, target: Tensor, weight: Tensor, kind: str) -> Loss:
+        """Take [B, K]. The objectives' losses add up, so each learns as it would alone."""
+        losses = (weight * TD_LOSSES[kind](value, target)).mean(dim=0)
+        metrics = {f"loss_{name}_{k}": loss for k, loss in enumerate(losses.detach().unbind())}
+        return Loss(losses.sum(), errors=target - value.detach(), metrics=metrics)
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | {"w_epsilon": self.w_epsilon.at(self.clock)}
+
+    def after_item(self, means: dict[str, float], updates: int) -> None:
+        self._latest_losses = means
+
+    def episode_metrics(self) -> dict[str, float]:
+        names = [f"loss_{name}_{k}" for name in self.loss_specs for k in range(self.objectives)]
+        losses = {name: self._latest_losses.get(f"train/{name}", math.nan) for name in names}
+        return losses | self.metrics()
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | {"losses": self._latest_losses}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        self._latest_losses = state["losses"]

@@ -1,0 +1,28 @@
+"""Write a checkpoint's greedy policy as ONNX, for use without this package.
+
+  lightning-rl export --ckpt_path runs/a/best.ckpt --out a.onnx
+
+The graph takes a batch of observations, as the environment and its wrappers give them, and returns
+members of the action space.
+"""
+
+import argparse
+
+from lightning_rl.cli.test import add_allow_import, load_for_playing
+from lightning_rl.output import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ckpt_path", required=True, metavar="FILE", help="such as best.ckpt")
+    parser.add_argument("--out", required=True, metavar="FILE.onnx")
+    parser.add_argument(
+        "--action_mask",
+        action=argparse.BooleanOptionalAction,
+        help="take the legal actions as an input; default: if the run had masks",
+    )
+    add_allow_import(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    signature = load_for_playing(args).export(args.out, action_mask=args.action_mask)
+    say(f"{signature}\nThe policy is {args.out}")

@@ -1,0 +1,157 @@
+"""From `sweep`'s arguments to checked members, and the view of their progress."""
+
+import argparse
+import hashlib
+import itertools
+import json
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from lightning_rl import checks
+from lightning_rl.cli.launch import RunCLI, resolved_config
+from lightning_rl.cli.layers import Config
+from lightning_rl.cli.yaml_reader import parse
+from lightning_rl.errors import RunError, UsageError
+from lightning_rl.experiments import sweep
+from lightning_rl.experiments.sweep import FAILED, FINISHED, RUNNING, Member
+from lightning_rl.output import say
+from lightning_rl.schedules import Clock
+from lightning_rl.settings import is_kept_in
+from lightning_rl.tables import aligned
+from lightning_rl.training.checkpoint_file import BEST, LAST, read_checkpoint, run_info
+from lightning_rl.training.trainer import quiet_lightning
+from lightning_rl.trust import import_allowed
+
+_MOST_MEMBERS, _LONGEST_NAME = 100_000, 100
+_SECONDS_PER_LINE = 30.0
+_OWN_FLAGS = ("seed_everything", "ckpt_path", "run_dir", "config", "print_config", "help_settings")
+
+
+def launch_sweep(args: argparse.Namespace) -> None:
+    import_allowed(args.allow_import)
+    jobs, members = checks.optional_count("--jobs", args.jobs), plan_members(args)
+    if args.list:
+        say(aligned([("index", "run"), *((i, x.folder) for i, x in enumerate(members))]))
+        return
+    if args.index is not None:
+        checks.number("--index", checks.count("--index", args.index, low=0), high=len(members) - 1)
+        members = [members[int(args.index)]]
+    ranks = 1
+    for member in members:  # A mistake in any is found before the first starts.
+        config = _config_of(member, args)
+        member.state = FINISHED if _is_finished(member, config) else member.state
+        devices = config["trainer"]["devices"]
+        ranks = max(ranks, devices if isinstance(devices, int) else 1)
+    slots = sweep.plan_slots(jobs, max(1, sum(x.state != FINISHED for x in members)), ranks)
+    with _progress(members) as show:
+        received = sweep.run_members(members, slots, show)
+
+    rows = [(x.name, x.state, _best_evaluation(x)) for x in members]
+    say(aligned([("run", "state", "best evaluation"), *rows]))
+    if received:
+        say("The same line again finishes what is missing.")
+        raise SystemExit(128 + received)
+    if failed := [x for x in members if x.state == FAILED]:
+        causes = "".join(f"\n  {x.folder / sweep.LOG}: {x.last_words()}" for x in failed)
+        raise RunError(f"{len(failed)} of {len(members)} runs failed.{causes}")
+
+
+def plan_members(args: argparse.Namespace) -> list[Member]:
+    """Seeds change slowest, so that a sweep cut short has every setting."""
+    first = checks.count("--first_seed", args.first_seed, low=0)
+    seeds, grid = range(first, first + checks.count("--seeds", args.seeds)), _read_grid(args.grid)
+    for key in [*grid, *(x.removeprefix("--").partition("=")[0] for x in args.overrides)]:
+        if key in _OWN_FLAGS:
+            raise UsageError(f"A sweep cannot be given {key}. For seeds, use --first_seed.")
+    if len(seeds) * math.prod(map(len, grid.values())) > _MOST_MEMBERS:
+        raise UsageError(f"--seeds and --grid make more than {_MOST_MEMBERS:,} runs.")
+    shared = [f"--config={name}" for name in args.config]
+    shared += [f"--allow_import={module}" for module in args.allow_import]
+    members = []
+    for seed, values in itertools.product(seeds, itertools.product(*grid.values())):
+        setting = dict(zip(grid, values, strict=True))
+        name = "/".join([*itertools.starmap(_folder_name, setting.items()), f"seed={seed}"])
+        folder = Path(args.run_dir).expanduser() / name
+        flags = [f"--{key}={json.dumps(value)}" for key, value in setting.items()]
+        flags += [f"--seed_everything={seed}"]
+        own = [f"--run_dir={folder}", "--ckpt_path=last"]
+        members.append(Member(name, folder, [*shared, *own, *args.overrides, *flags]))
+    return members
+
+
+def _read_grid(entries: Sequence[str]) -> dict[str, list[Any]]:
+    grid: dict[str, list[Any]] = {}
+    for entry in entries:
+        key, _, text = entry.partition("=")
+        values = parse(f"[{text}]", f"--grid {entry}")
+        if not key or not values:
+            raise UsageError(f"--grid {entry} is not allowed. Write --grid KEY=A,B.")
+        if key in grid or any(values.count(value) > 1 for value in values):
+            raise UsageError(f"--grid {entry} repeats a key or a value. Give each once.")
+        grid[key] = values
+    return dict(sorted(grid.items()))
+
+
+def _folder_name(key: str, value: Any) -> str:
+    """A name that had to be changed ends in a hash, so that no two values share a folder."""
+    exact = f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+    safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "-", exact)[:_LONGEST_NAME]
+    return safe if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
+
+
+def _config_of(member: Member, args: argparse.Namespace) -> Config:
+    overrides = member.arguments[member.arguments.index("--ckpt_path=last") + 1 :]
+    given = vars(args) | {"overrides": overrides, "ckpt_path": None}
+    with quiet_lightning():
+        return RunCLI(resolved_config(argparse.Namespace(**given))).with_defaults()
+
+
+def _is_finished(member: Member, config: Config) -> bool:
+    """Any doubt is left to `fit`, which continues the run, or says why it cannot."""
+    with suppress(UsageError):
+        info = run_info(read_checkpoint(member.folder / LAST))
+        return Clock(**info["clock"]).finished and is_kept_in(info.get("config"), config)
+    return False
+
+
+def _best_evaluation(member: Member) -> Any:
+    with suppress(UsageError):
+        return run_info(read_checkpoint(member.folder / BEST))["eval_return"]
+    return "-"
+
+
+@contextmanager
+def _progress(members: Sequence[Member]) -> Iterator[Callable[[], None]]:
+    """Yield what shows the progress: in place on a terminal, and else as lines now and then."""
+
+    def summary() -> str:
+        return ", ".join(f"{n} {x}" for x, n in sorted(Counter(x.state for x in members).items()))
+
+    def text() -> str:
+        running = [(f"  {x.name}", x.last_words()) for x in members if x.state == RUNNING]
+        return "\n".join(filter(None, [summary(), aligned(running)]))
+
+    console = Console()
+    if console.is_terminal and not console.is_dumb_terminal:
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            yield lambda: live.update(Text(text(), no_wrap=True), refresh=True)
+        return
+    shown, shown_at = "", 0.0
+
+    def show() -> None:
+        nonlocal shown, shown_at
+        if summary() != shown or time.monotonic() - shown_at > _SECONDS_PER_LINE:
+            say(text() if summary() == shown else summary())
+            shown, shown_at = summary(), time.monotonic()
+
+    yield show

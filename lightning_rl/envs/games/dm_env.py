@@ -1,0 +1,74 @@
+"""Environments with DeepMind's `dm_env` interface, such as bsuite's, through shimmy."""
+
+import importlib
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.envs.wrappers.base import ResetResult, StepResult
+from lightning_rl.errors import UsageError
+
+BSUITE_PREFIX = "bsuite_"
+# A difference of running totals has rounding errors that depend on the episodes before.
+_DECIMALS = 6
+
+
+class DmEnv(gym.Env[Any, Any]):
+    """A last step with a discount of 0 is a termination, and any other a time limit.
+
+    A reset's seed reaches the task through its `seed` method, or the `_rng` that bsuite's have.
+    """
+
+    def __init__(self, task: Any) -> None:
+        try:
+            self._convert = importlib.import_module("shimmy.utils.dm_env")
+        except ImportError as error:
+            raise UsageError("A dm_env environment needs shimmy: pip install shimmy") from error
+        self.task = task
+        self.observation_space = self._convert.dm_spec2gym_space(task.observation_spec())
+        self.action_space = self._convert.dm_spec2gym_space(task.action_spec())
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._reseed(seed)
+        obs, *_, info = self._convert.dm_env_step2gym_step(self.task.reset())
+        self._totals_before = self._bsuite_totals()
+        return obs, info
+
+    def step(self, action: Any) -> StepResult:
+        timestep = self.task.step(action)
+        obs, reward, terminated, truncated, info = self._convert.dm_env_step2gym_step(timestep)
+        if (terminated or truncated) and self._totals_before:
+            info["episode_metrics"] = self._bsuite_shares()
+        return obs, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        self.task.close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "task":
+            raise AttributeError(name)
+        return getattr(self.task, name)
+
+    def _reseed(self, seed: int) -> None:
+        rng = np.random.RandomState(seed)
+        for layer in (self.task, getattr(self.task, "raw_env", None)):
+            if isinstance(getattr(layer, "_rng", None), np.random.RandomState):
+                vars(layer)["_rng"] = rng
+        if callable(getattr(self.task, "seed", None)):
+            self.task.seed(seed)
+
+    def _bsuite_totals(self) -> dict[str, float]:
+        return dict(self.task.bsuite_info()) if hasattr(self.task, "bsuite_info") else {}
+
+    def _bsuite_shares(self) -> dict[str, float]:
+        """Return what this episode added to each total, which a resume would set back to 0."""
+        shares = {
+            name: round(float(total - self._totals_before[name]), _DECIMALS)
+            for name, total in self._bsuite_totals().items()
+        }
+        if "best_episode" in shares:
+            shares["best_episode"] = max(shares["raw_return"], 0.0)
+        return {f"{BSUITE_PREFIX}{name}": share for name, share in shares.items()}

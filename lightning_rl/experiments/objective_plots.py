@@ -1,0 +1,100 @@
+"""Figures of runs with several objectives."""
+
+from collections.abc import Collection
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+
+from lightning_rl.algorithms.w_learning import WLearning
+from lightning_rl.errors import UsageError
+from lightning_rl.experiments.plots import Groups, add_legend, colour, new_figure
+from lightning_rl.experiments.runs import Run
+from lightning_rl.policy import Policy, load_policy
+from lightning_rl.training.checkpoint_file import BEST, LAST
+
+_SIDE, _EPISODES, _LONGEST_PATH = 150, 5, 2000
+
+
+def draw_pareto(groups: Groups, allow_import: Collection[str]) -> tuple[Figure, list[list[Any]]]:
+    """Draw each run's greedy returns against the environment's `pareto_front`, and list them."""
+    figure, (axes,) = new_figure(1)
+    rows: list[list[Any]] = [["setting", "run", "return_0", "return_1"]]
+    for position, (label, runs) in enumerate(groups.items()):
+        for run in runs:
+            policy = _policy_of(run, allow_import)
+            returns = list(policy.score(range(_EPISODES)).objectives.values())
+            if len(returns) != 2:
+                raise UsageError(f"--kind pareto needs two objectives, which {run.folder} lacks.")
+            # Rings of different sizes, since runs often end on the same point.
+            axes.scatter(
+                *returns,
+                s=90 * (1 + 1.5 * position),
+                c="none",
+                edgecolors=[colour(position)],
+                linewidths=2,
+            )
+            rows.append([label, str(run.folder), *returns])
+    with closing(policy.make_env()) as env:
+        if env.has_wrapper_attr("pareto_front"):
+            front = sorted(map(tuple, env.get_wrapper_attr("pareto_front")(gamma=1.0)))
+            axes.plot(*np.transpose(front), "k.:", label="Pareto front")
+            axes.legend()
+    axes.set(xlabel="return_0", ylabel="return_1")
+    axes.margins(0.1)
+    add_legend(figure, list(groups), "greedy play, a ring for each run")
+    return figure, rows
+
+
+def draw_winners(groups: Groups, allow_import: Collection[str]) -> tuple[Figure, list[list[Any]]]:
+    """Draw which objective wins where, with a greedy episode's path, and list their shares."""
+    runs = [run for group in groups.values() for run in group]
+    figure, panels = new_figure(len(runs))
+    rows: list[list[Any]] = [["run", "objective", "share_of_states"]]
+    for axes, run in zip(panels, runs, strict=True):
+        policy = _policy_of(run, allow_import)
+        module, space = policy.module, policy.observation_space
+        is_plane = isinstance(space, Box) and space.shape == (2,) and space.is_bounded()
+        if not (isinstance(module, WLearning) and isinstance(space, Box) and is_plane):
+            raise UsageError(
+                f"--kind winners needs a WLearning on two bounded numbers, but {run.folder} is a "
+                f"{type(module).__name__} on {space}."
+            )
+        across, up = np.meshgrid(*np.linspace(space.low, space.high, _SIDE).T)
+        states = np.column_stack([across.ravel(), up.ravel()])
+        states = states if space.dtype.kind == "f" else states.round()
+        with torch.no_grad():
+            winners = module.bids(module.tensors(states.astype(space.dtype))).argmax(1).numpy()
+        count = module.objectives
+        colours = ListedColormap([colour(k) for k in range(count)])
+        shown = winners.reshape(across.shape)
+        axes.pcolormesh(across, up, shown, cmap=colours, vmin=0, vmax=count - 1, rasterized=True)
+        axes.plot(*np.transpose(_greedy_path(policy)), color="white", linewidth=1.5)
+        axes.set(xlabel="observation[0]", ylabel="observation[1]")
+        axes.set_title("/".join(run.folder.parts[-2:]), parse_math=False, fontsize=10)
+        rows += [[str(run.folder), k, float(np.mean(winners == k))] for k in range(count)]
+    objectives = range(max(row[1] for row in rows[1:]) + 1)
+    add_legend(
+        figure, [f"objective {k}" for k in objectives], "the highest W; in white, greedy play"
+    )
+    return figure, rows
+
+
+def _policy_of(run: Run, allow_import: Collection[str]) -> Policy:
+    name = BEST if (run.folder / BEST).exists() else LAST
+    return load_policy(run.folder / name, allow_import=allow_import)
+
+
+def _greedy_path(policy: Policy) -> list[Any]:
+    with closing(policy.make_env()) as env:
+        obs, info = env.reset(seed=0)
+        path, ended = [np.array(obs)], False
+        while not ended and len(path) < _LONGEST_PATH:
+            obs, _, terminated, truncated, info = env.step(policy.act(obs, info.get("action_mask")))
+            path.append(np.array(obs))
+            ended = terminated or truncated
+    return path

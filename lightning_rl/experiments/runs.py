@@ -1,0 +1,142 @@
+"""Run folders, finished or not, as curves, and in groups that differ only by seed."""
+
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lightning_rl.errors import UsageError
+from lightning_rl.training.run_folder import CONFIG, EPISODES
+
+X_AXES = ("steps", "episodes", "time")
+# What does not change what is learned.
+_IGNORED = ("seed_everything", "logging.", "diagnostics.", "checkpoint.", "data.env.workers")
+_NAMED_FIRST = ("model.class_path", "data.env.id")
+_MOST_KEYS_IN_A_LABEL = 3
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.config = dict(yaml.safe_load((folder / CONFIG).read_bytes()))
+        except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
+            raise UsageError(f"{folder / CONFIG} cannot be read: {error}") from error
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """`episodes.csv`, without a last line that is still being written."""
+        text = (self.folder / EPISODES).read_text("utf-8-sig", errors="replace")
+        header, *rows = list(csv.reader(text[: text.rfind("\n") + 1].splitlines())) or [[]]
+        numbers = [[_number(cell) for cell in row] for row in rows if len(row) == len(header)]
+        return dict(zip(header, np.reshape(numbers, (len(numbers), len(header))).T, strict=True))
+
+    @cached_property
+    def _scalars(self) -> dict[str, Curve]:
+        events = EventAccumulator(str(self.folder), {"scalars": 0, "images": 1}).Reload()
+        return {
+            tag: Curve(*np.array([(x.step, x.value) for x in points]).T)
+            for tag in events.Tags()["scalars"]
+            if (points := events.Scalars(tag))
+        }
+
+    @property
+    def quantities(self) -> list[str]:
+        return [*self._scalars, *(name for name in self.columns if name != "step")]
+
+    def curve(self, quantity: str, x_axis: str = "steps") -> Curve | None:
+        """Return a TensorBoard tag or a column of `episodes.csv`, if it has a point yet."""
+        if quantity not in self.quantities:
+            return None
+        steps, y = self._scalars.get(quantity) or (self.columns["step"], self.columns[quantity])
+        x = steps
+        if x_axis == "time":
+            x = self._seconds(steps)
+        elif x_axis == "episodes" and quantity in self._scalars:
+            x = np.searchsorted(self.columns.get("step", []), steps, side="right")
+        elif x_axis == "episodes":
+            x = np.arange(1, len(y) + 1)
+        known = np.isfinite(x) & np.isfinite(y)
+        return Curve(x[known], y[known]) if known.any() else None
+
+    def _seconds(self, steps: np.ndarray) -> np.ndarray:
+        """From the logged speed, so that the time between a stop and a resume does not count."""
+        if (speed := self._scalars.get("speed/steps_per_second")) is None:
+            return np.full(len(steps), np.nan)
+        lengths = np.diff(speed.x, prepend=0) / np.where(speed.y > 0, speed.y, np.inf)
+        return np.asarray(np.interp(steps, [0, *speed.x], [0, *np.cumsum(lengths)]))
+
+
+def find_runs(paths: Sequence[str | Path]) -> list[Run]:
+    """Return the runs in and below `paths`, each once."""
+    folders: dict[Path, Path] = {}
+    for path in (Path(x).expanduser() for x in paths):
+        found = [x.parent for x in sorted(path.rglob(EPISODES)) if x.with_name(CONFIG).is_file()]
+        if not found:
+            raise UsageError(f"There is no run in {path}: no folder with {CONFIG} and {EPISODES}.")
+        folders |= {folder.resolve(): folder for folder in found}
+    return [Run(folder) for folder in folders.values()]
+
+
+def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """Return the runs of each setting, under a label that tells it from the others."""
+    groups: dict[tuple[tuple[str, str], ...], list[Run]] = {}
+    for run in runs:
+        setting = sorted(x for x in _flat(run.config) if not x[0].startswith(_IGNORED))
+        groups.setdefault(tuple(setting), []).append(run)
+    settings = list(map(dict, groups))
+    keys = _telling_keys(settings) or list(_NAMED_FIRST)
+    labels = [", ".join(_worded(key, x[key]) for key in keys if key in x) for x in settings]
+    return dict(zip([x or "default" for x in labels], groups.values(), strict=True))
+
+
+def _telling_keys(settings: Sequence[dict[str, str]]) -> list[str]:
+    def kinds(keys: Sequence[str]) -> int:
+        return len({tuple(setting.get(key) for key in keys) for setting in settings})
+
+    differing = [key for key in sorted(set().union(*settings)) if kinds([key]) > 1]
+    differing.sort(key=lambda key: key not in _NAMED_FIRST)
+    if len(differing) <= _MOST_KEYS_IN_A_LABEL:
+        return differing
+    needed: list[str] = []
+    for key in differing:
+        needed += [key] if kinds([*needed, key]) > kinds(needed) else []
+    return needed
+
+
+def _flat(config: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from _flat(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", _as_text(value)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _worded(key: str, value: str) -> str:
+    if key in _NAMED_FIRST:
+        return value.removeprefix("lightning_rl.")
+    return f"{key.removeprefix('model.').removeprefix('data.')}={value}"
+
+
+def _number(cell: str) -> float:
+    with suppress(ValueError):
+        return float(cell)
+    return np.nan

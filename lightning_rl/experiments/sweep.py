@@ -1,0 +1,154 @@
+"""Runs as processes of their own, a few at a time."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import psutil
+import torch
+
+from lightning_rl.errors import UsageError
+from lightning_rl.training.run_folder import LOCK
+
+LOG = "fit.log"
+WAITING, RUNNING, FINISHED, FAILED, STOPPED = "waiting", "running", "finished", "failed", "stopped"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_POLL_SECONDS, _LOG_TAIL_BYTES = 0.2, 4096
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class Member:
+    """One run of a sweep. `arguments` are those of `fit`, which starts or continues it."""
+
+    name: str
+    folder: Path
+    arguments: list[str]
+    state: str = WAITING
+
+    def last_words(self) -> str:
+        """Return the newest line of its log; after a failure, the one that gives the cause."""
+        with suppress(OSError), (self.folder / LOG).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+            causes = [x for x in lines if self.state == FAILED and x.startswith("Error:")]
+            return (causes or lines or [""])[-1]
+        return ""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What one run at a time may use. No cores or no GPUs leave that choice to the run."""
+
+    cores: Sequence[int] = ()
+    gpus: Sequence[str] = ()
+
+
+def plan_slots(jobs: int | None, members: int, ranks: int) -> list[Slot]:
+    """Share this process's cores and GPUs out. By default each run gets `ranks` of either."""
+    cores = list(range(os.cpu_count() or 1))
+    with suppress(AttributeError):  # macOS has no affinity.
+        cores = psutil.Process().cpu_affinity() or cores
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",") if visible else list(map(str, range(torch.cuda.device_count())))
+    gpus = gpus[: torch.cuda.device_count()]
+    count = min(members, jobs or max(1, len(gpus or cores) // ranks))
+    if count == 1:
+        return [Slot()]
+    return [
+        Slot(
+            cores[slot % len(cores) :: count],
+            [gpus[(slot * ranks + rank) % len(gpus)] for rank in range(ranks) if gpus],
+        )
+        for slot in range(count)
+    ]
+
+
+def run_members(members: Sequence[Member], slots: Sequence[Slot], show: Callable[[], None]) -> int:
+    """Run those that are waiting. Return the signal that stopped and saved them all, or 0."""
+    running: dict[int, tuple[Member, subprocess.Popen[bytes]]] = {}
+    with _passing_signals_on(lambda: [process for _, process in running.values()]) as received:
+        while running or (not received and any(x.state == WAITING for x in members)):
+            for position, slot in enumerate(slots):
+                if position in running and (status := running[position][1].poll()) is not None:
+                    member, _ = running.pop(position)
+                    member.state = FINISHED if not status else STOPPED if received else FAILED
+                if position not in running and not received:
+                    waiting = (x for x in members if x.state == WAITING and not _is_in_use(x))
+                    if (chosen := next(waiting, None)) is not None:
+                        running[position], chosen.state = (chosen, _start(chosen, slot)), RUNNING
+            show()
+            time.sleep(_POLL_SECONDS)
+    return received[0] if received else 0
+
+
+def _is_in_use(member: Member) -> bool:
+    """A killed sweep's run may still be saving, so it is waited for."""
+    if not (member.folder / LOCK).exists():
+        return False
+    with suppress(filelock.Timeout), filelock.FileLock(member.folder / LOCK, timeout=0):
+        return False
+    return True
+
+
+def _start(member: Member, slot: Slot) -> "subprocess.Popen[bytes]":
+    try:
+        member.folder.mkdir(parents=True, exist_ok=True)
+        log = (member.folder / LOG).open("ab")
+    except OSError as error:
+        raise UsageError(f"Cannot write to {member.folder}: {error}.") from error
+    gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slot.gpus)} if slot.gpus else {}
+    is_linux = sys.platform == "linux"
+    with log:
+        return subprocess.Popen(
+            [sys.executable, "-m", "lightning_rl", "fit", *member.arguments],
+            env=os.environ | gpus,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            # Or Ctrl-C would reach it twice, and the second time means "quit without saving".
+            start_new_session=True,
+            preexec_fn=_confining(slot.cores) if is_linux else None,
+        )
+
+
+def _confining(cores: Sequence[int]) -> Callable[[], None]:
+    """Torch counts its threads by the cores that it may use. A run also must not outlive us."""
+    prctl = ctypes.CDLL(None).prctl
+
+    def confine() -> None:
+        prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+        if cores:
+            os.sched_setaffinity(0, cores)
+
+    return confine
+
+
+@contextmanager
+def _passing_signals_on(
+    processes: "Callable[[], list[subprocess.Popen[bytes]]]",
+) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        received.append(number)
+        for process in processes():
+            process.send_signal(number)
+
+    before = {number: signal.signal(number, pass_on) for number in _STOP_SIGNALS}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        for process in processes():  # Only after a failure of the sweep itself.
+            process.terminate()
+            process.wait()

@@ -1,0 +1,120 @@
+"""A greedy policy as one ONNX graph, from the environment's observations to its actions."""
+
+import importlib
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from lightning_rl import nested
+from lightning_rl.errors import UsageError, describe
+from lightning_rl.spaces import choice_counts, example_observation, middle_and_reach
+from lightning_rl.tables import aligned
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.checkpoint_file import write_atomically
+
+OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
+_EXAMPLE_ROWS = 3
+
+
+class _Graph(nn.Module):
+    """Takes the observation's leaves and then any mask, and does what `action_decoder` does."""
+
+    def __init__(self, module: Algorithm, example: nested.Tree) -> None:
+        super().__init__()
+        assert module.spaces is not None
+        self.module, self._example = module, example
+        self._space: Any = module.spaces.action
+        self._dtype = torch.from_numpy(np.zeros(0, self._space.dtype)).dtype
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        space = self._space
+        obs, mask = nested.with_leaves(self._example, inputs)
+        action = self.module.greedy(obs, mask).reshape(-1, *space.shape)
+        if not isinstance(space, Box):
+            return (action + torch.tensor(getattr(space, "start", 0)).long()).to(self._dtype)
+        middle, reach, low, high = (
+            torch.tensor(x, dtype=torch.float64)
+            for x in (*middle_and_reach(space), space.low, space.high)
+        )
+        action = middle + reach * action.double()
+        action = action if self._dtype.is_floating_point else action.round()
+        return action.maximum(low).minimum(high).to(self._dtype)
+
+
+def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
+    """Write the graph, and return a table of its inputs and its output."""
+    assert module.spaces is not None
+    choices = sum(choice_counts(module.spaces.action))
+    _check_exportable(module, path, masked and not choices)
+    single = (example_observation(module.spaces.observation), np.ones(choices, bool))
+    example = nested.join([single if masked else (single[0], None)] * _EXAMPLE_ROWS)
+    arrays = nested.leaves(example)
+    names = [*_input_names(single[0]), *[MASK] * masked]
+    # A Dict may itself have a key such as "action".
+    if len({*names, ACTION}) <= len(names):
+        names = [*(f"{OBSERVATION}.{x}" for x in _input_names(single[0])), *[MASK] * masked]
+    batch = torch.export.Dim("batch")
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                _Graph(module, example).eval(),
+                tuple(map(torch.from_numpy, arrays)),
+                input_names=names,
+                output_names=[ACTION],
+                dynamic_shapes=(tuple({0: batch} for _ in arrays),),
+                verbose=False,
+            )
+    except Exception as error:
+        cause = describe(error.__cause__ or error).partition("\n")[0]
+        raise UsageError(f"This {type(module).__name__} cannot be exported: {cause}") from error
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    write_atomically(path, lambda file: file.write(program.model_proto.SerializeToString()))
+    rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
+    rows.append(("output", ACTION, module.spaces.action.dtype, module.spaces.action.shape))
+    return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])
+
+
+def _check_exportable(module: Algorithm, path: Path, masks_a_box: bool) -> None:
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise UsageError(f"{path} is not an ONNX file's name. End it in .onnx.")
+    if module.is_baseline:
+        raise UsageError(f"A {type(module).__name__} has no greedy policy to export.")
+    if masks_a_box:
+        raise UsageError("Box actions have no mask. Leave --action_mask out.")
+    try:
+        importlib.import_module("onnxscript")
+    except ImportError as error:
+        raise UsageError(
+            f"Exporting needs the 'export' extra ({error}). Install it: pip install onnx onnxscript"
+        ) from error
+
+
+def _input_names(tree: nested.Tree, path: tuple[Any, ...] = ()) -> list[str]:
+    """Return each leaf's keys joined by dots, in the order of `nested.leaves`."""
+    if not isinstance(tree, dict | tuple):
+        return [".".join(map(str, path)) or OBSERVATION]
+    keys = nested.sorted_keys(tree) if isinstance(tree, dict) else range(len(tree))
+    return [name for key in keys for name in _input_names(tree[key], (*path, key))]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of packages that it could use and of its own deprecations."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

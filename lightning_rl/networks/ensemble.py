@@ -1,0 +1,102 @@
+"""K networks of one shape and with weights of their own, run as one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.networks.encoders import Encoder
+from lightning_rl.networks.mlp import in_float32
+
+
+class BatchedMLP(nn.Module):
+    """Maps [K, B, inputs] to float32 [K, B, outputs]. Each member starts as `nn.Linear` does."""
+
+    def __init__(
+        self, members: int, inputs: int, hidden_sizes: Sequence[int], outputs: int
+    ) -> None:
+        super().__init__()
+
+        def uniform(fan_in: int, *shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(members, *shape).uniform_(-1, 1) * fan_in**-0.5)
+
+        sizes = list(pairwise([inputs, *hidden_sizes, outputs]))
+        self.weights = nn.ParameterList(uniform(i, i, o) for i, o in sizes)
+        self.biases = nn.ParameterList(uniform(i, 1, o) for i, o in sizes)
+        # Walking a `ParameterList` takes longer than a small layer's arithmetic.
+        self._lists = (self.weights._parameters, self.biases._parameters)
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = zip(*(part.values() for part in self._lists), strict=True)
+        for weight, bias in hidden:
+            x = torch.relu(_linear(x, weight, bias))
+        return in_float32(_linear, x, *last)
+
+
+def _linear(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    assert weight is not None and bias is not None
+    return torch.baddbmm(bias, x, weight)
+
+
+class Ensemble(nn.Module):
+    """Each member is an encoder and an MLP. Encoders with weights run one after another.
+
+    With `dueling`, a member's outputs are V + A - mean(A), as in `QNetwork`.
+    """
+
+    def __init__(
+        self,
+        members: int,
+        make_encoder: Callable[[], Encoder],
+        hidden_sizes: Sequence[int],
+        outputs: int,
+        *,
+        dueling: bool = False,
+    ) -> None:
+        super().__init__()
+        first = make_encoder()
+        others = [make_encoder() for _ in range(members - 1)] if first.state_dict() else []
+        self.encoders = nn.ModuleList([first, *others])
+        self._encoders = [first, *others]
+        self.head = BatchedMLP(members, first.features, hidden_sizes, outputs + dueling)
+        self.members, self.dueling = members, dueling
+
+    def forward(self, obs: Tree, apart: bool = False) -> Tensor:
+        """Return [B, K, outputs] for `obs` [B, ...], or if `apart` for each one's [B, K, ...]."""
+        outputs = self.head.forward(self._features(obs, apart)).transpose(0, 1)
+        if not self.dueling:
+            return outputs
+        value, advantage = outputs[..., :1], outputs[..., 1:]
+        return value + advantage - advantage.mean(dim=2, keepdim=True)
+
+    def _features(self, obs: Tree, apart: bool) -> Tensor:
+        """Return [K, B, features]."""
+        first, *others = self._encoders
+        if others:
+            inputs = [_column(obs, k) if apart else obs for k in range(self.members)]
+            return torch.stack([f(x) for f, x in zip(self._encoders, inputs, strict=True)])
+        if not apart:
+            return first.forward(obs).expand(self.members, -1, -1)
+        features = first.forward(map_leaves(lambda x: x.flatten(0, 1), obs))
+        return features.reshape(-1, self.members, first.features).transpose(0, 1)
+
+    def member_state(self, k: int) -> dict[str, Tensor]:
+        """Return views of one member's weights, under the names that a `QNetwork` gives them."""
+        encoder = self._encoders[k % len(self._encoders)]
+        state: dict[str, Tensor] = encoder.state_dict(prefix="encoder.")
+        for depth, (weight, bias) in enumerate(
+            zip(self.head.weights, self.head.biases, strict=True)
+        ):
+            state[f"head.layers.{depth}.weight"] = weight.detach()[k].T
+            state[f"head.layers.{depth}.bias"] = bias.detach()[k, 0]
+        return state
+
+    def load_member(self, k: int, state: Mapping[str, Tensor]) -> None:
+        for name, view in self.member_state(k).items():
+            view.copy_(state[name])
+
+
+def _column(obs: Tree, k: int) -> Tree:
+    return map_leaves(lambda x: x[:, k], obs)
