@@ -17,6 +17,7 @@ from tests.support.algorithms import (
     continuous_algorithms,
     discrete_algorithms,
     every_algorithm,
+    with_cases,
 )
 from tests.support.runs import learned_policy, train, weight_bytes
 from tests.support.tiny_envs import one_hot
@@ -25,28 +26,24 @@ from tests.support.tiny_envs import one_hot
 def test_every_shipped_algorithm_is_on_the_roster():
     exported = [getattr(rl, name) for name in rl.__all__]
     shipped = {x for x in exported if isinstance(x, type) and issubclass(x, rl.Algorithm)}
-    bases = {rl.Algorithm, rl.OnPolicyAlgorithm}
+    bases = {rl.Algorithm, rl.OnPolicyAlgorithm, rl.RandomAgent}
     assert shipped - bases <= {type(member.make()) for member in ROSTER.values()}
 
 
 @every_algorithm
 def test_a_time_limit_is_not_a_termination(member):
-    policy = learned_policy(member, member.tiny(tiny_envs.Tiny, limit=5))
+    policy = learned_policy(member, member.tiny(tiny_envs.Tiny, limit=5), total_steps=2000)
     assert policy.value(np.ones(1)) == approx(1 / (1 - 0.9), abs=0.1)
 
 
-@every_algorithm
-@pytest.mark.parametrize(
-    ("num_envs", "n_step", "limit"), [(1, 1, 3), (4, 1, 3), (1, 3, 2), (4, 3, 4)]
-)
+@with_cases(("num_envs", "n_step", "limit"), [(1, 1, 3), (4, 1, 3), (1, 3, 2), (4, 3, 4)])
 def test_nothing_is_carried_over_an_episodes_end(member, num_envs, n_step, limit):
     env = member.tiny(tiny_envs.TwoLoops, num_envs, limit=limit)
     policy = learned_policy(member, env, n_step=n_step)
     assert [policy.value(one_hot(state, 2)) for state in (0, 1)] == approx([10, 0], abs=0.15)
 
 
-@every_algorithm
-@pytest.mark.parametrize("n_step", [1, 3, 10])
+@with_cases(["n_step"], [[1], [10], [3]])
 def test_n_step_windows_start_at_their_observation_and_discount_every_step(member, n_step):
     policy = learned_policy(member, member.tiny(tiny_envs.Chain), n_step=n_step, total_steps=1200)
     values = [policy.value(one_hot(state, 6)) for state in range(5)]
@@ -81,8 +78,11 @@ def test_an_action_spaces_start_is_respected(member):
     assert policy.act(np.ones(1)) == -1
 
 
-@discrete_algorithms
-@pytest.mark.parametrize("space", [name for name in tiny_envs.SHOWN if name != "far_off"])
+@with_cases(
+    ["space"],
+    [[name] for name in tiny_envs.SHOWN if name != "far_off"],
+    only=lambda member: not member.continuous,
+)
 def test_every_kind_of_observation_is_learned_from(member, space):
     settings = {"channels": "last"} if space == "cube" else {}
     env = member.tiny(tiny_envs.Guess, space=space)
@@ -108,10 +108,9 @@ def test_replay_keeps_one_byte_a_pixel_inside_a_dict():
     assert buffer.state_dict()["arrays"]["states"].shape == (96, 8 * 8 * 3 + 8 + 8)
 
 
-@every_algorithm
-@pytest.mark.parametrize(
+@with_cases(
     ("fault", "field"),
-    [("observation", r"observation\['x'\]"), ("reward", "reward"), ("infinite", "reward")],
+    [("reward", "reward"), ("infinite", "reward"), ("observation", r"observation\['x'\]")],
 )
 def test_a_nan_from_the_environment_stops_the_run_before_a_checkpoint(member, fault, field):
     with pytest.raises(rl.RunError, match=rf"step 500: {field} is not finite"):
@@ -176,8 +175,7 @@ def test_a_larger_budget_continues_the_schedules(member):
     runs.assert_same_run(run("straight", 2000), run("resumed", 2000))
 
 
-@every_algorithm
-@pytest.mark.parametrize("global_draws", [False, True])
+@with_cases(["global_draws"], [[True], [False]])
 def test_evaluation_does_not_change_training(member, global_draws):
     def run(every_steps):
         video = bool(every_steps) and not global_draws
@@ -232,7 +230,7 @@ def test_every_layer_learns_in_bf16(member):
     for (name, before), after in zip(
         untrained.named_parameters(), trained.parameters(), strict=True
     ):
-        assert not torch.equal(before, after), name
+        assert ".prior." in f".{name}" or not torch.equal(before, after), name
 
 
 def test_loader_workers_are_refused_with_the_reason():

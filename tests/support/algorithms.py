@@ -121,16 +121,35 @@ def small_ppo(n_step=1, **kwargs):
     return rl.PPO(**(defaults | {"entropy_weight": 0.01} | kwargs))
 
 
+def small_w_learning(**kwargs):
+    defaults = {"hidden_sizes": [32, 32], "target_sync_steps": 16, "w_start_steps": 100}
+    return rl.WLearning(**(defaults | {"epsilon": rl.Schedule(1.0, 0.3, steps=600)} | kwargs))
+
+
+def small_pin(**kwargs):
+    return rl.PIN(**({"hidden_sizes": [32], "prior_scale": 0.5, "sigma": 0.2} | kwargs))
+
+
+def small_bootstrapped(**kwargs):
+    defaults = {"hidden_sizes": [32], "target_sync_steps": 16, "members": 3, "prior_scale": 0.5}
+    return rl.BootstrappedDQN(**(defaults | {"epsilon": 0.3} | kwargs))
+
+
+def small_sac(**kwargs):
+    return rl.SAC(**({"hidden_sizes": [32], "target_tau": 0.2, "temperature": 0.05} | kwargs))
+
+
 @dataclass(frozen=True)
 class Member:
     """`make` takes `lr` and the base class's settings. `classic` is a real task that fits."""
 
     make: Callable[..., rl.Algorithm]
     continuous: bool = False
+    task: str | None = None
 
     @property
     def classic(self):
-        return "Pendulum-v1" if self.continuous else "CartPole-v1"
+        return self.task or ("Pendulum-v1" if self.continuous else "CartPole-v1")
 
     @property
     def on_policy(self):
@@ -139,7 +158,8 @@ class Member:
     def replay(self, *args, updates_per_round=None, **kwargs):
         """Return data settings for a replay buffer with these arguments, if the member has one."""
         buffer = rl.PrioritizedReplayBuffer(*args, **kwargs)
-        return {} if self.on_policy else {"buffer": buffer, "updates_per_round": updates_per_round}
+        pace = {"updates_per_round": updates_per_round or 8}
+        return {} if self.on_policy else {"buffer": buffer} | pace
 
     def tiny(self, cls, num_envs=1, **kwargs):
         kwargs |= {"continuous": True} if self.continuous else {}
@@ -152,6 +172,10 @@ ROSTER = {
     "branching_dqn": Member(small_branching),
     "ppo": Member(small_ppo),
     "ppo_box": Member(lambda **kwargs: small_ppo(normalize_rewards=True, **kwargs), True),
+    "w_learning": Member(small_w_learning, task="tests.support.tiny_envs:TwoGoalCartPole-v0"),
+    "pin": Member(small_pin),
+    "bootstrapped_dqn": Member(small_bootstrapped),
+    "sac": Member(small_sac, continuous=True),
     "expected_sarsa": Member(lambda **kwargs: ExpectedSARSA(explore=0.3, **kwargs)),
     "actor_critic": Member(ActorCritic, continuous=True),
 }
@@ -159,6 +183,19 @@ ROSTER = {
 
 def _over(names):
     return pytest.mark.parametrize("member", [pytest.param(ROSTER[x], id=x) for x in names])
+
+
+def with_cases(names, cases, *, only=lambda member: True):
+    """Give DQN and PPO every case, and the others the last: they all share one loop."""
+    return pytest.mark.parametrize(
+        ("member", *names),
+        [
+            pytest.param(member, *case, id="-".join(map(str, (name, *case))))
+            for name, member in ROSTER.items()
+            for case in (cases if name in ("dqn", "ppo") else cases[-1:])
+            if only(member)
+        ],
+    )
 
 
 every_algorithm = _over(ROSTER)

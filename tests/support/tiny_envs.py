@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
 
 
 def one_hot(position, size):
@@ -213,6 +214,35 @@ class Film(Tiny):
         vars(self).update(state)
 
 
+class Cluttered(Tiny):
+    """Random nested observations, and an action space from `ACTIONS`."""
+
+    observation_space = spaces.Dict(
+        camera=pixels(2, 8, 8),
+        parts=spaces.Tuple((spaces.Discrete(3, start=-1), spaces.Box(-9, 9, (2,), np.float64))),
+    )
+
+    def __init__(self, space):
+        super().__init__(limit=9)
+        self.action_space = ACTIONS[space]
+        self.observation_space.seed(0)
+
+    def observe(self):
+        return self.observation_space.sample()
+
+    def info(self):
+        mask = np.int8([1, self.time % 2, 1])
+        return {"action_mask": mask} if isinstance(self.action_space, spaces.Discrete) else {}
+
+
+ACTIONS = {
+    "discrete": spaces.Discrete(3, start=-1),
+    "grid": spaces.MultiDiscrete([[3, 2]], start=[[5, -4]], dtype=np.int32),
+    "switches": spaces.MultiBinary(3),
+    "box": spaces.Box(np.float32([2, -1]), np.float32([6, 9])),
+}
+
+
 class Aim(Tiny):
     """The best action is (3, 50), within [2, 6] x [-100, 100]."""
 
@@ -346,6 +376,20 @@ class Drifting(Tiny):
         self.level, self.time = state["level"], state["time"]
 
 
+class TwoGoals(gym.Wrapper):
+    """CartPole's reward, and one for pushing right."""
+
+    reward_space = spaces.Box(0, 1, (2,))
+
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        return obs, np.float32([reward, action]), *rest
+
+
+def two_goal_cartpole(render_mode=None):
+    return TwoGoals(CartPoleEnv(render_mode=render_mode))
+
+
 def wrapper(cls, **init_args):
     return {"class_path": cls, "init_args": init_args}
 
@@ -354,4 +398,6 @@ def make_two_loops(limit=3):
     return TwoLoops(limit)
 
 
+two_goal_cartpole.metadata = CartPoleEnv.metadata
+gym.register("TwoGoalCartPole-v0", entry_point=two_goal_cartpole, max_episode_steps=200)
 gym.register("TinyTwoLoops-v0", entry_point=TwoLoops, max_episode_steps=3)

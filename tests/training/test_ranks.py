@@ -20,7 +20,15 @@ STATISTICS = (
     *("--model.encoder", "tests.support.algorithms.NoisyEncoder"),
     *("--model.normalize_observations", "true"),
 )
-TWO_LOSSES = ("--model", "tests.support.algorithms.ActorCritic", "--data.env.id", "Pendulum-v1")
+SAC = ("--model", "lightning_rl.SAC", "--data.env.id", "Pendulum-v1")
+W_LEARNING = (
+    *("--model", "lightning_rl.WLearning", "--model.w_start_steps", "200"),
+    *("--data.env.id", "tests.support.tiny_envs:TwoGoalCartPole-v0"),
+)
+PIN = (
+    *("--model", "lightning_rl.PIN", "--model.redraw_prior_episodes", "5"),
+    *("--data.episodes_per_round", "1", "--data.steps_per_round", "null"),
+)
 PPO = (
     *("--model", "lightning_rl.PPO", "--model.n_step", "1", "--model.target_kl", "1e-4"),
     *("--model.normalize_observations", "true", "--model.normalize_rewards", "true"),
@@ -53,16 +61,18 @@ def assert_no_rank_is_left():
             (1,),
             marks=runs.needs_compiler,
         ),
-        (TWO_LOSSES, (1,)),
+        (SAC, (1,)),
         (PPO, (1,)),
         (BRANCHING, (0,)),
+        (W_LEARNING, (1,)),
+        (PIN, (0,)),
     ],
-    ids=["statistics", "compiled_bf16", "two_losses", "ppo", "branching_dqn"],
+    ids=["statistics", "compiled_bf16", "sac", "ppo", "branching_dqn", "w_learning", "pin"],
 )
 def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signalled_ranks):
     line = ("fit", *SHORT, *TWO, *settings, "--ckpt_path", "last", "--run_dir")
     assert run_program(*line, "straight", *as_flag(REPORT)).stderr == ""
-    assert assert_ranks_agree() == (64 if settings is PPO else 640)
+    assert assert_ranks_agree() == (64 if settings is PPO else runs.clock("straight")["steps"])
     for rank in signalled_ranks:
         stop = (SignalAt, {"name": "SIGTERM", "after": 192, "rank": rank})
         run_program(*line, "stopped", *as_flag(REPORT, stop), status=143)

@@ -18,6 +18,7 @@ from tests.support.algorithms import (
     small_dqn,
     small_ppo,
     small_rainbow,
+    small_sac,
 )
 from tests.support.runs import train
 
@@ -156,12 +157,12 @@ LR = rl.Schedule(2e-3, 1e-4, steps=200)
             dict,
         ),
         (lambda **x: small_dqn(optimizer="adamw", dueling=True, **x), "Taxi-v4", 1, half_precision),
-        (lambda **x: ActorCritic(lr=LR, normalize_observations=True, **x), "Pendulum-v1", 1, dict),
+        (lambda **x: small_sac(lr=LR, normalize_observations=True, **x), "Pendulum-v1", 1, dict),
         (lambda **x: small_rainbow(lr=LR, optimizer="sgd", **x), "CartPole-v1", 1, dict),
         (lambda **x: small_branching(lr=LR, dueling=True, **x), tiny_envs.Dials, 1, dict),
         (lambda **x: small_ppo(lr=LR, epochs=1, clip_range=LR, **x), tiny_envs.Buttons, None, dict),
     ],
-    ids=["unrolled", "batch_norm", "masks_and_scaler", "two_losses", "rainbow", "branching", "ppo"],
+    ids=["unrolled", "batch_norm", "masks_and_scaler", "sac", "rainbow", "branching", "ppo"],
 )
 @runs.needs_compiler
 def test_compiled_and_eager_updates_agree(make, env, updates, trainer):

@@ -51,8 +51,8 @@ class NoopStart(_LeadIn):
 
     def step(self, action: Any) -> StepResult:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        earned, self.earned = self.earned, 0.0
-        if np.any(earned):
+        earned, self.earned = self.earned, None
+        if earned is not None and np.any(earned):
             reward, info = earned + cast(Any, reward), {"learning_reward": reward} | info
         return obs, reward, terminated, truncated, info
 

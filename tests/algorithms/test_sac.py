@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from pytest import approx
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+
+import lightning_rl as rl
+from lightning_rl.functional.distributions import squashed_sample
+from tests.support import runs, tiny_envs
+from tests.support.algorithms import small_sac
+
+
+def test_a_squashed_sample_has_torchs_density_and_stays_finite_at_the_bounds():
+    outputs, noise = torch.randn(5, 4).double() / 2, torch.randn(5, 2).double()
+    action, log_density = squashed_sample(outputs, noise)
+    squashed = TransformedDistribution(
+        Normal(outputs[:, :2], outputs[:, 2:].exp()), TanhTransform()
+    )
+    torch.testing.assert_close(log_density, squashed.log_prob(action).sum(1))
+    assert squashed_sample(torch.tensor([[50.0, 50.0]]), torch.ones(1, 1))[1].isfinite()
+
+
+def test_both_losses_by_hand():
+    model = rl.SAC(hidden_sizes=[], temperature=0.5)
+    model.build_for(rl.Spaces(spaces.Box(0, 1, (1,)), spaces.Box(-1, 1, (1,))))
+    with torch.no_grad():
+        for parameter in (
+            *model.actor.parameters(),
+            *model.critics.parameters(),
+            *model.target.parameters(),
+        ):
+            parameter.zero_()
+        model.critics.heads.biases[0][:, 0] = torch.tensor([[1.0, 2], [3, 4]])
+        model.target.network.heads.biases[0][:, 0] = torch.tensor([[8.0, 2], [6, 4]])
+    fields = ([[1.0]], [[0.3]], [1.0], [[1.0]], [0.5], [0.25], [0])
+    batch = rl.Batch(*map(torch.tensor, fields))
+    batch.extras = dict.fromkeys(["noise", "next_noise"], torch.zeros(1, 1))
+    entropy = 0.5 * np.log(2 * np.pi)  # Minus the log-density at the middle.
+    soft, plain = 1 + 0.5 * (6 + 0.5 * entropy), 1 + 0.5 * 3
+    squares = (soft - 1) ** 2 + (soft - 3) ** 2 + (plain - 2) ** 2 + (plain - 4) ** 2
+    critic = model.critic_loss(batch)
+    assert (critic.value.item(), critic.errors.item()) == approx((0.25 * squares / 2, soft - 2))
+    expected = -0.5 * entropy - 1 + np.log(0.5) * (entropy + 1)
+    assert model.actor_loss(batch).value.item() == approx(0.25 * expected)
+
+
+@pytest.mark.parametrize("learns", [True, False])
+def test_the_temperature_brings_the_entropy_to_its_target(learns):
+    lr = rl.Schedule(2e-2, 1e-3, steps=1200)
+    model = small_sac(lr=lr, temperature=1, target_entropy=-0.5, learn_temperature=learns)
+    run = runs.train(
+        model, tiny_envs.Aim, total_steps=1200 if learns else 96, callbacks=[rl.TrainingLog(100)]
+    )
+    last = {tag: points[-1][1] for tag, points in runs.curves(run).items()}
+    assert (last["train/temperature"] < 0.5) == learns
+    assert (last["train/entropy"] == approx(-0.5, abs=0.15)) == learns

@@ -1,0 +1,88 @@
+import json
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from lightning_rl.cli.main import main
+from lightning_rl.experiments.sweep import Slot, plan_slots
+from tests.support import runs
+from tests.support.runs import SHORT
+
+LINE = ("sweep", *SHORT, "--seeds", "1", "--grid", "data.buffer.alpha=0,0.6", "--jobs", "2")
+NAMES = ["data.buffer.alpha=0/seed=0", "data.buffer.alpha=0.6/seed=0"]
+
+
+def test_a_sweep_that_is_killed_and_run_again_gives_the_runs_of_fit(capsys):
+    pace = ("--data.total_steps", "3200", "--checkpoint.every_steps", "320")
+    sweep = runs.start(*LINE, *pace, "--run_dir", "killed")
+    while not list(Path().glob("killed/*/*/last.ckpt")) and sweep.poll() is None:
+        time.sleep(0.01)
+    members = psutil.Process(sweep.pid).children()
+    sweep.send_signal(signal.SIGKILL)
+    runs.finish(sweep)
+    assert not psutil.wait_procs(members, timeout=60)[1]
+    assert max(runs.clock(x.parent)["steps"] for x in Path().glob("killed/*/*/last.ckpt")) < 3200
+
+    assert main([*LINE, *pace, "--run_dir", "killed"]) == 0
+    for name, alpha in zip(NAMES, ("0", "0.6"), strict=True):
+        assert main(["fit", *SHORT, *pace, "--data.buffer.alpha", alpha, "--run_dir", alpha]) == 0
+        runs.assert_same_run(f"killed/{name}", alpha)
+
+    logs = [path.read_text() for path in Path().glob("killed/*/*/fit.log")]
+    assert main([*LINE, *pace, "--run_dir", "killed"]) == 0
+    assert [path.read_text() for path in Path().glob("killed/*/*/fit.log")] == logs
+    assert main(["plot", "killed", "--out", "a.png"]) == 0
+    assert "buffer.alpha=0.6" in capsys.readouterr().out
+
+
+def test_a_failed_run_does_not_stop_the_others(capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(runs.ROOT))
+    env = json.dumps({"id": "tests.support.tiny_envs.Faulty", "kwargs": {"fault": "raise"}})
+    line = ("sweep", *SHORT, "--seeds", "1", "--data.env", env, "--run_dir", "runs", "--jobs", "1")
+    assert main([*line, "--grid", "data.env.kwargs.at=50,9999"]) == 1
+    assert "1 of 2 runs failed" in (message := capsys.readouterr().err)
+    assert "the simulator broke" in message
+    assert runs.clock("runs/data.env.kwargs.at=9999/seed=0")["steps"] == 640
+
+
+def test_an_index_runs_one_member_and_any_value_gets_a_folder_of_its_own(capsys):
+    line = ("sweep", *SHORT, "--seeds", "2", "--first_seed", "7", "--run_dir", "runs")
+    line += ("--grid", "model.hidden_sizes=[4,4],[8]", "--data.total_steps", "32")
+    assert main([*line, "--grid", "data.env.kwargs.x=../a,..-a,'..:a'", "--list"]) == 0
+    folders = [Path(row.split()[1]) for row in capsys.readouterr().out.splitlines()[1:]]
+    assert (len(set(folders)), {len(folder.parts) for folder in folders}) == (12, {4})
+    assert main([*line, "--index", "2"]) == 0
+    (path,) = Path("runs").rglob("last.ckpt")
+    config = runs.checkpoint(path.parent)["lightning_rl"]["config"]
+    assert (config["seed_everything"], config["model"]["init_args"]["hidden_sizes"]) == (8, [4, 4])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--grid", "model.gamma=0.9,2"], "model.gamma=2"),
+        (["--grid", "model.gama=0.9"], "Did you mean 'gamma'"),
+        (["--grid", "model.gamma"], "KEY=A,B"),
+        (["--grid", "model.gamma=0.9,0.90"], "repeats"),
+        (["--grid", "seed_everything=1,2"], "--first_seed"),
+        (["--index", "2"], "--index=2"),
+        (["--jobs", "0"], "--jobs=0"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_run_starts(flags, message, capsys):
+    assert main([*LINE, *flags, "--run_dir", "runs"]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
+def test_runs_share_the_cores_and_the_gpus_out(monkeypatch):
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: [2, 3, 4, 5], raising=False)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    assert plan_slots(2, members=9, ranks=1) == [Slot([2, 4], []), Slot([3, 5], [])]
+    assert [slot.cores for slot in plan_slots(None, members=9, ranks=1)] == [[2], [3], [4], [5]]
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    assert [slot.gpus for slot in plan_slots(None, members=9, ranks=2)] == [["4", "5"], ["6", "7"]]
