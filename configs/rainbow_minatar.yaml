@@ -5,17 +5,17 @@ model:
   init_args:
     gamma: 0.99
     n_step: 8
-    lr: {start: 1.0e-3, end: 3.0e-4, steps: 1000000}
+    lr: {start: 1.5e-3, end: 1.0e-4, steps: 1000000}
     optimizer_kwargs: {eps: 1.5e-4}
-    epsilon: 0.01
+    epsilon: {start: 0.02, end: 0.0, steps: 300000}
     normalize_images: true
-    hidden_sizes: [64]
+    hidden_sizes: [128]
     double: true
     dueling: true
     noisy: true
     distributional: true
-    atoms: 21
-    value_range: [0.0, 20.0]
+    atoms: 25
+    value_range: [0.0, 12.0]
     target_sync_steps: 1000
 data:
   env: {id: MinAtar/Breakout-v1, num_envs: 64}

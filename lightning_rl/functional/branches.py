@@ -19,7 +19,7 @@ def by_branch(scores: Tensor, counts: Sequence[int], mask: Tensor | None, fill: 
     scores = scores if mask is None else scores.masked_fill(~mask, fill)
     widest = max(counts)
     if min(counts) == widest:
-        return scores.reshape(len(scores), len(counts), widest)
+        return scores.reshape(-1, len(counts), widest)
     parts = scores.split(list(counts), dim=1)
     return torch.stack([F.pad(x, (0, widest - x.shape[1]), value=fill) for x in parts], dim=1)
 
