@@ -6,7 +6,8 @@ model:
     gamma: 0.99
     n_step: 4
     lr: {start: 3.0e-3, end: 3.0e-4, steps: 200000}
-    epsilon: {start: 0.5, end: 0.05, steps: 50000}
+    explore_steps: 60  # Not in the paper, which needs about a million steps to learn of the goal.
+    epsilon: {start: 0.3, end: 0.001, steps: 80000, shape: exponential}
     w_epsilon: {start: 1.0, end: 0.1, steps: 150000}
     w_start_steps: 50000
     hidden_sizes: [64, 64]

@@ -6,7 +6,8 @@ model:
     gamma: 0.96  # Per four steps of the car.
     n_step: 3
     lr: 1.0e-3
-    epsilon: {start: 0.5, end: 0.05, steps: 20000}
+    explore_steps: 15
+    epsilon: {start: 0.5, end: 0.005, steps: 30000, shape: exponential}
     w_epsilon: {start: 1.0, end: 0.1, steps: 40000}
     w_start_steps: 15000
     convolutions: [[8, 4, 4], [16, 3, 2]]

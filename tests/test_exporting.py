@@ -61,7 +61,8 @@ def test_every_algorithm_acts_alike_in_onnx_with_its_normalisation(name):
 )
 def test_dict_inputs_masks_offsets_and_bounds_are_inside_the_graph(make, space):
     env = rl.EnvConfig(factory=tiny_envs.Cluttered, kwargs={"space": space})
-    run = runs.train(make(normalize_images=True, hidden_sizes=[]), env, total_steps=16)
+    model = make(normalize_images=True, hidden_sizes=[], convolutions=[[1, 8, 1]])
+    run = runs.train(model, env, total_steps=16)
     names, actions = assert_exports(run, steps=200)
     assert names == ["camera", "parts.0", "parts.1", *["action_mask"] * (space == "discrete")]
     assert all(map(tiny_envs.ACTIONS[space].contains, actions))

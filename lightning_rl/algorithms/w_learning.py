@@ -12,7 +12,7 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.functional.exploration import best_legal
+from lightning_rl.functional.exploration import HeldExploration, best_legal
 from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_target, value_of
 from lightning_rl.nested import Tree
 from lightning_rl.networks.ensemble import Ensemble
@@ -31,6 +31,7 @@ class WLearning(ValueLearner):
 
     Args:
         dueling: Split each Q into a state's value and the actions' advantages.
+        explore_steps: A random action is held for 1 to this many steps. The paper holds none.
         w_epsilon: The chance that a random objective acts: a number or a schedule.
         w_target: What an overruled objective has lost: its best value ("max_q") or that of the
             action taken ("paper"), less what then followed.
@@ -52,6 +53,7 @@ class WLearning(ValueLearner):
         self,
         *,
         dueling: bool = True,
+        explore_steps: int = 1,
         w_epsilon: ScheduleLike = Schedule(1.0, 0.1, steps=10_000),
         w_target: str = "max_q",
         w_start_steps: int = 2000,
@@ -62,6 +64,7 @@ class WLearning(ValueLearner):
         **kwargs: Any,
     ) -> None:
         super().__init__(dueling=dueling, **kwargs)
+        self.explorer = HeldExploration(checks.count("model.explore_steps", explore_steps))
         self.w_epsilon = as_schedule("model.w_epsilon", w_epsilon, high=1)
         self.w_target = checks.choice("model.w_target", w_target, ("max_q", "paper"))
         self.w_start_steps = checks.count("model.w_start_steps", w_start_steps, low=0)
@@ -113,10 +116,10 @@ class WLearning(ValueLearner):
         q, w = self.online.forward(inputs).numpy(force=True), self.bids(inputs).numpy(force=True)
         if action_mask is not None:
             q = np.where(action_mask[:, None], q, -np.inf)
-        chances = [[self.w_epsilon.at(self.clock)], [self.epsilon.at(self.clock)]]
-        any_winner, any_action = self.rng.random((2, envs)) < chances
+        any_winner = self.rng.random(envs) < self.w_epsilon.at(self.clock)
         winner = np.where(any_winner, self.rng.integers(self.objectives, size=envs), w.argmax(1))
-        noise = self.rng.random((envs, self.actions))
+        epsilon = self.epsilon.at(self.clock)
+        any_action, noise = self.explorer.draw(self.rng, epsilon, episode_start, self.actions)
         scores = np.where(any_action[:, None], noise, q[np.arange(envs), winner])
         won, explored = winner[:, None] == np.arange(self.objectives), any_winner | any_action
         return Actions(
@@ -186,8 +189,8 @@ class WLearning(ValueLearner):
         return losses | self.metrics()
 
     def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | {"losses": self._latest_losses}
+        return super().rank_state() | {"losses": self._latest_losses, "held": self.explorer.held}
 
     def load_rank_state(self, state: dict[str, Any]) -> None:
         super().load_rank_state(state)
-        self._latest_losses = state["losses"]
+        self._latest_losses, self.explorer.held = state["losses"], state["held"]

@@ -54,3 +54,28 @@ def epsilon_greedy(
         return greedy()
     random = best_legal(rng.random(shape), mask)
     return random if all(explores) else np.where(explores, random, greedy())
+
+
+class HeldExploration:
+    """Epsilon-greedy whose random actions last from 1 to `longest` steps (Dabney et al., 2021).
+
+    `held` is each environment's steps left [N], and the random scores [N, A] that it acts by.
+    """
+
+    def __init__(self, longest: int) -> None:
+        self._longest = longest
+        self.held = (np.zeros(0, int), np.zeros((0, 0)))
+
+    def draw(
+        self, rng: np.random.Generator, epsilon: float, episode_start: Sequence[bool], actions: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return which environments explore [N], and scores [N, A] to take the best legal of."""
+        envs, (left, scores) = len(episode_start), self.held
+        if len(left) != envs:
+            left, scores = np.zeros(envs, int), np.zeros((envs, actions))
+        lengths = (rng.random(envs) < epsilon) * rng.integers(1, self._longest + 1, envs)
+        is_free = (left <= 0) | np.array(episode_start)
+        left = np.where(is_free, lengths, left)
+        scores = np.where(is_free[:, None], rng.random((envs, actions)), scores)
+        self.held = (left - 1, scores)
+        return left > 0, scores

@@ -6,6 +6,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.envs.checked import CheckedEnv
+from lightning_rl.functional.exploration import HeldExploration
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn, small_w_learning
 from tests.support.tiny_envs import one_hot, wrapper
@@ -155,6 +156,15 @@ def test_objectives_trained_alone_or_together_load_as_pretrained():
         runs.train(small_w_learning(pretrained=[None, paths[1]], hidden_sizes=[4]), Quarrel)
     with pytest.raises(rl.UsageError, match="Give 2 paths"):
         runs.train(small_w_learning(pretrained=paths[:1]), Quarrel)
+
+
+def test_a_random_action_is_held_for_a_while_but_not_into_the_next_episode():
+    explorer, rng = HeldExploration(longest=3), np.random.default_rng(0)
+    starts = [False, True] * 5000
+    draws = [explorer.draw(rng, epsilon, starts, 2) for epsilon in (1, 0, 0, 0)]
+    assert [explores[::2].mean() for explores, _ in draws] == approx([1, 2 / 3, 1 / 3, 0], abs=0.02)
+    assert not draws[1][0][1::2].any()
+    assert (draws[2][1] == draws[0][1])[draws[2][0]].all()
 
 
 def test_a_vector_reward_without_its_space_is_refused():

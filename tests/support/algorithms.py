@@ -123,6 +123,7 @@ def small_ppo(n_step=1, **kwargs):
 
 def small_w_learning(**kwargs):
     defaults = {"hidden_sizes": [32, 32], "target_sync_steps": 16, "w_start_steps": 100}
+    defaults["explore_steps"] = 2
     return rl.WLearning(**(defaults | {"epsilon": rl.Schedule(1.0, 0.3, steps=600)} | kwargs))
 
 

@@ -1,6 +1,5 @@
 """Rounds and budgets in episodes, and what is recorded for bsuite."""
 
-
 import numpy as np
 import pytest
 
