@@ -93,14 +93,15 @@ def stock_trainer(**kwargs):
     return pl.Trainer(accelerator="cpu", max_epochs=-1, enable_progress_bar=False, **kwargs)
 
 
-def short_data(env, total_steps=320):
+def short_data(env, total_steps=320, **given):
     pace = {"warmup_steps": 64, "steps_per_round": 16, "batch_size": 32, "test_episodes": 2}
-    return rl.RLDataModule(env, total_steps=total_steps, **pace)
+    return rl.RLDataModule(env, total_steps=total_steps, **pace, **given)
 
 
 @every_algorithm
 def test_a_stock_trainer_fits_validates_and_tests_like_ours(member):
-    model, data, trainer = member.make(), short_data(member.classic), stock_trainer()
+    data = short_data(member.classic, updates_per_round=None if member.on_policy else 8)
+    model, trainer = member.make(), stock_trainer()
     trainer.fit(model, datamodule=data)
     ours = train(member.make(), member.classic, total_steps=320)
     assert_close(model.state_dict(), runs.checkpoint(ours)["state_dict"], rtol=0, atol=0)

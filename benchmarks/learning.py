@@ -1,0 +1,105 @@
+"""The table of scores in docs/results.md: trains each row's seeds, and tests their best.ckpt.
+
+    python benchmarks/learning.py [--only ppo_cartpole sac_pendulum] [--jobs 2] [--run_dir DIR]
+
+Each row is a sweep, so the same line again finishes what is missing. All of them take some hours
+on two cores. `mario_light` needs Python 3.13, and runs only when it is named.
+"""
+
+import argparse
+import contextlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import lightning_rl as rl
+from lightning_rl.cli.main import main as lightning_rl
+from lightning_rl.experiments.runs import Run
+from lightning_rl.experiments.statistics import estimate
+
+FROZEN_W, SUMMED = ("--model.train_w", "false"), ("--model.class_path", "lightning_rl.DQN")
+
+
+@dataclass(frozen=True)
+class Row:
+    """`measure` is "return", "length", or an episode's own metric. The docs credit `published`."""
+
+    config: str
+    seeds: range
+    published: str = ""
+    episodes: int = 20
+    measure: str = "return"
+    flags: tuple[str, ...] = ()
+
+
+ROWS = {
+    "dqn_cartpole": Row("dqn_cartpole", range(5), "500"),
+    "dqn_acrobot": Row("dqn_acrobot", range(3), "-77"),
+    "dqn_mountaincar": Row("dqn_mountaincar", range(3), "-101"),
+    "dqn_lunarlander": Row("dqn_lunarlander", range(3), "154"),
+    "ppo_cartpole": Row("ppo_cartpole", range(5), "500"),
+    "ppo_lunarlander": Row("ppo_lunarlander", range(3), "242"),
+    "ppo_pendulum": Row("ppo_pendulum", range(3), "-172"),
+    "sac_pendulum": Row("sac_pendulum", range(5), "-157"),
+    "rainbow_minatar": Row("rainbow_minatar", range(1, 4), episodes=50),
+    "uniform_minatar": Row(
+        "rainbow_minatar", range(1, 2), episodes=50, flags=("--data.buffer.alpha", "0")
+    ),
+    "rainbow_pong": Row("rainbow_pong", range(1), episodes=10),
+    "ppo_boxing": Row("ppo_boxing", range(1), episodes=10),
+    "mario_light": Row("mario_light", range(1, 2), episodes=10, measure="x_position"),
+    # From a fixed start, every greedy episode of these two tasks is the same.
+    "w_mountaincar": Row("w_learning_mountaincar", range(3), "150", 1, "length"),
+    "frozen_w_mountaincar": Row("w_learning_mountaincar", range(3), "", 1, "length", FROZEN_W),
+    "w_treasure": Row("w_learning_treasure", range(3), "50", 1, "return_0"),
+    "frozen_w_treasure": Row("w_learning_treasure", range(3), "", 1, "return_0", FROZEN_W),
+    "summed_treasure": Row("w_learning_treasure", range(3), "16", 1, "return_0", SUMMED),
+}
+
+
+def score(run: Run, row: Row) -> float:
+    played = rl.load_policy(run.folder / "best.ckpt").score(range(row.episodes))
+    return played.metrics("test")[f"test/{row.measure}"]
+
+
+def table_line(name: str, row: Row, folder: Path, jobs: int) -> str:
+    line = ["sweep", "--config", row.config, *row.flags, f"--run_dir={folder}", f"--jobs={jobs}"]
+    with contextlib.redirect_stdout(sys.stderr):
+        if lightning_rl([*line, f"--first_seed={row.seeds.start}", f"--seeds={len(row.seeds)}"]):
+            return f"| `{name}` | failed |"
+    runs = [Run(folder / f"seed={seed}") for seed in row.seeds]
+    scores = [score(run, row) for run in runs]
+    seconds = np.median([run.curve("train/updates", "time").x[-1] for run in runs])
+    mean, low, high = estimate(scores)
+    cells = [
+        f"`{name}`",
+        f"{runs[0].config['data']['total_steps']:,}",
+        ", ".join(f"{seed}: {x:.4g}" for seed, x in zip(row.seeds, scores, strict=True)),
+        f"{mean:.4g}" + f" ({low:.4g} to {high:.4g})" * (len(scores) > 1),
+        f"{seconds:,.0f} s",
+        row.published,
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--only", nargs="+", choices=ROWS, default=[x for x in ROWS if x != "mario_light"]
+    )
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--run_dir", type=Path, default=Path("checkpoints/learning"))
+    args = parser.parse_args()
+    print(
+        "| Row | Steps | Seed: score | Mean (95% interval) | Time | Published |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for name in args.only:
+        print(table_line(name, ROWS[name], args.run_dir / name, args.jobs), flush=True)
+
+
+if __name__ == "__main__":
+    main()
