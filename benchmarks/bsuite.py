@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from matplotlib.figure import Figure
 
 import lightning_rl as rl
+from lightning_rl.cli.configs import find_config
 from lightning_rl.cli.main import main as lightning_rl
 from lightning_rl.experiments.runs import Run
 from lightning_rl.tables import aligned
@@ -51,9 +53,12 @@ class StopWhenSolved(rl.Listener):
 
 
 def train(task: str, config: str, setting: int, seed: int, folder: Path, flags: list[str]) -> None:
-    line = ["fit", "--config", config, f"--data.env.id={task}/{setting}", "--ckpt_path=last"]
+    settings = yaml.safe_load(find_config(config).read_text())
+    settings["data"] |= {"env": f"{task}/{setting}", "total_episodes": TASKS[task][1]}
+    folder.mkdir(parents=True, exist_ok=True)
+    (given := folder / "given.yaml").write_text(yaml.dump(settings))
+    line = ["fit", f"--config={given}", "--ckpt_path=last"]
     line += [f"--seed_everything={seed}", f"--run_dir={folder}", "--evaluation.every_steps=0"]
-    line += [f"--data.total_episodes={TASKS[task][1]}", "--data.env.kwargs=null"]
     if task == "deep_sea":
         line.append("--trainer.callbacks=[{class_path: __main__.StopWhenSolved}]")
     started = time.process_time()
