@@ -67,8 +67,6 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
             program = torch.onnx.export(
                 _Graph(module, example).eval(),
                 tuple(map(torch.from_numpy, arrays)),
-                input_names=names,
-                output_names=[ACTION],
                 dynamic_shapes=(tuple({0: batch} for _ in arrays),),
                 verbose=False,
             )
@@ -76,12 +74,22 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
         cause = describe(error.__cause__ or error).partition("\n")[0]
         raise UsageError(f"This {type(module).__name__} cannot be exported: {cause}") from error
     assert program is not None
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    _tidy(program.model.graph, [*names, ACTION])
     write_atomically(path, lambda file: file.write(program.model_proto.SerializeToString()))
     rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
     rows.append(("output", ACTION, module.spaces.action.dtype, module.spaces.action.shape))
     return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])
+
+
+def _tidy(graph: Any, names: list[str]) -> None:
+    """Name the inputs and the output, whatever the exporter has called the values between them."""
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with the paths of the machine that exports.
+        for value in (*node.inputs, *node.outputs):
+            while value is not None and value.name in names:
+                value.name += "_"
+    for value, name in zip([*graph.inputs, *graph.outputs], names, strict=True):
+        value.name = name
 
 
 def _check_exportable(module: Algorithm, path: Path, masks_a_box: bool) -> None:

@@ -14,7 +14,7 @@ from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episodes import Score, play_episodes
 from lightning_rl.envs.make import make_env
 from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask
-from lightning_rl.errors import UsageError
+from lightning_rl.errors import UsageError, notices
 from lightning_rl.exporting import export_onnx
 from lightning_rl.imports import import_class, import_module
 from lightning_rl.plain import from_plain
@@ -71,7 +71,9 @@ class Policy:
         By default it takes an action mask if the run had masks.
         """
         is_masked = self.module.has_action_masks if action_mask is None else action_mask
-        return export_onnx(self.module, Path(path).expanduser(), masked=is_masked)
+        if is_masked is None:
+            notices.warning("This checkpoint does not say if it needs --action_mask.")
+        return export_onnx(self.module, Path(path).expanduser(), masked=bool(is_masked))
 
     def camera(self, *, overlay: bool = True) -> Camera:
         """Return what films greedy episodes. Close it afterwards."""

@@ -103,7 +103,7 @@ def refuse_changes(
         change
         for name in saved
         if name in current and name not in adjustable
-        for change in _changes(f"{prefix}{name}", saved[name], current[name])
+        for change in changes_between(f"{prefix}{name}", saved[name], current[name])
     ]
     if changes:
         raise UsageError(
@@ -119,9 +119,9 @@ def is_kept_in(saved: Any, current: Any) -> bool:
     return bool(saved == current)
 
 
-def _changes(key: str, saved: Any, current: Any) -> Iterator[str]:
+def changes_between(key: str, saved: Any, current: Any) -> Iterator[str]:
     if isinstance(saved, dict) and isinstance(current, dict):
         for name in sorted(saved.keys() | current.keys(), key=str):
-            yield from _changes(f"{key}.{name}", saved.get(name), current.get(name))
+            yield from changes_between(f"{key}.{name}", saved.get(name), current.get(name))
     elif saved != current:
         yield f"{key} was {saved!r} and is now {current!r}"

@@ -64,7 +64,7 @@ def test_dict_inputs_masks_offsets_and_bounds_are_inside_the_graph(make, space):
     model = make(normalize_images=True, hidden_sizes=[], convolutions=[[1, 8, 1]])
     run = runs.train(model, env, total_steps=16)
     names, actions = assert_exports(run, steps=200)
-    assert names == ["camera", "parts.0", "parts.1", *["action_mask"] * (space == "discrete")]
+    assert names == ["parts.0", "parts.1", "view", *["action_mask"] * (space == "discrete")]
     assert all(map(tiny_envs.ACTIONS[space].contains, actions))
     assert len(np.unique(actions, axis=0)) > 1
 

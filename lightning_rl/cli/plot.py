@@ -7,6 +7,7 @@ The table is written beside the picture too, as CSV. Runs may still be in progre
 """
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 from lightning_rl import checks
@@ -16,6 +17,7 @@ from lightning_rl.output import say
 from lightning_rl.tables import aligned, as_csv
 
 _FORMATS = (".png", ".svg", ".pdf")
+_HEADERS = (b"setting,quantity,runs,", b"setting,run,return_0,", b"run,objective,share_of_states")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,12 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from lightning_rl.experiments import objective_plots, plots, runs
     from lightning_rl.training.checkpoint_file import write_atomically
-    from lightning_rl.training.run_folder import EPISODES
 
     out = Path(args.out).expanduser()
     if out.suffix.lower() not in _FORMATS or out.is_dir():
         raise UsageError(f"--out {out} is not a picture's name. End it in {', '.join(_FORMATS)}.")
-    if (table := out.with_suffix(".csv")).name.lower() == EPISODES and table.exists():
+    if (table := out.with_suffix(".csv")).exists() and not _is_our_table(table):
         raise UsageError(f"--out {out} would put its table over {table}. Choose another name.")
     smooth = checks.optional_count("--smooth", args.smooth)
     groups = runs.grouped(runs.find_runs(args.folders))
@@ -72,3 +73,9 @@ def run(args: argparse.Namespace) -> None:
     plots.save_figure(figure, out)
     write_atomically(table, lambda file: file.write(as_csv(rows).encode()))
     say(f"{aligned(rows)}\nThe picture is {out}, and the table {table}")
+
+
+def _is_our_table(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.readline(100).startswith(_HEADERS)
+    return False

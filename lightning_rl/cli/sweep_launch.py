@@ -21,19 +21,19 @@ from lightning_rl import checks
 from lightning_rl.cli.launch import RunCLI, resolved_config
 from lightning_rl.cli.layers import Config
 from lightning_rl.cli.yaml_reader import parse
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.experiments import sweep
-from lightning_rl.experiments.sweep import FAILED, FINISHED, RUNNING, Member
+from lightning_rl.experiments.sweep import FAILED, FINISHED, RUNNING, STOPPED, WAITING, Member
 from lightning_rl.output import say
-from lightning_rl.schedules import Clock
-from lightning_rl.settings import is_kept_in
+from lightning_rl.settings import changes_between, is_kept_in
 from lightning_rl.tables import aligned
-from lightning_rl.training.checkpoint_file import BEST, LAST, read_checkpoint, run_info
+from lightning_rl.training.checkpoint_file import BEST, read_checkpoint, run_info
 from lightning_rl.training.trainer import quiet_lightning
 from lightning_rl.trust import import_allowed
 
 _MOST_MEMBERS, _LONGEST_NAME = 100_000, 100
 _SECONDS_PER_LINE = 30.0
+_FREE_TO_CHANGE = ("data.total_", "data.env.workers", "model.init_args.compile")
 _OWN_FLAGS = ("seed_everything", "ckpt_path", "run_dir", "config", "print_config", "help_settings")
 
 
@@ -46,23 +46,23 @@ def launch_sweep(args: argparse.Namespace) -> None:
     if args.index is not None:
         checks.number("--index", checks.count("--index", args.index, low=0), high=len(members) - 1)
         members = [members[int(args.index)]]
-    ranks = 1
-    for member in members:  # A mistake in any is found before the first starts.
-        config = _config_of(member, args)
-        member.state = FINISHED if _is_finished(member, config) else member.state
-        devices = config["trainer"]["devices"]
-        ranks = max(ranks, devices if isinstance(devices, int) else 1)
-    slots = sweep.plan_slots(jobs, max(1, sum(x.state != FINISHED for x in members)), ranks)
+    ranks = max(_check(member, args) for member in members)
+    _raise_if_all_are_refused(members)
+    for member in (x for x in members if x.refusal):
+        notices.warning("%s is left out: %s", member.name, member.refusal)
+    slots = sweep.plan_slots(jobs, max(1, sum(x.state == WAITING for x in members)), ranks)
     with _progress(members) as show:
         received = sweep.run_members(members, slots, show)
 
     rows = [(x.name, x.state, _best_evaluation(x)) for x in members]
     say(aligned([("run", "state", "best evaluation"), *rows]))
-    if received:
+    if any(x.state in (WAITING, STOPPED) for x in members):
         say("The same line again finishes what is missing.")
+    if received:
         raise SystemExit(128 + received)
+    _raise_if_all_are_refused(members)
     if failed := [x for x in members if x.state == FAILED]:
-        causes = "".join(f"\n  {x.folder / sweep.LOG}: {x.last_words()}" for x in failed)
+        causes = "".join(f"\n  {x.folder}: {x.last_words()}" for x in failed)
         raise RunError(f"{len(failed)} of {len(members)} runs failed.{causes}")
 
 
@@ -109,19 +109,42 @@ def _folder_name(key: str, value: Any) -> str:
     return safe if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
 
 
-def _config_of(member: Member, args: argparse.Namespace) -> Config:
+def _check(member: Member, args: argparse.Namespace) -> int:
+    """Mark a member that is finished or whose config is wrong. Return how many ranks it has."""
     overrides = member.arguments[member.arguments.index("--ckpt_path=last") + 1 :]
-    given = vars(args) | {"overrides": overrides, "ckpt_path": None}
-    with quiet_lightning():
-        return RunCLI(resolved_config(argparse.Namespace(**given))).with_defaults()
+    given = argparse.Namespace(**vars(args) | {"overrides": overrides, "ckpt_path": None})
+    try:
+        with quiet_lightning():
+            config = RunCLI(resolved_config(given)).with_defaults()
+    except UsageError as error:
+        member.state, member.refusal = FAILED, str(error)
+        return 1
+    if saved := member.saved().get("config"):
+        _refuse_another_experiment(member, saved, config)
+        if member.is_finished() and is_kept_in(saved, config):
+            member.state = FINISHED
+    devices = config["trainer"]["devices"]
+    return devices if isinstance(devices, int) else 1
 
 
-def _is_finished(member: Member, config: Config) -> bool:
-    """Any doubt is left to `fit`, which continues the run, or says why it cannot."""
-    with suppress(UsageError):
-        info = run_info(read_checkpoint(member.folder / LAST))
-        return Clock(**info["clock"]).finished and is_kept_in(info.get("config"), config)
-    return False
+def _refuse_another_experiment(member: Member, saved: Config, config: Config) -> None:
+    """Finished seeds would keep the old setting, and others would change in mid-run."""
+    changes = [
+        change
+        for section in ("model", "data")
+        for change in changes_between(section, saved[section], config[section])
+        if not change.startswith(_FREE_TO_CHANGE)
+    ]
+    if changes:
+        raise UsageError(
+            f"{member.folder} is a run with other settings: {'; '.join(changes)}. Undo that, or "
+            "choose another --run_dir."
+        )
+
+
+def _raise_if_all_are_refused(members: Sequence[Member]) -> None:
+    if all(member.refusal for member in members):
+        raise UsageError(members[0].refusal)
 
 
 def _best_evaluation(member: Member) -> Any:

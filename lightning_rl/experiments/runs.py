@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -12,12 +13,17 @@ import numpy as np
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import lightning_rl
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import as_setting, init_parameters
 from lightning_rl.training.run_folder import CONFIG, EPISODES
 
 X_AXES = ("steps", "episodes", "time")
 # What does not change what is learned.
-_IGNORED = ("seed_everything", "logging.", "diagnostics.", "checkpoint.", "data.env.workers")
+_IGNORED = (
+    *("seed_everything", "logging.", "diagnostics.", "checkpoint.", "data.env.workers"),
+    *("evaluation.video", "evaluation.overlay", "trainer.enable_", "trainer.max_time"),
+)
 _NAMED_FIRST = ("model.class_path", "data.env.id")
 _MOST_KEYS_IN_A_LABEL = 3
 
@@ -94,26 +100,50 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """Return the runs of each setting, under a label that tells it from the others."""
     groups: dict[tuple[tuple[str, str], ...], list[Run]] = {}
     for run in runs:
-        setting = sorted(x for x in _flat(run.config) if not x[0].startswith(_IGNORED))
+        setting = sorted(x for x in _settings_of(run).items() if not x[0].startswith(_IGNORED))
         groups.setdefault(tuple(setting), []).append(run)
     settings = list(map(dict, groups))
-    keys = _telling_keys(settings) or list(_NAMED_FIRST)
+    keys, unnamed = _telling_keys(settings)
     labels = [", ".join(_worded(key, x[key]) for key in keys if key in x) for x in settings]
+    if unnamed:  # Or the few settings that are named would seem to be the cause.
+        homes = [
+            os.path.commonpath([x.folder.absolute() for x in runs]) for runs in groups.values()
+        ]
+        labels = [
+            f"{Path(home).name}: {label} and {unnamed} more"
+            for home, label in zip(homes, labels, strict=True)
+        ]
     return dict(zip([x or "default" for x in labels], groups.values(), strict=True))
 
 
-def _telling_keys(settings: Sequence[dict[str, str]]) -> list[str]:
+def _settings_of(run: Run) -> dict[str, str]:
+    """A run of an earlier release lacks the settings that came since, whose defaults it had."""
+    given = dict(_flat(run.config))
+    name = given.get("model.class_path", "").removeprefix("lightning_rl.")
+    classes = {"data.": "RLDataModule"} | ({"model.": name} if name in lightning_rl.__all__ else {})
+    defaults = {
+        f"{prefix}{key}": _as_text(as_setting(parameter.default))
+        for prefix, name in classes.items()
+        for key, parameter in init_parameters(getattr(lightning_rl, name)).items()
+        if not any(x.startswith(f"{prefix}{key}.") for x in given)
+    }
+    return defaults | given
+
+
+def _telling_keys(settings: Sequence[dict[str, str]]) -> tuple[list[str], int]:
+    """Return the keys to name in labels, and how many others differ too."""
+
     def kinds(keys: Sequence[str]) -> int:
         return len({tuple(setting.get(key) for key in keys) for setting in settings})
 
     differing = [key for key in sorted(set().union(*settings)) if kinds([key]) > 1]
     differing.sort(key=lambda key: key not in _NAMED_FIRST)
     if len(differing) <= _MOST_KEYS_IN_A_LABEL:
-        return differing
+        return differing or list(_NAMED_FIRST), 0
     needed: list[str] = []
     for key in differing:
         needed += [key] if kinds([*needed, key]) > kinds(needed) else []
-    return needed
+    return needed, len(differing) - len(needed)
 
 
 def _flat(config: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

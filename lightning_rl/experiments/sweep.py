@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 import psutil
 import torch
 
 from lightning_rl.errors import UsageError
+from lightning_rl.schedules import Clock
+from lightning_rl.training.checkpoint_file import LAST, read_checkpoint, run_info
 from lightning_rl.training.run_folder import LOCK
 
 LOG = "fit.log"
@@ -33,9 +36,29 @@ class Member:
     folder: Path
     arguments: list[str]
     state: str = WAITING
+    refusal: str = ""
+
+    def take_exit_status(self, status: int, *, signalled: bool) -> None:
+        if status and not signalled:
+            self.state = FAILED
+            self.refusal = self.last_words().removeprefix("Error: ") if status == 2 else ""
+        else:  # A limit such as `trainer.max_time` ends a run early, with status 0.
+            self.state = FINISHED if self.is_finished() or not (status or self.saved()) else STOPPED
+
+    def saved(self) -> dict[str, Any]:
+        """Return our part of its newest checkpoint, or nothing if none can be read."""
+        with suppress(UsageError):
+            return run_info(read_checkpoint(self.folder / LAST))
+        return {}
+
+    def is_finished(self) -> bool:
+        saved = self.saved()
+        return bool(saved) and Clock(**saved["clock"]).finished
 
     def last_words(self) -> str:
         """Return the newest line of its log; after a failure, the one that gives the cause."""
+        if self.refusal:
+            return self.refusal
         with suppress(OSError), (self.folder / LOG).open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             lines = log.read().decode(errors="replace").strip().splitlines()
@@ -80,7 +103,7 @@ def run_members(members: Sequence[Member], slots: Sequence[Slot], show: Callable
             for position, slot in enumerate(slots):
                 if position in running and (status := running[position][1].poll()) is not None:
                     member, _ = running.pop(position)
-                    member.state = FINISHED if not status else STOPPED if received else FAILED
+                    member.take_exit_status(status, signalled=bool(received))
                 if position not in running and not received:
                     waiting = (x for x in members if x.state == WAITING and not _is_in_use(x))
                     if (chosen := next(waiting, None)) is not None:

@@ -35,7 +35,7 @@ def tiles(images: Mapping[str, np.ndarray], windows: Mapping[str, Sequence[float
     """Draw grey images [H, W]. A window is a scale, x and y, where the image spans -1 to 1."""
     columns = min(len(images), _TILES_PER_ROW)
     rows = math.ceil(len(images) / columns)
-    figure = _figure(2 * columns, 2.2 * rows)
+    figure = _figure(2 * columns, 2.4 * rows)
     for position, (title, image) in enumerate(images.items()):
         axes = figure.add_subplot(rows, columns, position + 1, xticks=[], yticks=[])
         axes.imshow(image, cmap="gray", vmin=min(0, image.min()), interpolation="nearest")

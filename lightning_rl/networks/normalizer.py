@@ -68,7 +68,11 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * (self.variance + 1e-12).rsqrt()).clamp(-_CLIP, _CLIP).float()
+        return (
+            ((x.to(self.mean) - self.mean) * (self.variance + 1e-12).rsqrt())
+            .clamp(-_CLIP, _CLIP)
+            .float()
+        )
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         batch = torch.as_tensor(values).to(self.mean)

@@ -87,7 +87,7 @@ class Algorithm(pl.LightningModule, ABC):
 
     settings: dict[str, Any]
     most_updates_per_item: int | None = None
-    has_action_masks = False
+    has_action_masks: bool | None = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

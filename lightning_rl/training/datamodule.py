@@ -67,6 +67,7 @@ class RLDataModule(pl.LightningDataModule):
         warmup_steps: Steps before the first update, over all ranks.
         steps_per_round: Per rank, over all its environments.
         episodes_per_round: If set, a round ends as soon as this many episodes a rank have ended.
+            To turn an algorithm's own choice of it off, give `steps_per_round`.
         updates_per_round: Minibatches learned from after each round. PPO has model.epochs instead.
         batch_size: Transitions in a minibatch, per rank.
         max_updates_per_item: Minibatches drawn at once, which bounds how stale priorities get.

@@ -49,7 +49,14 @@ class Camera:
         self._cap = max_episode_steps
         self._module, self._overlay = module, overlay
         kwargs = config.kwargs | {"render_mode": "rgb_array"}
-        self._env = CheckedEnv(dataclasses.replace(config.for_playing(), kwargs=kwargs))
+        try:
+            self._env = CheckedEnv(dataclasses.replace(config.for_playing(), kwargs=kwargs))
+        except UsageError as error:
+            if "render" not in str(error.__cause__).lower():
+                raise
+            raise UsageError(
+                f"{config.name} cannot be shown, as it does not take render_mode='rgb_array'."
+            ) from error
         skips = [getattr(layer, "frames_per_step", 1) for layer in layers(self._env.env)]
         self.fps = (self._env.env.metadata.get("render_fps") or _DEFAULT_FPS) / np.prod(skips)
 

@@ -65,7 +65,7 @@ def prepare_to_load(module: "Algorithm", checkpoint: dict[str, Any]) -> None:
         if module.spaces is None:  # `load_from_checkpoint` has given it the file's settings.
             require_trusted(module.settings)
         module.env_settings, module.env_kwargs = info["env"], info["env_kwargs"]
-    module.has_action_masks = info.get("action_masks", False)  # Format 1 did not say.
+    module.has_action_masks = info.get("action_masks")  # Format 1 did not say.
     module.build_for(Spaces.from_plain(info["spaces"]))
     _check_weights(module.state_dict(), checkpoint["state_dict"], "The checkpoint")
     vars(module.clock).update(clock)  # In place, as the dataset holds it too.

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
@@ -70,7 +69,9 @@ def test_the_target_is_copied_only_when_the_steps_pass_a_multiple():
     assert changes == [112, 208, 304, 400]
 
 
-def test_normalisation_travels_with_the_policy():
-    env = rl.EnvConfig(factory=tiny_envs.Guess, kwargs={"space": "far_off"})
-    policy = runs.learned_policy(ROSTER["dqn"], env, total_steps=480, normalize_observations=True)
-    assert [policy.act(np.array([1e5 + coin])) for coin in (0, 1)] == [0, 1]
+@pytest.mark.parametrize("space", ["far_off", "bool_grid"])
+def test_normalisation_travels_with_the_policy(space):
+    env = rl.EnvConfig(factory=tiny_envs.Guess, kwargs={"space": space})
+    settings = {"normalize_observations": True, "channels": "none"}
+    policy = runs.learned_policy(ROSTER["dqn"], env, total_steps=480, **settings)
+    assert [policy.act(tiny_envs.SHOWN[space][1](coin)) for coin in (0, 1)] == [0, 1]

@@ -94,12 +94,16 @@ def test_an_action_stack_shows_only_earlier_actions_and_refills(padding, idle):
 
 def test_a_skip_holds_the_action_adds_rewards_and_pools_its_last_two_frames():
     frames = [[[0, 0]], [[9, 9]], [[5, 0]], [[0, 6]], [[1, 1]]]
-    infos = {1: {"learning_reward": 0.5, "reward_components": {"a": 1}}}
+    infos = {1: {"learning_reward": 0.5, "round_done": True, "reward_components": {"a": 1}}}
     env = rl.FrameSkip(Shows(frames, infos | {3: {"reward_components": {"a": 2}}}), 3, True)
     env.reset()
     obs, reward, terminated, _, info = env.step((2, 1))
     assert (obs.tolist(), reward, terminated) == ([[5, 6]], 1 + 2 + 3, False)
-    assert info == {"learning_reward": 0.5 + 2 + 3, "reward_components": {"a": 3}}
+    assert info == {
+        "learning_reward": 0.5 + 2 + 3,
+        "round_done": True,
+        "reward_components": {"a": 3},
+    }
     obs, reward, terminated, *_ = env.step((0, 0))
     assert (obs.tolist(), reward, terminated) == ([[1, 1]], 4, True)
     assert env.unwrapped.actions == [(2, 1)] * 3 + [(0, 0)]
@@ -114,6 +118,14 @@ def test_clipping_and_lost_lives_change_what_is_learned_and_not_what_is_logged()
     assert [step.reward for step in steps] == [0.5, 1, 1.5, 1.5]
     assert [step.terminated for step in steps] == [False, True, False, True]
     assert [step.episode and step.episode.total for step in steps] == [None] * 3 + [10]
+
+
+def test_a_vector_reward_may_be_a_list():
+    env = gym.wrappers.TransformReward(counting(9), lambda reward: [reward, -1.0])
+    env = rl.ScaleReward(rl.FrameSkip(rl.ScaleReward(env, 2), 2), 2)
+    env.reset()
+    _, reward, *_, info = env.step((0, 0))
+    assert_equal((reward, info["learning_reward"]), ([3, -2], [0.75, -0.5]))
 
 
 def test_noops_follow_the_seed_and_count_towards_the_games_return():
@@ -138,8 +150,8 @@ def test_random_starts_are_for_training_only():
 
 
 def test_one_button_offers_each_branchs_choices_alone():
-    env = rl.OneButton(counting(9))
-    env.reset()
+    env = rl.OneButton(counting(9, {0: {"action_mask": [1, 0, 1, 1, 1]}}))
+    assert env.reset()[1]["action_mask"].tolist() == [True, False, True, True]
     for action in range(env.action_space.n):
         env.step(action)
     assert env.unwrapped.actions == [(0, 0), (1, 0), (2, 0), (0, 1)]

@@ -1,4 +1,6 @@
 import csv
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from lightning_rl.experiments.runs import Curve, Run
+from lightning_rl.experiments.runs import Curve, Run, find_runs, grouped
 from lightning_rl.experiments.statistics import across, estimate, interquartile_mean, smoothed
 from lightning_rl.tables import as_csv
 from tests.support import runs, tiny_envs
@@ -80,6 +82,17 @@ def test_runs_are_grouped_by_what_differs_and_scored(folder, capsys):
     ]:
         assert main(["plot", *flags]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_a_label_owns_up_to_what_it_leaves_out_and_an_old_runs_missing_keys_are_defaults():
+    for name in ("dqn", "rainbow"):
+        assert main(["fit", "--config", name, *runs.BRIEF, "--run_dir", name]) == 0
+    shutil.copytree("dqn", "dqn/old")
+    config = Path("dqn/old/config.yaml")
+    config.write_text(re.sub(r".*(noisy|held_out|episodes_per_round).*\n", "", config.read_text()))
+    groups = grouped(find_runs(["dqn", "rainbow"]))
+    assert [len(group) for group in groups.values()] == [2, 1]
+    assert all(re.fullmatch(r"(dqn|rainbow): .* and \d+ more", label) for label in groups)
 
 
 def test_a_users_text_stays_text_in_a_table():

@@ -34,6 +34,8 @@ def test_a_sweep_that_is_killed_and_run_again_gives_the_runs_of_fit(capsys):
     logs = [path.read_text() for path in Path().glob("killed/*/*/fit.log")]
     assert main([*LINE, *pace, "--run_dir", "killed"]) == 0
     assert [path.read_text() for path in Path().glob("killed/*/*/fit.log")] == logs
+    assert main([*LINE, *pace, "--run_dir", "killed", "--model.gamma", "0.5"]) == 2
+    assert "gamma was 0.99 and is now 0.5" in capsys.readouterr().err
     assert main(["plot", "killed", "--out", "a.png"]) == 0
     assert "buffer.alpha=0.6" in capsys.readouterr().out
 
@@ -42,10 +44,12 @@ def test_a_failed_run_does_not_stop_the_others(capsys, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(runs.ROOT))
     env = json.dumps({"id": "tests.support.tiny_envs.Faulty", "kwargs": {"fault": "raise"}})
     line = ("sweep", *SHORT, "--seeds", "1", "--data.env", env, "--run_dir", "runs", "--jobs", "1")
-    assert main([*line, "--grid", "data.env.kwargs.at=50,9999"]) == 1
-    assert "1 of 2 runs failed" in (message := capsys.readouterr().err)
+    line += ("--grid", "data.env.kwargs.at=50,9999", "data.env.num_envs=0,1")
+    assert main(list(line)) == 1
+    assert "3 of 4 runs failed" in (message := capsys.readouterr().err)
+    assert "data.env.num_envs=0 is not allowed" in message
     assert "the simulator broke" in message
-    assert runs.clock("runs/data.env.kwargs.at=9999/seed=0")["steps"] == 640
+    assert runs.clock("runs/data.env.kwargs.at=9999/data.env.num_envs=1/seed=0")["steps"] == 640
 
 
 def test_an_index_runs_one_member_and_any_value_gets_a_folder_of_its_own(capsys):
@@ -54,7 +58,10 @@ def test_an_index_runs_one_member_and_any_value_gets_a_folder_of_its_own(capsys)
     assert main([*line, "--grid", "data.env.kwargs.x=../a,..-a,'..:a'", "--list"]) == 0
     folders = [Path(row.split()[1]) for row in capsys.readouterr().out.splitlines()[1:]]
     assert (len(set(folders)), {len(folder.parts) for folder in folders}) == (12, {4})
-    assert main([*line, "--index", "2"]) == 0
+    assert (
+        main([*line, "--index", "2", "--data.total_steps", "640", "--trainer.max_steps", "8"]) == 0
+    )
+    assert "seed=8  stopped" in capsys.readouterr().out
     (path,) = Path("runs").rglob("last.ckpt")
     config = runs.checkpoint(path.parent)["lightning_rl"]["config"]
     assert (config["seed_everything"], config["model"]["init_args"]["hidden_sizes"]) == (8, [4, 4])
@@ -63,7 +70,7 @@ def test_an_index_runs_one_member_and_any_value_gets_a_folder_of_its_own(capsys)
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--grid", "model.gamma=0.9,2"], "model.gamma=2"),
+        (["--grid", "model.gamma=2,3"], "model.gamma=2"),
         (["--grid", "model.gama=0.9"], "Did you mean 'gamma'"),
         (["--grid", "model.gamma"], "KEY=A,B"),
         (["--grid", "model.gamma=0.9,0.90"], "repeats"),

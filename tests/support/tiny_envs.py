@@ -218,7 +218,7 @@ class Cluttered(Tiny):
     """Random nested observations, and an action space from `ACTIONS`."""
 
     observation_space = spaces.Dict(
-        camera=pixels(2, 8, 8),
+        view=pixels(2, 8, 8),  # Also a name that torch gives to values inside a graph.
         parts=spaces.Tuple((spaces.Discrete(3, start=-1), spaces.Box(-9, 9, (2,), np.float64))),
     )
 

@@ -107,6 +107,6 @@ def test_render_shows_every_step_of_the_first_environment(shown, workers):
 
 def test_a_video_of_what_cannot_be_shown_is_refused_before_training():
     model = small_dqn()
-    with pytest.raises(rl.UsageError, match=r"evaluation\.video=true is not possible"):
+    with pytest.raises(rl.UsageError, match=r"evaluation\.video=true is not .* cannot be shown"):
         runs.train(model, tiny_envs.Chain, callbacks=[rl.Evaluator(video=True)])
     assert model.clock.steps == 0

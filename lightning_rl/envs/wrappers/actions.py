@@ -1,7 +1,7 @@
-"""Other forms of an action space."""
+"""Several branches of choices as one Discrete choice."""
 
+import itertools
 import math
-from functools import reduce
 from typing import Any
 
 import gymnasium as gym
@@ -12,11 +12,8 @@ from lightning_rl.envs.wrappers.base import Env, Info, ResetResult, StepResult, 
 from lightning_rl.spaces import action_decoder, choice_counts
 
 
-class JointAction(Wrapper):
-    """Offers MultiDiscrete or MultiBinary actions as one Discrete choice among all combinations.
-
-    A combination is legal if each of its parts is.
-    """
+class _Combinations(Wrapper):
+    """Offers some combinations of the branches' choices. One is legal if each of its parts is."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -24,47 +21,53 @@ class JointAction(Wrapper):
             raise ValueError(f"{env.action_space} is neither MultiDiscrete nor MultiBinary")
         self._counts = choice_counts(env.action_space)
         self._decode = action_decoder(env.action_space)
-        self.action_space = gym.spaces.Discrete(math.prod(self._counts))
+        self.action_space = gym.spaces.Discrete(self.size())
+
+    def size(self) -> int:
+        raise NotImplementedError
+
+    def parts(self, action: Any) -> Any:
+        """Return each branch's choice [K, ...] in the combinations `action` [...]."""
+        raise NotImplementedError
 
     def reset(self, **kwargs: Any) -> ResetResult:
         obs, info = self.env.reset(**kwargs)
-        return obs, self._with_joint_mask(info)
+        return obs, self._with_mask(info)
 
     def step(self, action: Any) -> StepResult:
-        parts = np.unravel_index(action, self._counts)
-        obs, reward, terminated, truncated, info = self.env.step(self._decode(parts))
-        return (
-            obs,
-            reward,
-            terminated,
-            truncated,
-            info if terminated else self._with_joint_mask(info),
-        )
+        obs, reward, terminated, truncated, info = self.env.step(self._decode(self.parts(action)))
+        return obs, reward, terminated, truncated, info if terminated else self._with_mask(info)
 
-    def _with_joint_mask(self, info: Info) -> Info:
+    def _with_mask(self, info: Info) -> Info:
         if info.get("action_mask") is None:
             return info
-        branches = np.split(
-            read_mask(info["action_mask"], self._counts), np.cumsum(self._counts)[:-1]
-        )
-        return info | {"action_mask": reduce(np.logical_and.outer, branches).ravel()}
+        legal = np.split(read_mask(info["action_mask"], self._counts), np.cumsum(self._counts)[:-1])
+        pairs = zip(legal, self.parts(np.arange(self.size())), strict=True)
+        return info | {"action_mask": np.all([branch[part] for branch, part in pairs], axis=0)}
 
 
-class OneButton(gym.ActionWrapper[Any, Any, Any]):
+class JointAction(_Combinations):
+    """Offers MultiDiscrete or MultiBinary actions as one Discrete choice among all combinations."""
+
+    def size(self) -> int:
+        return math.prod(self._counts)
+
+    def parts(self, action: Any) -> Any:
+        return np.unravel_index(action, self._counts)
+
+
+class OneButton(_Combinations):
     """Offers MultiDiscrete actions as one Discrete choice: nothing, or one branch's one choice.
 
     Each branch's first choice must mean that nothing of it is pressed.
     """
 
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
-        if not isinstance(env.action_space, gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
-            raise ValueError(f"{env.action_space} is neither MultiDiscrete nor MultiBinary")
-        counts = choice_counts(env.action_space)
-        unit = np.eye(len(counts), dtype=int)
-        pressed = [unit[k] * choice for k, count in enumerate(counts) for choice in range(1, count)]
-        self._actions = list(map(action_decoder(env.action_space), [unit[0] * 0, *pressed]))
-        self.action_space = gym.spaces.Discrete(len(self._actions))
+    def size(self) -> int:
+        return 1 + sum(self._counts) - len(self._counts)
 
-    def action(self, action: Any) -> Any:
-        return self._actions[action].copy()
+    def parts(self, action: Any) -> Any:
+        firsts = np.cumsum([0, *self._counts]) - np.arange(len(self._counts) + 1)
+        return [
+            np.where((first < action) & (action <= last), action - first, 0)
+            for first, last in itertools.pairwise(firsts)
+        ]

@@ -33,7 +33,8 @@ def first_action(env: Env) -> Any:
 
 def learning_reward(reward: Any, info: Info) -> Any:
     """Return the reward that is learned from: the game's own, unless a wrapper has changed it."""
-    return info.get("learning_reward", reward)
+    learned = info.get("learning_reward", reward)
+    return np.array(learned) if isinstance(learned, list | tuple) else learned
 
 
 def is_flagged(info: Info, flags: list[str]) -> bool:

@@ -1,7 +1,6 @@
 """Taking several of an environment's steps as one."""
 
 from collections import Counter
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,8 @@ class FrameSkip(Wrapper):
     """Holds each action for `frames` steps, and adds up their rewards.
 
     With `max_pool`, each pixel is the brighter of the last two frames, since some games draw a
-    sprite only on every other frame. `key` names the image in a Dict observation.
+    sprite only on every other frame. `key` names the image in a Dict observation. A flag in `info`
+    whose name ends in "_done" is set if any of the frames set it.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class FrameSkip(Wrapper):
             if self._pool is not None:
                 self._pool.remaining = remaining
             obs, reward, terminated, truncated, info = self.env.step(action)
-            rewards.append(copy(reward))
+            rewards.append(reward if np.isscalar(reward) else np.array(reward))
             infos.append(dict(info))
             if terminated or truncated:
                 break
@@ -51,8 +51,8 @@ def _merged(rewards: list[Any], infos: list[Info]) -> Info:
     merged, keys = infos[-1].copy(), set().union(*infos)
     if "learning_reward" in keys:
         merged["learning_reward"] = sum(map(learning_reward, rewards, infos))
-    if "learning_terminated" in keys:
-        merged["learning_terminated"] = any(info.get("learning_terminated") for info in infos)
+    for flag in (x for x in keys if x == "learning_terminated" or str(x).endswith("_done")):
+        merged[flag] = any(info.get(flag) for info in infos)
     if "events" in keys:
         merged["events"] = [event for info in infos for event in read_events(info.get("events"))]
     if "reward_components" in keys:

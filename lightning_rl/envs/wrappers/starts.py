@@ -53,7 +53,7 @@ class NoopStart(_LeadIn):
         obs, reward, terminated, truncated, info = self.env.step(action)
         earned, self.earned = self.earned, None
         if earned is not None and np.any(earned):
-            reward, info = earned + cast(Any, reward), {"learning_reward": reward} | info
+            reward, info = np.add(earned, cast(Any, reward)), {"learning_reward": reward} | info
         return obs, reward, terminated, truncated, info
 
 
