@@ -38,7 +38,7 @@ data:
       - class_path: gymnasium.wrappers.FilterObservation
         init_args: {filter_keys: [frame, action, own_x, own_y, own_side, opp_x, opp_y]}
       - class_path: lightning_rl.ScaleAndOneHot
-  total_steps: 300000
+  total_steps: 600000
   steps_per_round: 2048
   batch_size: 256
 evaluation: {every_steps: 100000, episodes: 3}
