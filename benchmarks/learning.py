@@ -47,7 +47,7 @@ ROWS = {
     "rainbow_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=HALF),
     "uniform_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=HALF + UNIFORM),
     "rainbow_pong": Row("rainbow_pong", range(1), episodes=10),
-    "ppo_boxing": Row("ppo_boxing", range(1), episodes=10),
+    "ppo_boxing": Row("ppo_boxing", range(1, 2), episodes=10),
     "mario_light": Row("mario_light", range(1, 2), episodes=10, measure="x_position"),
     # From a fixed start, every greedy episode of these two tasks is the same.
     "w_mountaincar": Row("w_learning_mountaincar", range(3), "150", 1, "length"),

@@ -148,5 +148,5 @@ WORKLOADS = {
     "small": CartPoleDQN(40_960, 2048, (64, 64), batch_size=32, updates=8, steps=32),
     "wide": CartPoleDQN(16_384, 2048, (256, 256), batch_size=64, updates=128, steps=256),
     "ppo": CartPolePPO(81_920, 4096),
-    "pong": PongDQN(3072, 256, (512,), batch_size=32, updates=8, steps=32),
+    "pong": PongDQN(2560, 256, (512,), batch_size=32, updates=8, steps=32),
 }

@@ -41,6 +41,6 @@ data:
   total_steps: 600000
   steps_per_round: 2048
   batch_size: 256
-evaluation: {every_steps: 100000, episodes: 3}
+evaluation: {every_steps: 200000, episodes: 8}  # With fewer, a lucky early policy stays the best.
 checkpoint: {every_steps: 50000}
 logging: {every_steps: 4096}

@@ -27,6 +27,9 @@ class SignalAt(pl.Callback):
 class RankReport(pl.Callback):
     """Writes each rank's process id, and digests of its weights and of its experience."""
 
+    def __init__(self, folder: str = "."):
+        self.folder = Path(folder)
+
     def on_train_start(self, trainer, module):
         Path(f"pid{trainer.global_rank}").write_text(str(os.getpid()))
 
@@ -38,7 +41,7 @@ class RankReport(pl.Callback):
             "experience": buffer[0].obs.tolist(),
             "stored": len(buffer),
         }
-        Path(f"rank{trainer.global_rank}.json").write_text(json.dumps(report))
+        (self.folder / f"rank{trainer.global_rank}.json").write_text(json.dumps(report))
 
 
 def as_flag(*callbacks):

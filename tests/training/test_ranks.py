@@ -12,6 +12,7 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import runs
 from tests.support.callbacks import RankReport, SignalAt, as_flag
+from tests.support.on_two_ranks import CASES
 from tests.support.runs import SHORT, run_program
 
 TWO = ("--trainer.devices", "2")
@@ -19,25 +20,6 @@ REPORT = (RankReport, {})
 STATISTICS = (
     *("--model.encoder", "tests.support.algorithms.NoisyEncoder"),
     *("--model.normalize_observations", "true"),
-)
-SAC = ("--model", "lightning_rl.SAC", "--data.env.id", "Pendulum-v1")
-W_LEARNING = (
-    *("--model", "lightning_rl.WLearning", "--model.w_start_steps", "200"),
-    *("--data.env.id", "tests.support.tiny_envs:TwoGoalCartPole-v0"),
-)
-PIN = (
-    *("--model", "lightning_rl.PIN", "--model.redraw_prior_episodes", "5"),
-    *("--data.episodes_per_round", "1", "--data.steps_per_round", "null"),
-)
-PPO = (
-    *("--model", "lightning_rl.PPO", "--model.n_step", "1", "--model.target_kl", "1e-4"),
-    *("--model.normalize_observations", "true", "--model.normalize_rewards", "true"),
-    *("--data.buffer", "lightning_rl.RolloutBuffer", "--data.updates_per_round", "null"),
-    *("--trainer.precision", "bf16-mixed"),
-)
-BRANCHING = (
-    *("--model", "lightning_rl.BranchingDQN", "--data.env.id", "tests.support.tiny_envs.Dials"),
-    *("--data.held_out", "[[10, 40]]", "--diagnostics.every_steps", "100"),
 )
 
 
@@ -61,24 +43,28 @@ def assert_no_rank_is_left():
             (1,),
             marks=runs.needs_compiler,
         ),
-        (SAC, (1,)),
-        (PPO, (1,)),
-        (BRANCHING, (0,)),
-        (W_LEARNING, (1,)),
-        (PIN, (0,)),
     ],
-    ids=["statistics", "compiled_bf16", "sac", "ppo", "branching_dqn", "w_learning", "pin"],
+    ids=["statistics", "compiled_bf16"],
 )
 def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signalled_ranks):
     line = ("fit", *SHORT, *TWO, *settings, "--ckpt_path", "last", "--run_dir")
     assert run_program(*line, "straight", *as_flag(REPORT)).stderr == ""
-    assert assert_ranks_agree() == (64 if settings is PPO else runs.clock("straight")["steps"])
+    assert assert_ranks_agree() == 640
     for rank in signalled_ranks:
         stop = (SignalAt, {"name": "SIGTERM", "after": 192, "rank": rank})
         run_program(*line, "stopped", *as_flag(REPORT, stop), status=143)
         assert_no_rank_is_left()
     run_program(*line, "stopped")
     runs.assert_same_run("straight", "stopped")
+
+
+def test_so_do_those_of_every_algorithm():
+    assert run_program("-m", "tests.support.on_two_ranks", program=[sys.executable]).stderr == ""
+    for name in CASES:
+        runs.assert_same_run(f"{name}/straight", f"{name}/stopped")
+        first, second = (json.loads(Path(f"{name}/rank{k}.json").read_text()) for k in (0, 1))
+        assert first["weights"] == second["weights"], name
+        assert first["experience"] != second["experience"], name
 
 
 def test_two_ranks_learn_cartpole_and_log_the_episodes_of_both():

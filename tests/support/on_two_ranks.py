@@ -1,0 +1,41 @@
+"""A program that trains each algorithm on two ranks, straight and with a stop.
+
+Starting the ranks takes longer than the runs do, so one pair of processes makes them all.
+"""
+
+import lightning_rl as rl
+from tests.support import tiny_envs
+from tests.support.algorithms import ROSTER
+from tests.support.callbacks import RankReport
+from tests.support.runs import StopAfter, train
+
+# By roster name: settings of the model, and of the run.
+CASES = {
+    "rainbow": ({}, {}),
+    "branching_dqn": ({}, {"env": tiny_envs.Dials, "held_out": [[10, 50]]}),
+    "ppo": ({"target_kl": 1e-4, "normalize_observations": True}, {}),
+    "ppo_box": ({}, {"trainer": {"devices": 2, "precision": "bf16-mixed"}}),
+    "w_learning": ({}, {}),
+    "pin": ({"redraw_prior_episodes": 3}, {"episodes_per_round": 1, "steps_per_round": None}),
+    "bootstrapped_dqn": ({}, {}),
+    "sac": ({}, {}),
+    "actor_critic": ({}, {}),
+}
+
+if __name__ == "__main__":
+    for name, (settings, given) in CASES.items():
+        member = ROSTER[name]
+        shared = {"env": member.classic, "trainer": {"devices": 2}, "max_updates_per_item": 3}
+        shared |= {"total_steps": 288, "batch_size": 8, "ckpt_path": "last"}
+        for run, callback in [
+            ("straight", RankReport(name)),
+            ("stopped", StopAfter(8)),
+            ("stopped", RankReport(name)),
+        ]:
+            callbacks = [callback, rl.Diagnostics(100), rl.TrainingLog(100)]
+            train(
+                member.make(**settings),
+                run_dir=f"{name}/{run}",
+                callbacks=callbacks,
+                **shared | given,
+            )
