@@ -6,6 +6,7 @@ import io
 import platform
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,8 @@ _EXTRAS = (
         r"|breakable-bottles|water-reservoir).*",
         ("mo_gymnasium",),
         "mo-gymnasium",
+        # Its reward spaces are declared in float64, which Gymnasium warns of at every `make`.
+        lambda: warnings.filterwarnings("ignore", ".*precision lowered by casting to float32"),
     ),
     Extra(
         "diambra",

@@ -200,3 +200,19 @@ def test_a_run_of_format_1_opens_and_resumes(caplog):
     assert runs.curves("run")["buffer/size"][-1] == (640, 256)
     assert runs.clock("run")["updates"] == 17 * 8
     assert main(["fit", "--config", "run/config.yaml", "--print_config"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("frames", 5.58812), ("rollout", 24.43938), ("objectives", 0.41668)]
+)
+def test_a_run_of_format_2_opens_and_resumes(name, value, caplog):
+    """Shared frames with held-out steps, PPO in mid-rollout, and a sampler for each objective."""
+    shutil.copytree(Path(__file__).with_name("format_2") / name, "run")
+    policy = rl.load_policy("run/last.ckpt")
+    ones = np.ones(policy.observation_space.shape, policy.observation_space.dtype)
+    assert np.sum(policy.value(ones)) == pytest.approx(value, abs=1e-4)
+    before = runs.episodes("run")
+    assert main(["fit", "--ckpt_path", "run/last.ckpt", "--allow_import", "tests"]) == 0
+    assert "not exact" not in caplog.text
+    np.testing.assert_equal(runs.episodes("run")[: len(before)], before)
+    assert runs.clock("run")["steps"] == 192
