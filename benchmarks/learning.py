@@ -19,7 +19,7 @@ from lightning_rl.cli.main import main as lightning_rl
 from lightning_rl.experiments.runs import Run
 from lightning_rl.experiments.statistics import estimate
 
-HALF, UNIFORM = ("--data.total_steps", "500000"), ("--data.buffer.alpha", "0")
+SHORTER, UNIFORM = ("--data.total_steps", "650000"), ("--data.buffer.alpha", "0")
 FROZEN_W, SUMMED = ("--model.train_w", "false"), ("--model.class_path", "lightning_rl.DQN")
 
 
@@ -44,8 +44,8 @@ ROWS = {
     "ppo_lunarlander": Row("ppo_lunarlander", range(3), "242"),
     "ppo_pendulum": Row("ppo_pendulum", range(3), "-172"),
     "sac_pendulum": Row("sac_pendulum", range(5), "-157"),
-    "rainbow_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=HALF),
-    "uniform_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=HALF + UNIFORM),
+    "rainbow_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=SHORTER),
+    "uniform_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=SHORTER + UNIFORM),
     "rainbow_pong": Row("rainbow_pong", range(1), episodes=10),
     "ppo_boxing": Row("ppo_boxing", range(1, 2), episodes=10),
     "mario_light": Row("mario_light", range(1, 2), episodes=10, measure="x_position"),

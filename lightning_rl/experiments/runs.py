@@ -18,7 +18,6 @@ from lightning_rl.errors import UsageError
 from lightning_rl.settings import as_setting, init_parameters
 from lightning_rl.training.run_folder import CONFIG, EPISODES
 
-X_AXES = ("steps", "episodes", "time")
 # What does not change what is learned.
 _IGNORED = (
     *("seed_everything", "logging.", "diagnostics.", "checkpoint.", "data.env.workers"),
