@@ -109,7 +109,7 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
             os.path.commonpath([x.folder.absolute() for x in runs]) for runs in groups.values()
         ]
         labels = [
-            f"{Path(home).name}: {label} and {unnamed} more"
+            f"{Path(home).name}: {label}, +{unnamed} settings"
             for home, label in zip(homes, labels, strict=True)
         ]
     return dict(zip([x or "default" for x in labels], groups.values(), strict=True))

@@ -92,7 +92,7 @@ def test_a_label_owns_up_to_what_it_leaves_out_and_an_old_runs_missing_keys_are_
     config.write_text(re.sub(r".*(noisy|held_out|episodes_per_round).*\n", "", config.read_text()))
     groups = grouped(find_runs(["dqn", "rainbow"]))
     assert [len(group) for group in groups.values()] == [2, 1]
-    assert all(re.fullmatch(r"(dqn|rainbow): .* and \d+ more", label) for label in groups)
+    assert all(re.fullmatch(r"(dqn|rainbow): .*, \+\d+ settings", label) for label in groups)
 
 
 def test_a_users_text_stays_text_in_a_table():
