@@ -20,7 +20,6 @@ from typing import Any
 
 from workloads import WARMUP_STEPS, WORKLOADS, Workload
 
-SIDES = ("sb3", "eager", "compiled")
 REPORT = "report "
 
 
@@ -119,7 +118,7 @@ def compare_training(workload: str, repeats: int) -> None:
     load, runs, updates = WORKLOADS[workload], [], set()
     turns = load.total_steps // load.slice_steps - WARMUP_STEPS // load.slice_steps - 1
     for _ in range(repeats):
-        runs.append({name: Side(name, workload) for name in SIDES})
+        runs.append({name: Side(name, workload) for name in load.sides})
         for _ in range(turns):
             for side in runs[-1].values():
                 side.take_turn()
@@ -128,7 +127,7 @@ def compare_training(workload: str, repeats: int) -> None:
         raise SystemExit(f"The sides made different numbers of updates: {updates}.")
     print(f"\n{load}; {updates.pop():,} updates on every side")
     print(f"{'':10}{'steps/s':>10}{'x SB3':>8}   each run's ratio   each run's start-up, s")
-    for name in SIDES:
+    for name in load.sides:
         seconds = statistics.median(run[name].seconds for run in runs)
         ratios = [run["sb3"].seconds / run[name].seconds for run in runs]
         print(

@@ -14,6 +14,8 @@ class Workload:
     total_steps: int
     slice_steps: int
 
+    sides = ("sb3", "eager", "compiled")
+
     def ours(self, *, compiled: bool) -> tuple[Any, Any]:
         """Return the algorithm and its data module."""
         raise NotImplementedError
@@ -94,6 +96,7 @@ class PongDQN(CartPoleDQN):
     """Each side has its own standard preprocessing."""
 
     task, policy, num_envs = "Pong, Nature CNN", "CnnPolicy", 8
+    sides = ("sb3", "eager")
 
     def our_env(self) -> Any:
         import lightning_rl as rl
