@@ -12,6 +12,7 @@ from torch import Tensor
 from lightning_rl import checks
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.errors import UsageError
 from lightning_rl.functional.exploration import HeldExploration, best_legal
 from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_target, value_of
 from lightning_rl.nested import Tree
@@ -141,6 +142,11 @@ class WLearning(ValueLearner):
         return {"q": q, "w": w} if self.train_w and count > 1 else {"q": q}
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        if batch.reward.shape[2] != self.objectives:
+            raise UsageError(
+                f"The reward has {batch.reward.shape[2]} objective(s), but the environment's "
+                f"reward_space shows {self.objectives}. Give it one that fits."
+            )
         if sampler == "q":
             is_still = self.target_tau is None
             return {"next_target": self.target(batch.next_obs, True)} if is_still else {}

@@ -190,11 +190,6 @@ class Collector(pl.Callback):
         reward = np.array(rewards)
         if self._module.vector_reward:
             reward = reward.reshape(len(reward), -1)
-            if reward.shape[1] != self._data.spaces.objectives:
-                raise UsageError(
-                    f"The reward has {reward.shape[1]} objective(s), but the environment's "
-                    f"reward_space shows {self._data.spaces.objectives}. Give it one that fits."
-                )
         elif reward.ndim > 1 or self._data.env.reward_weights:
             reward = weigh(reward.reshape(len(reward), -1), self._data.env.reward_weights)
         return Steps(
