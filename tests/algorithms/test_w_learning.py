@@ -5,6 +5,7 @@ from gymnasium import spaces
 from pytest import approx
 
 import lightning_rl as rl
+from lightning_rl.cli.main import main
 from lightning_rl.envs.checked import CheckedEnv
 from lightning_rl.functional.exploration import HeldExploration
 from tests.support import runs, tiny_envs
@@ -192,3 +193,13 @@ def test_mountain_car_by_pushing_along_the_velocity(options, at_goal):
     assert step.reward == approx(np.add(at_goal, [0, 0, 2 * position]))
     assert (step.episode.length, step.episode.objectives[0]) == (124, -123)
     assert step.episode.details == {"highest_position": approx(position)}
+
+
+@pytest.mark.parametrize("config", ["w_learning_mountaincar_pixels", "dqn_mountaincar_pixels"])
+def test_the_pixel_configs_resume_exactly(config):
+    pytest.importorskip("mo_gymnasium")
+    line = ("fit", "--config", config, *runs.BRIEF, "--evaluation.every_steps", "0")
+    line += ("--logging.every_steps", "32", "--ckpt_path", "last")
+    for run, steps in [("stopped", "32"), ("stopped", "64"), ("straight", "64")]:
+        assert main([*line, "--run_dir", run, "--data.total_steps", steps]) == 0
+    runs.assert_same_run("straight", "stopped")
