@@ -1,10 +1,11 @@
 # Bootstrapped DQN with randomized priors on bsuite's deep sea: the yardstick for pin_deep_sea.
+# These are the settings of bsuite's own agent, without its brief epsilon.
 seed_everything: 0
 model:
   class_path: lightning_rl.BootstrappedDQN
   init_args:
     gamma: 0.99
-    lr: 2.0e-3
+    lr: 1.0e-3
     members: 20
     prior_scale: 3
     mask_chance: 0.5
@@ -20,8 +21,8 @@ data:
     init_args: {capacity: 10000, alpha: 0.0}
   total_episodes: 10000
   warmup_steps: 0
-  steps_per_round: 5
-  updates_per_round: 2
+  steps_per_round: 4
+  updates_per_round: 4
   batch_size: 128
 evaluation: {every_steps: 2000, episodes: 1}
 checkpoint: {every_steps: 50000}
