@@ -32,6 +32,7 @@ from lightning_rl.training.dataset import Item
 from lightning_rl.training.evaluator import log_score, score_episodes
 from lightning_rl.training.listener import callbacks_of, data_of
 from lightning_rl.training.losses import LossSpec
+from lightning_rl.training.ranks import leave_group_at_exit
 from lightning_rl.training.training_log import TrainingLog
 from lightning_rl.training.update import Updater
 from lightning_rl.training.validation import held_out_losses
@@ -252,6 +253,8 @@ class Algorithm(pl.LightningModule, ABC):
 
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
+        if self.trainer.world_size > 1:
+            leave_group_at_exit()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(spawn_seed(data.seed, "weights"))
             self.build_for(data.spaces)

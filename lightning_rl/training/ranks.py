@@ -1,5 +1,8 @@
 """What the processes of one run do together. With one process, each call costs nothing."""
 
+import atexit
+import functools
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -70,3 +73,17 @@ class Ranks:
         results: list[Any] = self.each(action if self.rank == 0 else lambda: None)
         result: T = results[0]
         return result
+
+
+@functools.cache
+def leave_group_at_exit() -> None:
+    """End gloo's threads before Python ends, as Lightning does only for NCCL's.
+
+    A thread that frees the last message's tensors any later aborts the process.
+    """
+
+    @atexit.register
+    def leave() -> None:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+            gc.collect()  # The threads last as long as anything refers to the group.

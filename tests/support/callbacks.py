@@ -1,9 +1,11 @@
 """Callbacks that a run in another process is given through `--trainer.callbacks`."""
 
+import atexit
 import hashlib
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -24,11 +26,18 @@ class SignalAt(pl.Callback):
             signal.raise_signal(self.number)
 
 
+def complain_of_gloo_threads():
+    """One that is still there when Python ends aborts the process, now and then."""
+    if any("gloo" in path.read_text() for path in Path("/proc/self/task").glob("*/comm")):
+        print("A gloo thread is still running at exit.", file=sys.stderr)
+
+
 class RankReport(pl.Callback):
     """Writes each rank's process id, and digests of its weights and of its experience."""
 
     def __init__(self, folder: str = "."):
         self.folder = Path(folder)
+        atexit.register(complain_of_gloo_threads)
 
     def on_train_start(self, trainer, module):
         Path(f"pid{trainer.global_rank}").write_text(str(os.getpid()))
