@@ -1,6 +1,8 @@
-"""What `speed.py` times: each task as we train it, and as Stable-Baselines3 does."""
+"""What `speed.py` times: each task as we train it, and as Stable-Baselines3 and SBX do."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 WARMUP_STEPS, CAPACITY = 1024, 100_000
@@ -9,46 +11,85 @@ LR, TARGET_SYNC_STEPS, EPSILON_STEPS, FINAL_EPSILON = 1e-3, 512, 2000, 0.05
 
 @dataclass(frozen=True)
 class Workload:
-    """The sides take turns every `slice_steps`."""
-
-    total_steps: int
-    slice_steps: int
-
-    sides = ("sb3", "eager", "compiled")
-
-    def ours(self, *, compiled: bool) -> tuple[Any, Any]:
-        """Return the algorithm and its data module."""
-        raise NotImplementedError
-
-    def theirs(self) -> Any:
-        raise NotImplementedError
-
-    def updates_of(self, theirs: Any) -> int:
-        return theirs._n_updates
-
-
-@dataclass(frozen=True)
-class CartPoleDQN(Workload):
-    """Ours is double DQN with prioritized replay, and theirs plain DQN with uniform replay."""
+    """A round is `steps` steps and then `updates` updates. The sides take turns every slice."""
 
     hidden_sizes: tuple[int, ...]
     batch_size: int
     updates: int
     steps: int
+    total_steps: int
+    slice_steps: int
 
-    task, policy, num_envs = "CartPole", "MlpPolicy", 1
+    title, env_id, num_envs = "", "CartPole-v1", 1
 
     def __str__(self) -> str:
         return (
-            f"DQN on {self.task}, {'x'.join(map(str, self.hidden_sizes))}, batch "
-            f"{self.batch_size}, {self.updates} updates per {self.steps} steps"
+            f"{self.title}, {'x'.join(map(str, self.hidden_sizes))}, batch {self.batch_size}, "
+            f"{self.updates} updates per {self.steps} steps"
         )
 
+    def ours(self, *, compiled: bool) -> tuple[Any, Any]:
+        """Return the algorithm and its data module."""
+        raise NotImplementedError
+
+    def theirs(self, peer: ModuleType) -> Any:
+        """Return the model of `stable_baselines3` or of `sbx`."""
+        raise NotImplementedError
+
+    def updates_of(self, theirs: Any) -> int:
+        return theirs._n_updates
+
     def our_env(self) -> Any:
-        return "CartPole-v1"
+        import lightning_rl as rl
+
+        return rl.EnvConfig(self.env_id, self.num_envs)
 
     def their_env(self) -> Any:
-        return "CartPole-v1"
+        from stable_baselines3.common.env_util import make_vec_env
+
+        return make_vec_env(self.env_id, self.num_envs)
+
+
+class Replayed(Workload):
+    """Our replay is prioritized, and theirs uniform."""
+
+    @property
+    def capacity(self) -> int:
+        return min(CAPACITY, 4 * self.total_steps)
+
+    def our_data(self) -> Any:
+        import lightning_rl as rl
+
+        return rl.RLDataModule(
+            self.our_env(),
+            rl.PrioritizedReplayBuffer(self.capacity),
+            total_steps=self.total_steps,
+            warmup_steps=WARMUP_STEPS + 1,  # The peers start once they are past their warm-up.
+            steps_per_round=self.steps,
+            updates_per_round=self.updates,
+            batch_size=self.batch_size,
+        )
+
+    def their_model(self, kind: Callable[..., Any], policy: str, **settings: Any) -> Any:
+        return kind(
+            policy,
+            self.their_env(),
+            learning_rate=LR,
+            buffer_size=self.capacity,
+            learning_starts=WARMUP_STEPS,
+            batch_size=self.batch_size,
+            train_freq=self.steps // self.num_envs,
+            gradient_steps=self.updates,
+            device="cpu",
+            seed=0,
+            **settings,
+        )
+
+
+class CartPoleDQN(Replayed):
+    """Ours is double DQN, and theirs plain DQN, which makes one pass fewer in each update."""
+
+    title, policy = "DQN on CartPole", "MlpPolicy"
 
     def ours(self, *, compiled: bool) -> tuple[Any, Any]:
         import lightning_rl as rl
@@ -60,96 +101,99 @@ class CartPoleDQN(Workload):
             target_sync_steps=TARGET_SYNC_STEPS,
             compile=compiled,
         )
-        return model, rl.RLDataModule(
-            self.our_env(),
-            rl.PrioritizedReplayBuffer(min(CAPACITY, 4 * self.total_steps)),
-            total_steps=self.total_steps,
-            warmup_steps=WARMUP_STEPS + 1,  # Stable-Baselines3 starts once it is past its warm-up.
-            steps_per_round=self.steps,
-            updates_per_round=self.updates,
-            batch_size=self.batch_size,
-        )
+        return model, self.our_data()
 
-    def theirs(self) -> Any:
-        from stable_baselines3 import DQN
-
-        return DQN(
+    def theirs(self, peer: ModuleType) -> Any:
+        return self.their_model(
+            peer.DQN,
             self.policy,
-            self.their_env(),
-            learning_rate=LR,
-            buffer_size=min(CAPACITY, 4 * self.total_steps),
-            learning_starts=WARMUP_STEPS,
-            batch_size=self.batch_size,
-            train_freq=self.steps // self.num_envs,
-            gradient_steps=self.updates,
             target_update_interval=TARGET_SYNC_STEPS,
             exploration_fraction=EPSILON_STEPS / self.total_steps,
             exploration_final_eps=FINAL_EPSILON,
-            # Their Nature CNN ends in the layer of 512 already.
-            policy_kwargs={"net_arch": list(self.hidden_sizes) if self.num_envs == 1 else []},
-            device="cpu",
-            seed=0,
+            policy_kwargs={"net_arch": self.their_layers(peer)},
         )
+
+    def their_layers(self, peer: ModuleType) -> list[int]:
+        return list(self.hidden_sizes)
 
 
 class PongDQN(CartPoleDQN):
     """Each side has its own standard preprocessing."""
 
-    task, policy, num_envs = "Pong, Nature CNN", "CnnPolicy", 8
-    sides = ("sb3", "eager")
+    title, policy, env_id, num_envs = "DQN on Pong, Nature CNN", "CnnPolicy", "ALE/Pong-v5", 8
 
     def our_env(self) -> Any:
         import lightning_rl as rl
 
         kwargs = {"obs_type": "grayscale"}
-        return rl.EnvConfig("ALE/Pong-v5", self.num_envs, kwargs, wrappers=[rl.Atari])
+        return rl.EnvConfig(self.env_id, self.num_envs, kwargs, wrappers=[rl.Atari])
 
     def their_env(self) -> Any:
         import ale_py  # noqa: F401
         from stable_baselines3.common.env_util import make_atari_env
         from stable_baselines3.common.vec_env import VecFrameStack
 
-        games = make_atari_env("ALE/Pong-v5", self.num_envs, seed=0, env_kwargs={"frameskip": 1})
+        games = make_atari_env(self.env_id, self.num_envs, seed=0, env_kwargs={"frameskip": 1})
         return VecFrameStack(games, 4)
 
+    def their_layers(self, peer: ModuleType) -> list[int]:
+        # Stable-Baselines3's Nature CNN ends in the layer of 512 already.
+        return list(self.hidden_sizes) if peer.__name__ == "sbx" else []
 
-class CartPolePPO(Workload):
-    num_envs, rollout, batch_size, epochs = 8, 8 * 128, 256, 4
 
-    def __str__(self) -> str:
-        return "PPO on CartPole, 64x64 stacks, rollout 8 x 128, minibatch 256, 4 epochs"
+class PendulumSAC(Replayed):
+    title, env_id = "SAC on Pendulum", "Pendulum-v1"
 
     def ours(self, *, compiled: bool) -> tuple[Any, Any]:
         import lightning_rl as rl
 
-        return rl.PPO(epochs=self.epochs, compile=compiled), rl.RLDataModule(
-            rl.EnvConfig("CartPole-v1", self.num_envs),
+        return rl.SAC(lr=LR, hidden_sizes=self.hidden_sizes, compile=compiled), self.our_data()
+
+    def theirs(self, peer: ModuleType) -> Any:
+        layers = {"net_arch": list(self.hidden_sizes)}
+        return self.their_model(peer.SAC, "MlpPolicy", policy_kwargs=layers)
+
+
+class CartPolePPO(Workload):
+    title, num_envs = "PPO on 8 CartPoles", 8
+
+    @property
+    def epochs(self) -> int:
+        return self.updates * self.batch_size // self.steps
+
+    def ours(self, *, compiled: bool) -> tuple[Any, Any]:
+        import lightning_rl as rl
+
+        model = rl.PPO(epochs=self.epochs, hidden_sizes=self.hidden_sizes, compile=compiled)
+        return model, rl.RLDataModule(
+            self.our_env(),
             total_steps=self.total_steps,
-            steps_per_round=self.rollout,
+            steps_per_round=self.steps,
             batch_size=self.batch_size,
         )
 
-    def theirs(self) -> Any:
-        from stable_baselines3 import PPO
-        from stable_baselines3.common.env_util import make_vec_env
-
-        return PPO(
+    def theirs(self, peer: ModuleType) -> Any:
+        return peer.PPO(
             "MlpPolicy",
-            make_vec_env("CartPole-v1", self.num_envs),
-            n_steps=self.rollout // self.num_envs,
+            self.their_env(),
+            n_steps=self.steps // self.num_envs,
             batch_size=self.batch_size,
             n_epochs=self.epochs,
+            policy_kwargs={"net_arch": list(self.hidden_sizes)},
             device="cpu",
             seed=0,
         )
 
     def updates_of(self, theirs: Any) -> int:
-        return theirs._n_updates * self.rollout // self.batch_size  # It counts epochs.
+        return theirs._n_updates * self.steps // self.batch_size  # They count epochs.
 
 
 WORKLOADS = {
-    "small": CartPoleDQN(40_960, 2048, (64, 64), batch_size=32, updates=8, steps=32),
-    "wide": CartPoleDQN(16_384, 2048, (256, 256), batch_size=64, updates=128, steps=256),
-    "ppo": CartPolePPO(81_920, 4096),
-    "pong": PongDQN(2560, 256, (512,), batch_size=32, updates=8, steps=32),
+    "small": CartPoleDQN((64, 64), 32, updates=8, steps=32, total_steps=32_768, slice_steps=2048),
+    "wide": CartPoleDQN(
+        (256, 256), 64, updates=128, steps=256, total_steps=12_288, slice_steps=1024
+    ),
+    "ppo": CartPolePPO((64, 64), 256, updates=16, steps=1024, total_steps=65_536, slice_steps=4096),
+    "sac": PendulumSAC((256, 256), 256, updates=8, steps=8, total_steps=1792, slice_steps=64),
+    "pong": PongDQN((512,), 32, updates=8, steps=32, total_steps=2048, slice_steps=128),
 }

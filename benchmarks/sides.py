@@ -1,0 +1,127 @@
+"""One library's training as a process that pauses after each slice, so that sides can take turns."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+from workloads import WARMUP_STEPS, WORKLOADS, Workload
+
+PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
+SIDES = (*PEERS, "eager", "compiled")
+ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "JAX_PLATFORMS": "cpu",
+    "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
+}
+
+
+def keep_to_one_core() -> None:
+    """JAX sizes its pools by the cores that it may use. This also counts our logging's thread."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+class Side:
+    """Its first slice, with the warm-up, counts as start-up."""
+
+    def __init__(self, side: str, workload: str) -> None:
+        launched = time.perf_counter()
+        self._process = subprocess.Popen(
+            [sys.executable, __file__, side, workload],
+            env=os.environ | ONE_THREAD,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self._report()
+        self.start_up = time.perf_counter() - launched
+        self.seconds = 0.0
+        self.summary: dict[str, Any] = {}
+
+    def take_turn(self) -> None:
+        self.seconds += self._resume()
+
+    def finish(self) -> None:
+        self.summary = self._resume()
+        self._process.communicate()
+
+    def _resume(self) -> Any:
+        print(file=self._process.stdin, flush=True)
+        return self._report()
+
+    def _report(self) -> Any:
+        assert self._process.stdout is not None
+        if not (line := self._process.stdout.readline()):
+            raise SystemExit(f"A side failed: {self._process.args}")
+        return json.loads(line)
+
+
+def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -> dict[str, Any]:
+    """With TensorBoard, checks and checkpoints."""
+    import pytorch_lightning as pl
+
+    import lightning_rl as rl
+
+    class Tick(pl.Callback):
+        def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
+            if not module.clock.updates_owed:
+                tick(module.clock.steps)
+
+    model, data = load.ours(compiled=compiled)
+    pl.seed_everything(0, verbose=False)
+    with tempfile.TemporaryDirectory() as folder:
+        callbacks = [Tick(), rl.Evaluator(every_steps=0)]
+        rl.Trainer(run_dir=folder, accelerator="cpu", callbacks=callbacks).fit(
+            model, datamodule=data
+        )
+    return {"updates": model.clock.updates}
+
+
+def train_peer(load: Workload, tick: Callable[[int], None], package: str) -> dict[str, Any]:
+    """With no logging. SBX reads its losses after each round, and so waits for JAX."""
+    from stable_baselines3.common.callbacks import BaseCallback
+
+    class Tick(BaseCallback):
+        def _on_step(self) -> bool:
+            return True
+
+        def _on_rollout_start(self) -> None:
+            tick(self.model.num_timesteps)
+
+        _on_training_end = _on_rollout_start
+
+    model = load.theirs(importlib.import_module(package))
+    model.learn(load.total_steps, callback=Tick())
+    return {"updates": load.updates_of(model)}
+
+
+def serve(side: str, load: Workload) -> None:
+    """Train, pausing after each slice to report its seconds and to wait for the next turn."""
+    started, reports = time.perf_counter(), sys.stdout
+
+    def tick(steps: int) -> None:
+        nonlocal started
+        if steps > WARMUP_STEPS and steps % load.slice_steps == 0:
+            print(time.perf_counter() - started, file=reports, flush=True)
+            input()
+            started = time.perf_counter()
+
+    keep_to_one_core()
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        if side in PEERS:
+            summary = train_peer(load, tick, PEERS[side])
+        else:
+            summary = train_ours(load, tick, compiled=side == "compiled")
+    print(json.dumps(summary), file=reports, flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], WORKLOADS[sys.argv[2]])
