@@ -1,4 +1,4 @@
-"""One library's training as a process that pauses after each slice, so that sides can take turns."""
+"""One library's training, as a process that pauses after each slice so that sides take turns."""
 
 import importlib
 import json

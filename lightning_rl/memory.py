@@ -1,7 +1,9 @@
 """How much memory this process uses, keeps, and may use."""
 
 import ctypes
-from contextlib import suppress
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,6 +21,19 @@ def keep_freed_memory() -> None:
     with suppress(OSError, AttributeError, TypeError):  # Another C library.
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextmanager
+def one_collection() -> Iterator[None]:
+    """Collect garbage once, after a block that makes many lasting objects, and not all along."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.collect()
+            gc.enable()
 
 
 def resident_bytes() -> int:

@@ -119,7 +119,8 @@ class PPO(OnPolicyAlgorithm):
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
-        outputs = self.actor.forward_arrays(obs) if self.encoder.is_identity else None
+        is_flat = self.encoder.only_flattens
+        outputs = self.actor.forward_arrays(obs.reshape(len(obs), -1)) if is_flat else None
         if outputs is None:
             outputs = self.actor(self.encoder(self.tensors(obs))).numpy(force=True)
         return Actions(self.distribution.sample(self.rng, outputs, action_mask))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_rl import checks
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.functional.distributions import squashed_sample
+from lightning_rl.functional.distributions import squashed_action, squashed_sample
 from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
@@ -92,8 +92,10 @@ class SAC(Algorithm):
         shape = (len(episode_start), self.actions)
         if not self.clock.updates and self.warm_start is None:
             return Actions(self.rng.uniform(-1, 1, shape).astype(np.float32))
-        action, _ = squashed_sample(self.actor(self.tensors(obs)), self._noise(shape))
-        return Actions(action.numpy(force=True))
+        outputs = self.actor.preferences(obs)
+        if outputs is None:
+            outputs = self.actor(self.tensors(obs)).numpy(force=True)
+        return Actions(squashed_action(outputs, self.rng.standard_normal(shape, np.float32)))
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         return {name: self._noise(batch.action.shape) for name in ("noise", "next_noise")}

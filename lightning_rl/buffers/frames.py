@@ -56,8 +56,6 @@ class SharedFrames:
         self, obs: np.ndarray, next_obs: np.ndarray, first: int, num_envs: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Take the bytes [M, width] of transitions that are numbered from `first`."""
-        if not self.pools:
-            return obs, next_obs
         now, later = _columns(obs, self._widths), _columns(next_obs, self._widths)
         for at, pool in self.pools.items():
             rows = pool.add(now[at], later[at], first, _RECALL_STEPS * num_envs)

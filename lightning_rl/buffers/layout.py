@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -10,25 +11,28 @@ import numpy as np
 from lightning_rl import nested
 from lightning_rl.errors import UsageError
 
+_BYTE = np.dtype(np.uint8)
+_NOTHING = np.empty((0, 0), _BYTE)
+
 
 @dataclass(frozen=True)
 class Leaf:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
 
     def as_bytes(self, batch: Any, rows: int, name: str) -> np.ndarray:
         array = np.asarray(batch)
-        is_exact = array.dtype == self.dtype
+        is_exact = array.dtype is self.dtype
         if array.shape != (rows, *self.shape) or not (is_exact or _fits(array, self.dtype)):
             raise UsageError(
                 f"{name} is {array.dtype} {list(array.shape)}, but this buffer takes "
                 f"{self.dtype} {[rows, *self.shape]}: the first axis is over environments."
             )
-        return np.ascontiguousarray(array, self.dtype).reshape(rows, -1).view(np.uint8)
+        return np.ndarray((rows, self.nbytes), _BYTE, np.ascontiguousarray(array, self.dtype))
 
 
 class Layout:
@@ -51,15 +55,16 @@ class Layout:
         return cls(name, nested.map_leaves(lambda x: Leaf(x.dtype, x.shape[1:]), arrays))
 
     def pack(self, batch: nested.Tree, rows: int) -> np.ndarray:
-        """Return a tree of [rows, ...] as bytes [rows, nbytes]."""
+        """Return a tree of [rows, ...] as bytes [rows, nbytes]. An empty tree has no rows."""
         if isinstance(self._tree, Leaf):
             return self._tree.as_bytes(batch, rows, self._name)
+        if not self.leaves and (batch is None or (isinstance(batch, dict) and not batch)):
+            return _NOTHING
         columns: list[np.ndarray] = []
-        if self.leaves or not (batch is None or (isinstance(batch, dict) and not batch)):
-            self._collect(self._tree, batch, rows, self._name, columns)
+        self._collect(self._tree, batch, rows, self._name, columns)
         if len(columns) == 1:
             return columns[0]
-        return np.concatenate(columns, axis=1) if columns else np.empty((rows, 0), np.uint8)
+        return np.concatenate(columns, axis=1) if columns else _NOTHING
 
     def _collect(self, tree: Any, batch: Any, rows: int, path: str, columns: list[Any]) -> None:
         if isinstance(tree, Leaf):
@@ -71,9 +76,9 @@ class Layout:
                 self._collect(tree[key], batch[key], rows, f"{path}[{key!r}]", columns)
 
     def unpack(self, rows: np.ndarray) -> nested.Tree:
-        """Return bytes [M, nbytes] as a tree of [M, ...]."""
+        """Return contiguous bytes [M, nbytes] as a tree of [M, ...]."""
         if isinstance(self._tree, Leaf):
-            return rows.view(self._tree.dtype).reshape(len(rows), *self._tree.shape)
+            return np.ndarray((len(rows), *self._tree.shape), self._tree.dtype, rows)
         arrays = [
             rows[:, start : start + leaf.nbytes]
             .copy()
@@ -100,7 +105,7 @@ def _keys(tree: Any) -> list[Any]:
 
 def _fits(array: np.ndarray, dtype: np.dtype[Any]) -> bool:
     """Floats may be rounded to the buffer's; whole numbers must stay what they are."""
-    if array.dtype.kind not in "biuf":
-        return False
+    if array.dtype == dtype or array.dtype.kind not in "biuf":
+        return bool(array.dtype == dtype)
     with np.errstate(invalid="ignore"):
         return dtype.kind == "f" or np.array_equal(array, array.astype(dtype))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lightning_rl import checks, memory
-from lightning_rl.buffers import archive, frames
+from lightning_rl.buffers import archive, frames, ring
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.held_out import held_out_sampler
@@ -127,7 +127,7 @@ class PrioritizedReplayBuffer(Buffer):
         """
         optional = (action_mask, next_action_mask, extras or {})
         steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
-        self.extend(steps, np.size(terminated))
+        self.extend(steps, np.asarray(terminated).size)
 
     def extend(self, steps: Steps, num_envs: int) -> None:
         for name, (_, where) in self._specs.items():
@@ -144,7 +144,7 @@ class PrioritizedReplayBuffer(Buffer):
             self._open(storage)
         self._admit(written, whole)
         # How many frames are shared, and how many episodes end, shows only in the data.
-        if storage.added - len(written) < _MEASURED_TRANSITIONS <= storage.added:
+        if 0 <= storage.added - _MEASURED_TRANSITIONS < len(written):
             self._check_memory(round(storage.bytes_per_transition))
 
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
@@ -163,16 +163,17 @@ class PrioritizedReplayBuffer(Buffer):
                 f"Cannot sample {batch_size} transitions: the buffer has {source.tree.count} to "
                 "draw from. Add more, or ask for at least 1 and at most that many."
             )
-        betas = [[self._beta_at(source.batches + row)] for row in range(count)]
+        betas = [self._beta_at(source.batches + row) for row in range(count)]
         slots = source.draw(count, batch_size, stratified=self.stratified)
-        return self._read(source, slots.reshape(count, batch_size), np.array(betas))
+        return self._read(source, slots, betas)
 
     def get(self, index: Any, sampler: str = DEFAULT_SAMPLER) -> Batch:
         """Return the transitions `index` [B], with weight 0 for any that cannot be drawn."""
-        source, index = self._sampler(sampler), self._checked_index(index)
+        source, index = self._sampler(sampler), _as_index(index)
+        self._require_added(index)
         if (oldest := index.min()) < self._stored.added - self.capacity:
             raise UsageError(f"Transition {oldest} has been overwritten.")
-        return self._read(source, index[None] % self.capacity, self._beta_at(source.batches))
+        return self._read(source, index % self.capacity, [self._beta_at(source.batches)])
 
     def __getitem__(self, position: int) -> Batch:
         """Return one transition, without a batch axis: 0 is the oldest and -1 the newest."""
@@ -185,21 +186,18 @@ class PrioritizedReplayBuffer(Buffer):
 
     def update_priorities(self, index: Any, errors: Any, sampler: str = DEFAULT_SAMPLER) -> None:
         """Take the `errors` [B] of a batch. An index overwritten since it was drawn is skipped."""
-        source, index = self._sampler(sampler), self._checked_index(index)
-        if isinstance(errors, torch.Tensor):
-            errors = errors.detach().cpu().double().numpy()
-        errors = np.abs(np.asarray(errors, np.float64))
+        source, index = self._sampler(sampler), _as_index(index)
+        errors = np.asarray(_on_host(errors), np.float64)
         if errors.shape != index.shape:
             raise UsageError(
                 f"errors has shape {list(errors.shape)}, expected {list(index.shape)}: one each."
             )
-        if not errors.max() < np.inf:
-            raise UsageError(f"errors must be finite, but one is {errors.max()}.")
-        if self.clip_errors:
-            errors = np.minimum(errors, 1.0)
-        slots = index % self.capacity
-        live = (index >= self._stored.added - self.capacity) & (source.tree.priorities[slots] > 0)
-        source.update(slots[live], errors[live])
+        priorities = source.tree.priorities
+        slots, sizes, is_sound = ring.live_errors(index, errors, priorities, self._stored.added)
+        if not is_sound:
+            self._require_added(index)
+            raise UsageError(f"errors must be finite, but one is {np.abs(errors).max()}.")
+        source.update(slots, np.minimum(sizes, 1.0) if self.clip_errors else sizes)
 
     def total_priority(self, sampler: str = DEFAULT_SAMPLER) -> float:
         return self._sampler(sampler).tree.total if len(self) else 0.0
@@ -342,16 +340,11 @@ class PrioritizedReplayBuffer(Buffer):
                 eligible = eligible[admits[self._stored.ticks(eligible) % len(admits)]]
             self._samplers[name].replace(overwritten, eligible)
 
-    def _read(self, source: ProportionalSampler, slots: np.ndarray, beta: Any) -> Batch:
-        """Read `slots` [count, B], weighted by (priority / smallest priority) ** -beta."""
-        priorities = source.tree.priorities[slots]
-        drawable = priorities > 0
-        smallest: Any = source.tree.minimum
-        if self.normalize_weights == "batch":
-            smallest = priorities.min(axis=1, keepdims=True, where=drawable, initial=np.inf)
-        ratio = np.divide(smallest, priorities, out=np.zeros(slots.shape), where=drawable)
-        weight = np.power(ratio, beta, out=ratio, where=drawable).astype(np.float32)
-        return self._stored.read(slots.ravel(), self._gamma, weight.ravel())
+    def _read(self, source: ProportionalSampler, slots: np.ndarray, betas: list[float]) -> Batch:
+        """Read `slots` [count * B], with one beta for each minibatch."""
+        of_batch = self.normalize_weights == "batch"
+        weight = source.tree.weights(slots, np.array(betas, float), of_batch=of_batch)
+        return self._stored.read(slots, self._gamma, weight)
 
     def _beta_at(self, batches: int) -> float:
         return min(1.0, self.beta + batches * (1 - self.beta) / self.beta_steps)
@@ -369,14 +362,9 @@ class PrioritizedReplayBuffer(Buffer):
             raise UsageError("The buffer is empty. Add transitions first.")
         return self._samplers[name]
 
-    def _checked_index(self, index: Any) -> np.ndarray:
-        index = np.asarray(index.cpu() if isinstance(index, torch.Tensor) else index)
-        if index.ndim != 1 or not index.size or index.dtype.kind not in "iu":
-            raise UsageError(f"index must be a flat, non-empty list of integers, not {index!r}.")
+    def _require_added(self, index: np.ndarray) -> None:
         if index.min() < 0 or index.max() >= self._stored.added:
             raise UsageError(f"index must lie from 0 to {self._stored.added - 1}, but is {index}.")
-        checked: np.ndarray = index.astype(np.int64, copy=False)
-        return checked
 
     def _check_memory(self, transition_bytes: int) -> None:
         slot_bytes = transition_bytes + _SLOT_BYTES + _SAMPLER_BYTES * len(self._specs)
@@ -387,3 +375,16 @@ class PrioritizedReplayBuffer(Buffer):
                 f"{_KEY}capacity={self.capacity} needs {needed / 1e9:,.1f} GB, but this machine "
                 f"has {limit / 1e9:,.1f} GB of memory. Lower it well below {limit // slot_bytes}."
             )
+
+
+def _as_index(given: Any) -> np.ndarray:
+    index = np.asarray(_on_host(given))
+    if index.ndim != 1 or not index.size or index.dtype.kind not in "iu":
+        raise UsageError(f"index must be a flat, non-empty list of integers, not {index!r}.")
+    return index.astype(np.int64, copy=False)
+
+
+def _on_host(values: Any) -> Any:
+    if isinstance(values, np.ndarray) or not isinstance(values, torch.Tensor):
+        return values  # The second test alone takes ten times as long.
+    return values.detach().cpu().double() if values.is_floating_point() else values.cpu()

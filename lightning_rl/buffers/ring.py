@@ -40,10 +40,10 @@ class Ring(NamedTuple):
 
 
 @numba.njit(cache=True, inline="always")
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
+def _copy(source: np.ndarray, row: int, target: np.ndarray, to: int) -> None:
     # Several times faster than a slice assignment, which numba does not vectorise.
-    for i in range(len(source)):
-        target[i] = source[i]
+    for i in range(source.shape[1]):
+        target[to, i] = source[row, i]
 
 
 @numba.njit(cache=True, inline="always")
@@ -55,8 +55,14 @@ def _equal(left: np.ndarray, right: np.ndarray) -> bool:
 
 
 @numba.njit(cache=True)
+def all_finite(rows: np.ndarray) -> bool:
+    return bool(np.isfinite(rows).all())
+
+
+# These take a `Ring` as a plain tuple, whose type numba recognises in a fraction of the time.
+@numba.njit(cache=True)
 def write(
-    ring: Ring,
+    arrays: tuple[np.ndarray, ...],
     states: np.ndarray,
     records: np.ndarray,
     rewards: np.ndarray,
@@ -69,6 +75,7 @@ def write(
 
     `ring.tails` must have M free rows.
     """
+    ring = Ring(*arrays)
     capacity, width, counters = len(ring.states), len(ring.waiting), ring.counters
     written = np.empty(len(states), np.int64)
     whole = np.empty(len(states) + n_step * width, np.int64)
@@ -93,10 +100,10 @@ def write(
             counters[FREE_TAILS] -= 1
             tail = ring.free_tails[counters[FREE_TAILS]]
 
-        _copy(states[row], ring.states[slot])
-        _copy(records[row], ring.records[slot])
-        _copy(rewards[row], ring.rewards[slot])
-        _copy(next_states[row], ring.tails[tail])
+        _copy(states, row, ring.states, slot)
+        _copy(records, row, ring.records, slot)
+        _copy(rewards, row, ring.rewards, slot)
+        _copy(next_states, row, ring.tails, tail)
         ring.terminated[slot] = terminated[row]
         ring.successors[slot] = ~tail
         written[row] = slot
@@ -119,8 +126,11 @@ def write(
 
 
 @numba.njit(cache=True)
-def read(ring: Ring, slots: np.ndarray, n_step: int, gamma: float) -> tuple[np.ndarray, ...]:
+def read(
+    arrays: tuple[np.ndarray, ...], slots: np.ndarray, n_step: int, gamma: float
+) -> tuple[np.ndarray, ...]:
     """Return states, records, rewards, next states, discounts and numbers of windows [B]."""
+    ring = Ring(*arrays)
     size, capacity, newest = len(slots), len(ring.states), ring.counters[ADDED] - 1
     states = np.empty((size, ring.states.shape[1]), np.uint8)
     next_states = np.empty_like(states)
@@ -128,11 +138,11 @@ def read(ring: Ring, slots: np.ndarray, n_step: int, gamma: float) -> tuple[np.n
     rewards = np.zeros((size, ring.rewards.shape[1]), np.float32)
     discounts = np.empty(size, np.float32)
     numbers = np.empty(size, np.int64)
+    ends = np.empty(size, np.int64)
+    # One short loop for each array, so that its cache misses overlap.
     for i in range(size):
         at, discount = slots[i], 1.0
         numbers[i] = newest - (newest - at) % capacity
-        _copy(ring.states[at], states[i])
-        _copy(ring.records[at], records[i])
         for _ in range(n_step):
             for objective in range(rewards.shape[1]):
                 rewards[i, objective] += discount * ring.rewards[at, objective]
@@ -140,6 +150,31 @@ def read(ring: Ring, slots: np.ndarray, n_step: int, gamma: float) -> tuple[np.n
             at = ring.successors[at]
             if at < 0:
                 break
-        _copy(ring.states[at] if at >= 0 else ring.tails[~at], next_states[i])
-        discounts[i] = discount
+        ends[i], discounts[i] = at, discount
+    for i in range(size):
+        _copy(ring.states, slots[i], states, i)
+    for i in range(size):
+        _copy(ring.records, slots[i], records, i)
+    for i in range(size):
+        if ends[i] >= 0:
+            _copy(ring.states, ends[i], next_states, i)
+        else:
+            _copy(ring.tails, ~ends[i], next_states, i)
     return states, records, rewards, next_states, discounts, numbers
+
+
+@numba.njit(cache=True)
+def live_errors(
+    numbers: np.ndarray, errors: np.ndarray, priorities: np.ndarray, added: int
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Return the slots and absolute `errors` of the transitions that can still be drawn.
+
+    The flag says whether all `numbers` [B] have been added, and all `errors` [B] are finite.
+    """
+    capacity, count, is_sound = len(priorities), 0, True
+    slots, sizes = np.empty_like(numbers), np.empty_like(errors)
+    for i in range(len(numbers)):
+        is_sound &= 0 <= numbers[i] < added and np.isfinite(errors[i])
+        slots[count], sizes[count] = numbers[i] % capacity, abs(errors[i])
+        count += numbers[i] >= added - capacity and priorities[slots[count]] > 0
+    return slots[:count], sizes[:count], is_sound

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numba
 import numpy as np
 
 from lightning_rl.buffers.sum_tree import SumTree
@@ -26,24 +27,18 @@ class ProportionalSampler:
 
     def replace(self, overwritten: np.ndarray, admitted: np.ndarray) -> None:
         """Forget the `overwritten` slots, then give the `admitted` ones the top priority."""
-        priorities = np.zeros(len(overwritten) + len(admitted))
-        priorities[len(overwritten) :] = self.max_priority if self.alpha else 1.0
-        self.tree.set(np.concatenate((overwritten, admitted)), priorities)
+        self.tree.replace(overwritten, admitted, self.max_priority if self.alpha else 1.0)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         """Take the absolute `errors` [B] of admitted `slots` [B]."""
-        priorities = (np.minimum(errors, _LARGEST_ERROR) + self.epsilon) ** self.alpha
-        self.max_priority = float(priorities.max(initial=self.max_priority))
+        priorities, largest = _priorities(errors, float(self.epsilon), float(self.alpha))
+        self.max_priority = max(self.max_priority, largest)
         self.tree.set(slots, priorities)
 
     def draw(self, count: int, batch_size: int, *, stratified: bool) -> np.ndarray:
         """Return slots [count * batch_size]. Each minibatch is stratified on its own."""
-        shares = self.rng.random((count, batch_size))
-        if stratified:
-            shares += np.arange(batch_size)
-            shares /= batch_size
         self.batches += count
-        return self.tree.find(shares.ravel())
+        return self.tree.find(self.rng.random(count * batch_size), batch_size if stratified else 1)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -108,6 +103,12 @@ class RankSampler(ProportionalSampler):
     def arrays(self, filled: int) -> dict[str, np.ndarray]:
         errors = {"errors": self._errors[:filled], "sorted_errors": self._sorted_errors}
         return super().arrays(filled) | errors
+
+
+@numba.njit(cache=True)
+def _priorities(errors: np.ndarray, epsilon: float, alpha: float) -> tuple[np.ndarray, float]:
+    priorities = (np.minimum(errors, _LARGEST_ERROR) + epsilon) ** alpha
+    return priorities, priorities.max() if len(priorities) else 0.0
 
 
 SAMPLERS: dict[str, type[ProportionalSampler]] = {

@@ -50,7 +50,8 @@ class Storage:
 
     @property
     def added(self) -> int:
-        return int(self._ring.counters[ring.ADDED])
+        added: int = self._ring.counters.item(ring.ADDED)
+        return added
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -68,18 +69,20 @@ class Storage:
                 f"terminated and truncated have shapes {list(terminated.shape)} and "
                 f"{list(truncated.shape)}. Give each one flag an environment."
             )
-        rewards = self._layouts["reward"].pack(steps.reward, rows).view(np.float32)
-        if not np.isfinite(rewards).all():
-            raise UsageError(f"reward must be finite in float32, but is {steps.reward}.")
         layouts = self._layouts
-        obs, next_obs = (layouts["obs"].pack(x, rows) for x in (steps.obs, steps.next_obs))
+        rewards = layouts["reward"].pack(steps.reward, rows).view(np.float32)
+        if not ring.all_finite(rewards):
+            raise UsageError(f"reward must be finite in float32, but is {steps.reward}.")
+        obs = layouts["obs"].pack(steps.obs, rows)
+        next_obs = layouts["obs"].pack(steps.next_obs, rows)
         mask = layouts["action_mask"].pack(steps.action_mask, rows)
         next_mask = layouts["action_mask"].pack(steps.next_action_mask, rows)
         records = _joined(
             layouts["action"].pack(steps.action, rows), layouts["extras"].pack(steps.extras, rows)
         )
 
-        obs, next_obs = self._frames.shorten(obs, next_obs, self.added, num_envs)
+        if self._frames.pools:
+            obs, next_obs = self._frames.shorten(obs, next_obs, self.added, num_envs)
         states, next_states = _joined(obs, mask), _joined(next_obs, next_mask)
 
         closed = None
@@ -90,12 +93,12 @@ class Storage:
             self._ring = self._ring._replace(waiting=np.full(num_envs, ring.NO_SEGMENT, np.int64))
         self._reserve_tails(rows)
         written, whole = ring.write(
-            self._ring, states, records, rewards, next_states, terminated, truncated, self.n_step
+            self._ring[:], states, records, rewards, next_states, terminated, truncated, self.n_step
         )
         return written, whole if closed is None else np.concatenate((closed, whole))
 
     def _reserve_tails(self, needed: int) -> None:
-        free, size = int(self._ring.counters[ring.FREE_TAILS]), len(self._ring.tails)
+        free, size = self._ring.counters.item(ring.FREE_TAILS), len(self._ring.tails)
         if free >= needed:
             return
         extra = max(needed - free, size // 2)
@@ -123,7 +126,7 @@ class Storage:
 
     def read(self, slots: np.ndarray, gamma: float, weight: np.ndarray) -> Batch:
         states, records, rewards, next_states, discount, index = ring.read(
-            self._ring, slots, self.n_step, gamma
+            self._ring[:], slots, self.n_step, gamma
         )
         obs, mask = self._unpack_states(states)
         next_obs, next_mask = self._unpack_states(next_states)

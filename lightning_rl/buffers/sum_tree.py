@@ -32,10 +32,25 @@ class SumTree:
         """Set `priorities` [B] at `slots` [B]. Of a repeated slot, the last one counts."""
         self.count += _set(self._nodes, slots, priorities)
 
-    def find(self, shares: np.ndarray) -> np.ndarray:
-        """Return the slots [B] at which the running sum passes `shares` [B] of the total."""
-        slots: np.ndarray = _find(self._nodes, shares)
+    def replace(self, cleared: np.ndarray, slots: np.ndarray, priority: float) -> None:
+        """Set the `cleared` slots to 0, and then `slots` to `priority`."""
+        self.count += _replace(self._nodes, cleared, slots, float(priority))
+
+    def find(self, shares: np.ndarray, strata: int = 1) -> np.ndarray:
+        """Return the slots [B] at which the running sum passes `shares` [B] of the total.
+
+        With `strata`, share i is taken of the (i % strata)th of that many equal parts.
+        """
+        slots: np.ndarray = _find(self._nodes, shares, strata)
         return slots
+
+    def weights(self, slots: np.ndarray, betas: np.ndarray, *, of_batch: bool) -> np.ndarray:
+        """Return (smallest / priority) ** beta for `slots` [R * B] and `betas` [R], or else 0.
+
+        The smallest priority is the tree's, or with `of_batch` that of the same B slots.
+        """
+        weights: np.ndarray = _weights(self._nodes, slots, betas, of_batch)
+        return weights
 
     def rebuild(self, filled: int) -> None:
         """Recompute the parents after the first `filled` priorities were written directly."""
@@ -70,9 +85,19 @@ def _set(nodes: np.ndarray, slots: np.ndarray, priorities: np.ndarray) -> int:
 
 
 @numba.njit(cache=True)
-def _find(nodes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _replace(nodes: np.ndarray, cleared: np.ndarray, slots: np.ndarray, priority: float) -> int:
+    priorities = np.full(len(cleared) + len(slots), priority)
+    priorities[: len(cleared)] = 0
+    gained: int = _set(nodes, np.concatenate((cleared, slots)), priorities)
+    return gained
+
+
+@numba.njit(cache=True)
+def _find(nodes: np.ndarray, shares: np.ndarray, strata: int) -> np.ndarray:
     capacity = len(nodes) // 2
-    mass = shares * nodes[1, _SUM]
+    mass = np.empty(len(shares))
+    for i in range(len(shares)):
+        mass[i] = (shares[i] + i % strata) / strata * nodes[1, _SUM]
     at = np.ones(len(shares), np.int64)
     shallowest = 1
     while shallowest < capacity:
@@ -85,6 +110,22 @@ def _find(nodes: np.ndarray, shares: np.ndarray) -> np.ndarray:
                 mass[i] -= left * go_right
                 at[i] = 2 * at[i] + go_right
     return at - capacity
+
+
+@numba.njit(cache=True)
+def _weights(nodes: np.ndarray, slots: np.ndarray, betas: np.ndarray, of_batch: bool) -> np.ndarray:
+    capacity, size = len(nodes) // 2, len(slots) // len(betas)
+    priorities, weights = np.empty(len(slots)), np.zeros(len(slots), np.float32)
+    for row, beta in enumerate(betas):
+        smallest = np.inf if of_batch else nodes[1, _MIN]
+        for i in range(row * size, (row + 1) * size):
+            priorities[i] = nodes[capacity + slots[i], _SUM]
+            if priorities[i] > 0:
+                smallest = min(smallest, priorities[i])
+        for i in range(row * size, (row + 1) * size):
+            if priorities[i] > 0:
+                weights[i] = (smallest / priorities[i]) ** beta
+    return weights
 
 
 @numba.njit(cache=True)

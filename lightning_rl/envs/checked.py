@@ -37,8 +37,9 @@ class View(NamedTuple):
 
 def stack_views(views: Sequence[View]) -> tuple[Tree, np.ndarray | None, Sequence[bool]]:
     """Return the observations [N, ...], masks [N, choices] and episode starts of `views`."""
-    obs, masks, starts = zip(*views, strict=True)
-    return join(obs), join(masks), starts
+    obs, masks, starts = zip(*views)  # noqa: B905 (`strict` doubles its cost, at every step)
+    stacked = np.array(obs) if isinstance(obs[0], np.ndarray) else join(obs)
+    return stacked, None if masks[0] is None else np.array(masks), starts
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,9 @@ class CheckedEnv:
                 )
             obs, reward, terminated, truncated, info = result
             terminated, truncated = bool(terminated), bool(truncated)
-            self.view = view = View(
-                self._read_observation(obs), self._mask(info, terminated), False
-            )
+            obs = self._read_observation(obs)
+            mask = self._mask(info, terminated) if info or self._masked else None
+            self.view = View(obs, mask, False)
             learned = reward = read_reward(reward)
             if getattr(reward, "shape", ()) != self._reward_shape:
                 self._fix_reward_shape(reward)
@@ -129,8 +130,9 @@ class CheckedEnv:
         self.rewards = self.rewards + reward
         self.length += 1
         episode = self.episode() if terminated or truncated else None
-        terminated = terminated or bool(info.get("learning_terminated"))
-        return Step(view.obs, view.action_mask, learned, terminated, truncated, episode, events)
+        if info.get("learning_terminated"):
+            terminated = True
+        return Step(obs, mask, learned, terminated, truncated, episode, events)
 
     def episode(self, *, finished: bool = True) -> Episode:
         """Return the result of the episode so far."""

@@ -17,7 +17,10 @@ import numpy as np
 from lightning_rl import nested
 from lightning_rl.spaces import choice_counts, leaf_spaces
 
+_PLAIN_NUMBERS = (float, int, np.float64, np.float32)
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+# A finite sum has finite terms. Up to this length, adding them beats NumPy's check of each.
+_LONGEST_SUMMED_IN_PYTHON = 32
 _OUR_COLUMNS = r"|step|count|unfinished|lengths?|(mean_|std_)?return(s|_std|_\d+)?"
 
 
@@ -52,7 +55,8 @@ def _tree_reader(spaces: nested.Tree, name: str) -> Callable[[Any], nested.Tree]
 def _leaf_reader(space: Any, name: str) -> Callable[[Any], np.ndarray]:
     dtype, shape = space.dtype, space.shape
     counts = np.reshape(choice_counts(space), shape) if choice_counts(space) else None
-    start = getattr(space, "start", 0)
+    start, is_float = getattr(space, "start", 0), dtype.kind == "f"
+    is_short = len(shape) == 1 and shape[0] <= _LONGEST_SUMMED_IN_PYTHON
 
     def read(value: Any) -> np.ndarray:
         array = np.array(value)
@@ -60,8 +64,9 @@ def _leaf_reader(space: Any, name: str) -> Callable[[Any], np.ndarray]:
             raise BadOutput(f"{name} has shape {array.shape}, but its space has {shape}")
         if array.dtype != dtype:
             array = _cast(array, dtype, name)
-        if dtype.kind == "f":
-            _require_finite(array, name)
+        if is_float:
+            if not (is_short and math.isfinite(sum(array.tolist()))):
+                _require_finite(array, name)
         elif counts is not None and ((array < start) | (array >= start + counts)).any():
             raise BadOutput(f"{name} is {array}, outside its space {space}")
         return array
@@ -92,7 +97,7 @@ def _spell(value: float) -> str:
 
 def read_reward(value: Any, name: str = "reward") -> Any:
     """Return a float, or an array [objectives] for a vector reward."""
-    if type(value) in (float, int, np.float64, np.float32) and abs(value) <= _LARGEST_FLOAT32:
+    if type(value) in _PLAIN_NUMBERS and abs(value) <= _LARGEST_FLOAT32:
         return float(value)
     reward = _cast(np.asarray(value), np.dtype(np.float64), name)
     if reward.ndim > 1 or not reward.size or np.abs(reward).max() > _LARGEST_FLOAT32:

@@ -26,6 +26,8 @@ def by_branch(scores: Tensor, counts: Sequence[int], mask: Tensor | None, fill: 
 
 def best_choices(scores: np.ndarray, counts: Sequence[int], mask: np.ndarray | None) -> np.ndarray:
     """Return each branch's legal choice [N, K] with the highest of `scores` [N, C]."""
+    if len(counts) == 1:
+        return best_legal(scores, mask)[:, None]
     choices, start = np.empty((len(scores), len(counts)), np.int64), 0
     for branch, count in enumerate(counts):
         part = slice(start, start + count)

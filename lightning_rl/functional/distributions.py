@@ -34,6 +34,13 @@ def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     return unbounded.tanh(), log_density.sum(dim=1)
 
 
+def squashed_action(outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The actions of `squashed_sample`, for arrays."""
+    mean, log_std = outputs[:, : noise.shape[1]], outputs[:, noise.shape[1] :]
+    action: np.ndarray = np.tanh(mean + np.exp(log_std.clip(*_LOG_STD_RANGE)) * noise)
+    return action
+
+
 class Categoricals(nn.Module):
     """One categorical for each branch. Actions are [B] for a Discrete space, and else [B, K]."""
 

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
-_ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 
 
@@ -47,8 +46,9 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self._weights
+        activation = torch.relu_ if self._activation is torch.relu else self._activation
         for layer in hidden:
-            x = self._activation(F.linear(x, layer["weight"], layer["bias"]))
+            x = activation(F.linear(x, layer["weight"], layer["bias"]))
         return in_float32(F.linear, x, last["weight"], last["bias"])
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
@@ -75,7 +75,20 @@ def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:
         nn.init.zeros_(cast(Tensor, layer.bias))
 
 
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@numba.njit(cache=True, inline="always")
+def _tanh(x: float) -> float:
+    """Exact in float32, and unlike the C library's it runs on a vector of numbers at once.
+
+    Lambert's continued fraction gives n / d = tanh(x / 2), and the double-angle formula the rest.
+    """
+    half = min(max(x, -9.5), 9.5) / 2
+    square = half * half
+    n = half * (135135 + square * (17325 + square * (378 + square)))
+    d = 135135 + square * (62370 + square * (3150 + square * 28))
+    return 2 * n * d / (n * n + d * d)
+
+
+@numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _layers(
     x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...], tanh: bool
 ) -> np.ndarray:
@@ -88,11 +101,10 @@ def _layers(
                 total = bias[unit]
                 for i in range(weight.shape[1]):
                     total += weight[unit, i] * inputs[row, i]
-                if depth < len(layers) - 1:
-                    # By way of exp, tanh is several times faster than the C library's.
-                    total = (
-                        _ONE - _TWO / (np.exp(_TWO * total) + _ONE) if tanh else max(total, _ZERO)
-                    )
                 outputs[row, unit] = total
+            if depth < len(layers) - 1:
+                for unit in range(len(bias)):
+                    total = outputs[row, unit]
+                    outputs[row, unit] = _tanh(total) if tanh else max(total, 0.0)
         inputs = outputs
     return inputs

@@ -30,7 +30,7 @@ from lightning_rl.training.collector import Collector
 from lightning_rl.training.datamodule import DEFAULT_PACE
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.evaluator import log_score, score_episodes
-from lightning_rl.training.listener import callbacks_of, data_of
+from lightning_rl.training.listener import callbacks_of, data_of, timing
 from lightning_rl.training.losses import LossSpec
 from lightning_rl.training.ranks import leave_group_at_exit
 from lightning_rl.training.training_log import TrainingLog
@@ -246,6 +246,12 @@ class Algorithm(pl.LightningModule, ABC):
 
     # Lightning's hooks.
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # Set around every hook, and `nn.Module` is slow to do it.
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def configure_callbacks(self) -> list[pl.Callback]:
         fitness.check_datamodule(self.trainer)
         needed = (TrainingLog, Collector)
@@ -305,10 +311,11 @@ class Algorithm(pl.LightningModule, ABC):
         assert self._updater is not None
         due = [name for name, spec in self.loss_specs.items() if spec.is_due(self.clock)]
         item.batches = {(x := self.loss_specs[name].sampler): item.batches[x] for name in due}
-        with torch.no_grad():
-            for sampler, batch in item.batches.items():
-                batch.extras |= self.prepare(batch, sampler)
-        means = self._updater.learn(item, self.clock)
+        with timing(self.trainer, "updating"):
+            with torch.no_grad():
+                for sampler, batch in item.batches.items():
+                    batch.extras |= self.prepare(batch, sampler)
+            means = self._updater.learn(item, self.clock)
         self.after_item(means, item.updates)
         return means | held_out_losses(self, due, item.updates)
 

@@ -18,7 +18,7 @@ from lightning_rl.errors import UsageError
 from lightning_rl.training import checkpoint_file as files, rank_state
 from lightning_rl.training.checkpoint_file import BEST, INFO_KEY, LAST, PREVIOUS
 from lightning_rl.training.collector import Collector
-from lightning_rl.training.listener import Listener, callbacks_of, clock_of
+from lightning_rl.training.listener import Listener, callbacks_of, clock_of, timing
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.run_folder import RunFolder
 from lightning_rl.training.signals import StopSignals
@@ -72,7 +72,8 @@ class Checkpointer(Listener):
         if received:
             self.signals.received, trainer.should_stop = received, True
         if received or any_overdue or clock_of(trainer).due(self.every_steps):
-            self.save(trainer)
+            with timing(trainer, "saving"):
+                self.save(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.save(trainer)
@@ -81,7 +82,8 @@ class Checkpointer(Listener):
         # Of equal scores the later wins, having learned longer.
         if self.enabled and score.mean_return >= self.best_return:
             self.best_return = score.mean_return
-            self._ranks.first(lambda: self._write_best(trainer))
+            with timing(trainer, "saving"):
+                self._ranks.first(lambda: self._write_best(trainer))
 
     def save(self, trainer: pl.Trainer) -> None:
         """Write the ranks' files, then the checkpoint that names them, then rename it into place.

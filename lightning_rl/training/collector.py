@@ -2,6 +2,7 @@
 
 import math
 from itertools import chain
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -49,6 +50,7 @@ class Collector(pl.Callback):
         self._trainer, self._module = trainer, cast("Algorithm", pl_module)
         self._data, self._ranks = data_of(trainer), Ranks(trainer)
         self._buffer, self._clock = self._data.dataset.buffer, self._module.clock
+        self._stopwatch = self._data.dataset.stopwatch
         self._normalizers = [m for m in pl_module.modules() if isinstance(m, Normalizer)]
         self._listeners = list(callbacks_of(trainer, Listener))
         self._watchers = [x for x in self._listeners if type(x).on_tick is not Listener.on_tick]
@@ -136,7 +138,8 @@ class Collector(pl.Callback):
                     break
             unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
             if not unready and clock.steps >= self._refill_start + data.warmup_steps:
-                clock.updates_owed = self._module.start_learning(rounds)
+                with self._stopwatch.timing("updating"):
+                    clock.updates_owed = self._module.start_learning(rounds)
             self._module.after_collect()
 
     def _collect(self, ticks: int, ended: list[EpisodeEnd]) -> None:
@@ -146,9 +149,11 @@ class Collector(pl.Callback):
         seen: list[View] = []
         choices: list[Actions] = []
         results: list[Step] = []
+        act, lap, now = self._module.act, self._stopwatch.add, perf_counter()
         for _ in range(ticks):
             views = runner.views
-            chosen = self._module.act(*stack_views(views))
+            chosen = act(*stack_views(views))
+            now = lap("acting", now)
             try:
                 results += runner.step(chosen.action.tolist())
             except EnvFailure as failure:
@@ -159,6 +164,7 @@ class Collector(pl.Callback):
             clock.steps += stride
             for watcher in self._watchers:
                 watcher.on_tick(self._trainer, runner.render)
+            now = lap("environment", now)
             if self._data.episodes_per_round and self._has_enough_episodes(results[-width:]):
                 break
         action, extras, reports = nested.join(choices, np.concatenate)
@@ -175,6 +181,7 @@ class Collector(pl.Callback):
         self._buffer.extend(steps, width)
         for normalizer in self._normalizers:
             normalizer.update(steps.obs, self._ranks.sum)
+        lap("storing", now)
         for listener in self._listeners:
             listener.on_steps(self._trainer, steps)
 

@@ -4,13 +4,14 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_rl import nested
+from lightning_rl import memory, nested
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.nested import Tree
 
@@ -69,7 +70,7 @@ class _Graph:
     """
 
     def __init__(self, function: Callable[..., Tree], device: torch.device) -> None:
-        self._options = {"cpp_wrapper": device.type == "cpu"}
+        self._on_cpu = device.type == "cpu"
         self._checked = torch.compile(  # type: ignore[call-overload]
             function, backend=self._backend, fullgraph=True, dynamic=False, isolate_recompiles=True
         )
@@ -82,7 +83,8 @@ class _Graph:
         if self._shortcut is not None and self._calls % _CALLS_PER_CHECK:
             return self._shortcut(tensors)
         earlier = self._latest
-        result = self._call_checked(arguments)
+        with memory.one_collection() if self._calls == 1 else nullcontext():
+            result = self._call_checked(arguments)
         if earlier is not None and self._latest is not None:
             if earlier.graph is not self._latest.graph:
                 raise RunError(f"model.compile=true, but a compiled function changed. {_ADVICE}")
@@ -106,7 +108,10 @@ class _Graph:
     def _backend(self, module: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
         from torch._inductor.compile_fx import compile_fx
 
-        graph: Any = compile_fx(module, examples, config_patches=self._options)
+        from lightning_rl.training.cpu_graphs import inductor_options
+
+        options = inductor_options() if self._on_cpu else {}
+        graph: Any = compile_fx(module, examples, config_patches=options)
 
         def record(*inputs: Any) -> Sequence[Tensor]:
             self._latest = _Call(graph, list(inputs), graph(*inputs))

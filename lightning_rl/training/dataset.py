@@ -14,6 +14,7 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
 from lightning_rl.schedules import Clock
+from lightning_rl.training.stopwatch import Stopwatch
 
 _NO_INDEX = -1
 NO_LOADER_WORKERS = (
@@ -87,6 +88,7 @@ class ExperienceDataset(IterableDataset[Item]):
         self.max_items = max_items
         self.breaks = breaks
         self.copies = copies or {}
+        self.stopwatch = Stopwatch()
 
     def __len__(self) -> int:
         # With no length Lightning would fetch an item ahead: before the last priorities are in,
@@ -103,8 +105,9 @@ class ExperienceDataset(IterableDataset[Item]):
                 (made // self.max_updates + 1) * self.max_updates,
             ]
             updates = min(ends + [end for end in self.breaks if end > made]) - made
-            drawn = self._draw(updates) if updates else {}
-            batches = {name: batch.map(torch.from_numpy) for name, batch in drawn.items()}
+            with self.stopwatch.timing("sampling"):
+                drawn = self._draw(updates) if updates else {}
+                batches = {name: batch.map(torch.from_numpy) for name, batch in drawn.items()}
             yield Item(updates, batches, {name: x.index for name, x in drawn.items()}, self.buffer)
 
     def _draw(self, updates: int) -> dict[str, Batch]:

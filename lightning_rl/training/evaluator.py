@@ -21,6 +21,7 @@ from lightning_rl.training.listener import (
     data_of,
     log_metrics,
     log_pictures,
+    timing,
 )
 from lightning_rl.training.ranks import Ranks
 
@@ -66,14 +67,16 @@ class Evaluator(pl.Callback):
         if not clock_of(trainer).due(self.every_steps):
             return
         seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
-        score = score_episodes(cast("Algorithm", pl_module), seeds)
+        with timing(trainer, "evaluating"):
+            score = score_episodes(cast("Algorithm", pl_module), seeds)
         metrics = score.metrics("eval")
         log_metrics(trainer, metrics)
         if self.video:
             steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
-            Ranks(trainer).first(
-                lambda: log_pictures(trainer, "eval/video", *self._film(trainer, steps))
-            )
+            with timing(trainer, "evaluating"):
+                Ranks(trainer).first(
+                    lambda: log_pictures(trainer, "eval/video", *self._film(trainer, steps))
+                )
         trainer.callback_metrics.update({name: torch.tensor(x) for name, x in metrics.items()})
         for listener in callbacks_of(trainer, Listener):
             listener.on_evaluation(trainer, score)

@@ -1,7 +1,8 @@
 """One loss's share of an update: its gradients, their clipping and its optimizer's step."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -86,11 +87,12 @@ def _clipped(gradients: list[Tensor], limit: float | None) -> list[Tensor]:
     if limit is None:
         return gradients
     if torch.compiler.is_compiling():  # Inductor cannot fuse the list form.
-        norms: Sequence[Tensor] = [torch.linalg.vector_norm(gradient) for gradient in gradients]
-    else:
-        norms = torch._foreach_norm(gradients)
-        # On the CPU it costs nothing to look, and most gradients need no clipping.
-        if norms[0].is_cpu and math.hypot(*[norm.item() for norm in norms]) <= limit:
-            return gradients
+        squares = functools.reduce(torch.add, [gradient.square().sum() for gradient in gradients])
+        share = (limit * squares.rsqrt()).clamp(max=1.0)
+        return [gradient * share for gradient in gradients]
+    norms = torch._foreach_norm(gradients)
+    # On the CPU it costs nothing to look, and most gradients need no clipping.
+    if norms[0].is_cpu and math.hypot(*[norm.item() for norm in norms]) <= limit:
+        return gradients
     excess = (torch.linalg.vector_norm(torch.stack(list(norms))) / limit).clamp(min=1.0)
     return list(torch._foreach_div(gradients, excess))

@@ -1,6 +1,7 @@
 """Callback hooks for what only reinforcement learning has, and the way to log from them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -65,6 +66,11 @@ def clock_of(trainer: pl.Trainer) -> Clock:
 def data_of(trainer: pl.Trainer) -> "RLDataModule":
     data: RLDataModule = trainer.datamodule  # type: ignore[attr-defined]
     return data
+
+
+def timing(trainer: pl.Trainer, part: str) -> AbstractContextManager[None]:
+    """Count a block's seconds towards `time/<part>`."""
+    return data_of(trainer).dataset.stopwatch.timing(part)
 
 
 def log_metrics(trainer: pl.Trainer, metrics: Mapping[str, float], step: int | None = None) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 from torch.optim.sgd import sgd
 
@@ -106,18 +105,39 @@ class Stepper:
         return [self.optimizer.state[parameter][name] for parameter in self.parameters]
 
     def _adam(self, gradients: list[Tensor]) -> None:
-        first, second, largest = self._state
-        tensors = (self.parameters, gradients, first, second, largest, self._counts)
+        if torch.compiler.is_compiling():
+            self._traced_adam(gradients)
+            return
         options = self._pick("eps", "weight_decay", "amsgrad", "maximize")
         options["beta1"], options["beta2"] = self._options["betas"]
+        # The kernel that `adam(fused=True)` calls, after more Python than it takes itself.
+        torch._foreach_add_(self._counts, self._ones)
         decoupled = self._options["decoupled_weight_decay"]
-        if torch.compiler.is_compiling():
-            options |= {"capturable": self._lr.is_cuda, "decoupled_weight_decay": decoupled}
-            adam(*tensors, foreach=False, lr=self._lr, **options)
-        else:  # The kernel that `adam(fused=True)` calls, after more Python than it takes itself.
-            torch._foreach_add_(self._counts, self._ones)
-            kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
-            kernel(*tensors, lr=self._group["lr"], **options)
+        kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
+        tensors = (self.parameters, gradients, *self._state, self._counts)
+        kernel(*tensors, lr=self._group["lr"], **options)
+
+    def _traced_adam(self, gradients: list[Tensor]) -> None:
+        """Torch's own form corrects the bias once a tensor, and divides twice for each weight."""
+        (beta1, beta2), decay = self._options["betas"], self._options["weight_decay"]
+        for count in self._counts:
+            count.add_(1)
+        count = self._counts[0].double()
+        rate, correction = (
+            (self._lr / (1 - beta1**count)).float(),
+            (1 - beta2**count).rsqrt().float(),
+        )
+        means, squares, largest = self._state
+        for k, (weight, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
+            if decay and self._options["decoupled_weight_decay"]:
+                weight.mul_(1 - self._lr * decay)
+            elif decay:
+                gradient = gradient + decay * weight
+            mean = means[k].copy_(beta1 * means[k] + (1 - beta1) * gradient)
+            square = squares[k].copy_(beta2 * squares[k] + (1 - beta2) * gradient.square())
+            if largest:
+                square = largest[k].copy_(torch.maximum(largest[k], square))
+            weight.sub_(rate * mean / (square.sqrt() * correction + self._options["eps"]))
 
     def _rmsprop(self, gradients: list[Tensor]) -> None:
         squares, means, momenta = self._state

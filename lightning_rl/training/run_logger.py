@@ -27,6 +27,7 @@ class RunLogger(TensorBoardLogger):
         self._open_as_newest()
         mark = Event(step=step, session_log=SessionLog(status=SessionLog.START))
         self.experiment.file_writer.add_event(mark)
+        self.experiment.add_custom_scalars({"time": {"seconds": ["Multiline", ["time/.*"]]}})
 
     def _open_as_newest(self) -> None:
         """TensorBoard reads files in the order of their names, which only tell the second."""

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
 import pytorch_lightning as pl
 from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.plugins.io import CheckpointIO
+from pytorch_lightning.profilers import PassThroughProfiler
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.training.algorithm import Algorithm
@@ -35,6 +36,13 @@ _FIXED = {
 _FIXED_VALUES: dict[str, Any] = {name: value for name, (value, _) in _FIXED.items()}
 TRAINER_DEFAULTS = {"devices": SHOWN_DEFAULTS["devices"]} | _FIXED_VALUES
 _SECONDS_AFTER_FAILURE, _SECONDS_TO_EXIT = 3, 30
+
+
+class _NoProfiler(PassThroughProfiler):
+    """Lightning's own starts a generator around each hook of each callback."""
+
+    def profile(self, action_name: str) -> Any:
+        return nullcontext()
 
 
 class Trainer(pl.Trainer):
@@ -83,6 +91,7 @@ class Trainer(pl.Trainer):
             "callbacks": callbacks,
             "plugins": [*plugins, SafeCheckpointIO()],
             "logger": False if isinstance(logger, bool | None) else logger,
+            "profiler": kwargs.get("profiler") or _NoProfiler(),
             "enable_checkpointing": False,
             "enable_progress_bar": False,
             "enable_model_summary": bool(kwargs.get("enable_model_summary")),

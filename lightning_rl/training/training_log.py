@@ -1,7 +1,6 @@
 """The training curves."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -41,7 +40,8 @@ class TrainingLog(Listener):
             self._pending.clear()
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._mark = (clock_of(trainer).steps, time.perf_counter())
+        self._logged_steps = clock_of(trainer).steps
+        data_of(trainer).dataset.stopwatch.restart()
 
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
         for _, episode in episodes if trainer.is_global_zero else ():
@@ -90,13 +90,14 @@ class TrainingLog(Listener):
             train["lr" if len(module.loss_specs) == 1 else f"lr_{name}"] = spec.optimizer.lr.at(
                 clock
             )
-        (steps, started), self._mark = self._mark, (clock.steps, time.perf_counter())
+        dataset = data_of(trainer).dataset
+        steps, self._logged_steps = clock.steps - self._logged_steps, clock.steps
+        seconds = dataset.stopwatch.take()
         return {
             **{f"train/{name}": value for name, value in train.items()},
-            **{
-                f"buffer/{name}": x for name, x in data_of(trainer).dataset.buffer.metrics().items()
-            },
+            **{f"buffer/{name}": value for name, value in dataset.buffer.metrics().items()},
+            **{f"time/{part}": value for part, value in seconds.items()},
             "episode/count": clock.episodes,
             "memory/resident_gb": memory.resident_bytes() / 1e9,
-            "speed/steps_per_second": (clock.steps - steps) / (self._mark[1] - started),
+            "speed/steps_per_second": steps / sum(seconds.values()),
         }

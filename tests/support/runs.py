@@ -111,7 +111,7 @@ def assert_same_run(left, right):
     assert ours.keys() == theirs.keys()
     for tag, points in ours.items():
         assert [step for step, _ in points] == [step for step, _ in theirs[tag]], tag
-        if not tag.startswith(("speed/", "memory/")):
+        if not tag.startswith(("speed/", "time/", "memory/")):
             assert points == theirs[tag], tag
 
 

@@ -1,0 +1,99 @@
+"""Rewrites that make a compiled graph faster on a CPU. They go by shapes, so they suit any network.
+
+Importing this is slow, since it loads Inductor.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._inductor import inductor_prims
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch._inductor.pattern_matcher import (
+    CallFunctionVarArgs,
+    Match,
+    PatternMatcherPass,
+    register_graph_pattern,
+)
+
+aten = torch.ops.aten
+# BLAS pads a side shorter than a vector register, and then runs at a tenth of its speed.
+_THIN = 8
+
+
+def inductor_options() -> dict[str, Any]:
+    return {
+        "cpp_wrapper": True,
+        "cpp.use_decompose_tanh": True,
+        "cpp.enable_floating_point_contract_flag": "fast",  # Multiply and add in one instruction.
+        "post_grad_custom_post_pass": _Rewrites(),
+    }
+
+
+class _Rewrites(CustomGraphPass):
+    def __call__(self, graph: fx.Graph) -> None:
+        patterns: Any = PatternMatcherPass()
+        for operation in (aten.mm, aten.bmm, aten.addmm, aten.baddbmm):
+            pattern = CallFunctionVarArgs(operation.default)
+            register_graph_pattern(pattern, pass_dict=patterns)(_rewrite_product)
+        patterns.apply(graph)
+        _store_scalars(graph)
+
+    def uuid(self) -> bytes:
+        return get_hash_for_files((__file__,))
+
+
+def _store_scalars(graph: fx.Graph) -> None:
+    """Inductor would work a scalar out again for each element of every tensor that uses it."""
+
+    def size(node: fx.Node) -> int:
+        return value.numel() if isinstance(value := node.meta.get("val"), Tensor) else 0
+
+    for node in list(graph.nodes):
+        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        is_cast = node.target is torch.ops.prims.convert_element_type.default
+        if (
+            (is_pointwise or is_cast)
+            and size(node) == 1
+            and any(size(user) > 1 for user in node.users)
+        ):
+            with graph.inserting_after(node):
+                strides = node.meta["val"].stride()
+                stored = graph.call_function(inductor_prims.force_stride_order, (node, strides))
+            stored.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(stored, lambda user: size(user) > 1)
+
+
+def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:
+    *bias, left, right = (node.meta["val"] for node in operands)
+    if not scales and left.dtype == torch.float32 and (bias or _is_thin(left, right)):
+        match.replace_by_example(_with_bias if bias else _product, operands)
+
+
+def _is_thin(left: Tensor, right: Tensor) -> bool:
+    return 0 < min(*left.shape[-2:], right.shape[-1]) < _THIN
+
+
+def _with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """BLAS would first fill its output with the bias. This way it is added with the activation."""
+    return _product(left, right) + bias
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply [..., M, K] by [..., K, N]. A thin product becomes a loop along its long side."""
+    if not _is_thin(left, right):
+        return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
+    inner, columns = right.shape[-2:]
+    if inner < _THIN or columns >= _THIN:
+        return (left.unsqueeze(-1) * _packed(right).unsqueeze(-3)).sum(-2)
+    if left.stride(-1) != 1:
+        return _packed((right.mT.unsqueeze(-1) * left.mT.unsqueeze(-3)).sum(-2).mT)
+    return (left.unsqueeze(-2) * _packed(right.mT).unsqueeze(-3)).sum(-1)
+
+
+def _packed(x: Tensor) -> Tensor:
+    """Inductor would skip the copy that `contiguous` asks for, and gather in its inner loop."""
+    if x.stride(-1) == 1:
+        return x
+    packed: Tensor = inductor_prims.force_stride_order(x, x.contiguous().stride())
+    return packed
