@@ -37,31 +37,9 @@ class _Rewrites(CustomGraphPass):
             pattern = CallFunctionVarArgs(operation.default)
             register_graph_pattern(pattern, pass_dict=patterns)(_rewrite_product)
         patterns.apply(graph)
-        _store_scalars(graph)
 
     def uuid(self) -> bytes:
         return get_hash_for_files((__file__,))
-
-
-def _store_scalars(graph: fx.Graph) -> None:
-    """Inductor would work a scalar out again for each element of every tensor that uses it."""
-
-    def size(node: fx.Node) -> int:
-        return value.numel() if isinstance(value := node.meta.get("val"), Tensor) else 0
-
-    for node in list(graph.nodes):
-        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-        is_cast = node.target is torch.ops.prims.convert_element_type.default
-        if (
-            (is_pointwise or is_cast)
-            and size(node) == 1
-            and any(size(user) > 1 for user in node.users)
-        ):
-            with graph.inserting_after(node):
-                strides = node.meta["val"].stride()
-                stored = graph.call_function(inductor_prims.force_stride_order, (node, strides))
-            stored.meta["val"] = node.meta["val"]
-            node.replace_all_uses_with(stored, lambda user: size(user) > 1)
 
 
 def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:

@@ -123,10 +123,9 @@ class Stepper:
         for count in self._counts:
             count.add_(1)
         count = self._counts[0].double()
-        rate, correction = (
-            (self._lr / (1 - beta1**count)).float(),
-            (1 - beta2**count).rsqrt().float(),
-        )
+        factors = [self._lr / (1 - beta1**count), (1 - beta2**count).rsqrt()]
+        # A stack is stored. Inductor would work lone numbers out again for every weight.
+        rate, correction = torch.stack([factor.float() for factor in factors]).unbind()
         means, squares, largest = self._state
         for k, (weight, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
             if decay and self._options["decoupled_weight_decay"]:
