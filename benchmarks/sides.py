@@ -7,14 +7,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
-from workloads import WARMUP_STEPS, WORKLOADS, Workload
+from workloads import WORKLOADS, Workload
 
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
-SIDES = (*PEERS, "eager", "compiled")
+SIDES = (*PEERS, "eager", "compiled", "products")
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -30,13 +31,19 @@ def keep_to_one_core() -> None:
 
 
 class Side:
-    """Its first slice, with the warm-up, counts as start-up."""
+    """Its first slice, with the warm-up, counts as start-up.
 
-    def __init__(self, side: str, workload: str) -> None:
+    With `threads`, a count or "default", it may use every core.
+    """
+
+    def __init__(self, side: str, workload: str, threads: str = "") -> None:
+        variables = {name: x for name, x in os.environ.items() if name not in ONE_THREAD}
+        if threads != "default":
+            variables |= {"OMP_NUM_THREADS": threads} if threads else ONE_THREAD
         launched = time.perf_counter()
         self._process = subprocess.Popen(
-            [sys.executable, __file__, side, workload],
-            env=os.environ | ONE_THREAD,
+            [sys.executable, __file__, side, workload, threads],
+            env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -64,11 +71,21 @@ class Side:
         return json.loads(line)
 
 
+def take_turns(sides: Collection[Side], load: Workload) -> None:
+    for _ in range(load.timed_steps // load.slice_steps):
+        for side in sides:
+            side.take_turn()
+    for side in sides:
+        side.finish()
+
+
 def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -> dict[str, Any]:
     """With TensorBoard, checks and checkpoints."""
     import pytorch_lightning as pl
 
     import lightning_rl as rl
+    from lightning_rl.experiments.runs import Run
+    from lightning_rl.training.stopwatch import PARTS
 
     class Tick(pl.Callback):
         def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
@@ -82,7 +99,50 @@ def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -
         rl.Trainer(run_dir=folder, accelerator="cpu", callbacks=callbacks).fit(
             model, datamodule=data
         )
-    return {"updates": model.clock.updates}
+        run = Run(Path(folder))
+        curves = {part: run.curve(f"time/{part}") for part in PARTS}
+    first = min(x for x in curves["saving"].x if x >= load.first_timed_step)
+    steps = load.total_steps - first
+    seconds = {part: curve.y[curve.x > first].sum() / steps for part, curve in curves.items()}
+    return {"updates": model.clock.updates, "seconds_a_step": seconds}
+
+
+def multiply(load: Workload, tick: Callable[[int], None]) -> dict[str, Any]:
+    """Only the arithmetic of our updates' products and convolutions, at the best rate of BLAS."""
+    import torch
+
+    square, steps = torch.rand(256, 256), range(0, load.total_steps + 1, load.slice_steps)
+    products = operations_a_round(load) * load.slice_steps / load.steps / (2 * 256**3)
+    for step in steps:
+        for _ in range(round(products)):
+            torch.mm(square, square)
+        tick(step)
+    return {}
+
+
+def operations_a_round(load: Workload) -> int:
+    import pytorch_lightning as pl
+    from torch.utils.flop_counter import FlopCounterMode
+
+    import lightning_rl as rl
+
+    class Count(pl.Callback):
+        operations = 0
+
+        def on_train_batch_start(self, *_: Any) -> None:
+            self.counter = FlopCounterMode(display=False).__enter__()
+
+        def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
+            self.counter.__exit__(None, None, None)
+            self.operations += self.counter.get_total_flops()
+            trainer.should_stop = module.clock.updates >= load.updates
+
+    (model, data), count = load.ours(compiled=False), Count()
+    with tempfile.TemporaryDirectory() as folder:
+        callbacks = [count, rl.Evaluator(every_steps=0)]
+        trainer = rl.Trainer(run_dir=folder, accelerator="cpu", callbacks=callbacks)
+        trainer.fit(model, datamodule=data)
+    return count.operations
 
 
 def train_peer(load: Workload, tick: Callable[[int], None], package: str) -> dict[str, Any]:
@@ -109,19 +169,22 @@ def serve(side: str, load: Workload) -> None:
 
     def tick(steps: int) -> None:
         nonlocal started
-        if steps > WARMUP_STEPS and steps % load.slice_steps == 0:
+        if steps >= load.first_timed_step and steps % load.slice_steps == 0:
             print(time.perf_counter() - started, file=reports, flush=True)
             input()
             started = time.perf_counter()
 
-    keep_to_one_core()
     with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
         if side in PEERS:
             summary = train_peer(load, tick, PEERS[side])
+        elif side == "products":
+            summary = multiply(load, tick)
         else:
             summary = train_ours(load, tick, compiled=side == "compiled")
     print(json.dumps(summary), file=reports, flush=True)
 
 
 if __name__ == "__main__":
+    if not sys.argv[3]:
+        keep_to_one_core()
     serve(sys.argv[1], WORKLOADS[sys.argv[2]])

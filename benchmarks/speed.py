@@ -5,7 +5,7 @@
 It needs the extras `bench` and `atari`, and a quiet machine. Each side trains in a process of its
 own, on one core. The sides take short turns, so a machine whose speed drifts slows them alike.
 Start-up lasts from a process's launch to the end of its first turn, and includes imports and
-compiling; the speed is measured after it.
+compiling; the speed is measured after it. The side "products" is the limit that arithmetic sets.
 """
 
 import argparse
@@ -13,39 +13,46 @@ from collections.abc import Sequence
 from statistics import median
 
 from replay_speed import compare_replay
-from sides import PEERS, SIDES, Side
-from workloads import WARMUP_STEPS, WORKLOADS
+from sides import PEERS, SIDES, Side, take_turns
+from workloads import WORKLOADS
 
 from lightning_rl.tables import aligned
 
 
 def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:
     load, runs = WORKLOADS[workload], []
-    turns = load.total_steps // load.slice_steps - WARMUP_STEPS // load.slice_steps - 1
     for _ in range(repeats):
         runs.append({name: Side(name, workload) for name in names})
-        for _ in range(turns):
-            for side in runs[-1].values():
-                side.take_turn()
-        for side in runs[-1].values():
-            side.finish()
-    updates = {side.summary["updates"] for run in runs for side in run.values()}
+        take_turns(runs[-1].values(), load)
+    updates = {side.summary["updates"] for run in runs for side in run.values() if side.summary}
     if len(updates) != 1:
         raise SystemExit(f"The sides made different numbers of updates: {updates}.")
 
     peers = [name for name in names if name in PEERS]
     rows = [("side", "steps/s", *(f"x {peer} (range)" for peer in peers), "start-up, s")]
     for name in names:
-        speed = turns * load.slice_steps / median(run[name].seconds for run in runs)
+        speed = load.timed_steps / median(run[name].seconds for run in runs)
         ratios = [[run[peer].seconds / run[name].seconds for run in runs] for peer in peers]
         spans = [f"{median(x):.2f} ({min(x):.2f} to {max(x):.2f})" for x in ratios]
         start_ups = " ".join(f"{run[name].start_up:.0f}" for run in runs)
         rows.append((name, f"{speed:,.0f}", *spans, start_ups))
     print(f"\n{load}; {updates.pop():,} updates on every side\n{aligned(rows)}", flush=True)
+    if "compiled" in names:
+        print(f"Compiled: {shares([run['compiled'] for run in runs], load.timed_steps)}")
+
+
+def shares(runs: Sequence[Side], steps: int) -> str:
+    """Say where the time went, by the runs' own `time/` curves."""
+    parts = {
+        part: median(run.summary["seconds_a_step"][part] * steps / run.seconds for run in runs)
+        for part in runs[0].summary["seconds_a_step"]
+    }
+    parts["other"] = 1 - sum(parts.values())
+    return ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
 
 
 def main() -> None:
-    parts = [*WORKLOADS, "replay"]
+    parts = ["small", "wide", "ppo", "sac", "pong", "replay"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)

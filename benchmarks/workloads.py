@@ -28,6 +28,15 @@ class Workload:
             f"{self.updates} updates per {self.steps} steps"
         )
 
+    @property
+    def first_timed_step(self) -> int:
+        """The end of the first slice with updates, which may compile."""
+        return (WARMUP_STEPS // self.slice_steps + 1) * self.slice_steps
+
+    @property
+    def timed_steps(self) -> int:
+        return self.total_steps - self.first_timed_step
+
     def ours(self, *, compiled: bool) -> tuple[Any, Any]:
         """Return the algorithm and its data module."""
         raise NotImplementedError
@@ -117,6 +126,12 @@ class CartPoleDQN(Replayed):
         return list(self.hidden_sizes)
 
 
+class GridDQN(CartPoleDQN):
+    """One small convolution. Only `scaling.py` times it."""
+
+    title, env_id, num_envs = "DQN on MinAtar", "MinAtar/Breakout-v1", 8
+
+
 class PongDQN(CartPoleDQN):
     """Each side has its own standard preprocessing."""
 
@@ -195,5 +210,6 @@ WORKLOADS = {
     ),
     "ppo": CartPolePPO((64, 64), 256, updates=16, steps=1024, total_steps=65_536, slice_steps=4096),
     "sac": PendulumSAC((256, 256), 256, updates=8, steps=8, total_steps=1792, slice_steps=64),
+    "grid": GridDQN((128,), 32, updates=8, steps=32, total_steps=6144, slice_steps=512),
     "pong": PongDQN((512,), 32, updates=8, steps=32, total_steps=2048, slice_steps=128),
 }

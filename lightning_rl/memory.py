@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,6 +34,20 @@ def one_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.collect()
+            gc.enable()
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """Spare a command's imports from garbage collection, which takes a quarter of their time."""
+    is_first = gc.isenabled() and "torch" not in sys.modules
+    if is_first:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
             gc.enable()
 
 

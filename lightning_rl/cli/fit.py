@@ -12,6 +12,7 @@ flags override both. --print_config shows every key, and --help_settings explain
 import argparse
 
 from lightning_rl.cli.test import add_allow_import
+from lightning_rl.memory import importing_torch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +47,7 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from lightning_rl.cli.launch import launch
+    with importing_torch():
+        from lightning_rl.cli.launch import launch
 
     launch(args)

@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from lightning_rl import checks
+from lightning_rl.memory import importing_torch
 from lightning_rl.output import say
 
 if TYPE_CHECKING:
@@ -58,9 +59,10 @@ def episodes_asked(args: argparse.Namespace) -> tuple[range, int | None]:
 
 
 def load_for_playing(args: argparse.Namespace) -> "Policy":
-    import torch
+    with importing_torch():
+        import torch
 
-    from lightning_rl.policy import load_policy
+        from lightning_rl.policy import load_policy
 
     torch.set_num_threads(1)  # One observation at a time gains nothing from more.
     return load_policy(args.ckpt_path, allow_import=args.allow_import)

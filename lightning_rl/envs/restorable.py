@@ -76,7 +76,7 @@ class RestorableEnv(CheckedEnv):
             "length": self.length,
             "details": self.details.copy(),
             "direct": self._direct,
-            "actions": list(self._actions),
+            "actions": np.array(self._actions),
             "layers": self._snapshots() if self._direct else self._before_reset,
             "generators": self._generators() if self._direct else None,
         }
@@ -84,7 +84,7 @@ class RestorableEnv(CheckedEnv):
     def load_state_dict(self, state: dict[str, Any]) -> LostEpisode | None:
         """Continue the saved episode. If that fails, start a new one and return the old one."""
         self._rng.bit_generator.state = state["rng"]
-        self._seed, self._actions = state["seed"], list(state["actions"])
+        self._seed, self._actions = state["seed"], np.asarray(state["actions"]).tolist()
         reason: str | None
         try:
             if state["direct"] != self._direct or len(state["layers"]) != len(self._layers):

@@ -74,14 +74,16 @@ class LocalRunner:
         return self._envs[0].env.render()
 
     def state_dict(self) -> list[dict[str, Any]]:
-        shared = {"global_generators": (np.random.get_state(), random.getstate())}
+        version, words, gauss = random.getstate()
+        python_state = (version, np.array(words), gauss)  # An array is far quicker to save.
+        shared = {"global_generators": (np.random.get_state(), python_state)}
         return [env.state_dict() | shared for env in self._envs]
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
         lost = [env.load_state_dict(state) for env, state in zip(self._envs, states, strict=True)]
-        numpy_state, python_state = states[0]["global_generators"]
+        numpy_state, (version, words, gauss) = states[0]["global_generators"]
         np.random.set_state(numpy_state)
-        random.setstate(python_state)
+        random.setstate((version, tuple(map(int, words)), gauss))
         return lost
 
     def close(self) -> None:

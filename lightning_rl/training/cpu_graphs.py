@@ -45,7 +45,7 @@ class _Rewrites(CustomGraphPass):
 def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:
     *bias, left, right = (node.meta["val"] for node in operands)
     if not scales and left.dtype == torch.float32 and (bias or _is_thin(left, right)):
-        match.replace_by_example(_with_bias if bias else _product, operands)
+        match.replace_by_example(_with_bias if bias else product, operands)
 
 
 def _is_thin(left: Tensor, right: Tensor) -> bool:
@@ -54,19 +54,29 @@ def _is_thin(left: Tensor, right: Tensor) -> bool:
 
 def _with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """BLAS would first fill its output with the bias. This way it is added with the activation."""
-    return _product(left, right) + bias
+    return product(left, right) + bias
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    """Multiply [..., M, K] by [..., K, N]. A thin product becomes a loop along its long side."""
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply [..., M, K] by [..., K, N]. A thin product becomes a loop along a long side."""
     if not _is_thin(left, right):
         return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
-    inner, columns = right.shape[-2:]
-    if inner < _THIN or columns >= _THIN:
-        return (left.unsqueeze(-1) * _packed(right).unsqueeze(-3)).sum(-2)
-    if left.stride(-1) != 1:
-        return _packed((right.mT.unsqueeze(-1) * left.mT.unsqueeze(-3)).sum(-2).mT)
-    return (left.unsqueeze(-2) * _packed(right.mT).unsqueeze(-3)).sum(-1)
+    if left.shape[-1] < _THIN:
+        return _sum_of_rows(left, _packed(right))
+    if right.shape[-1] < _THIN:
+        return _packed(_few_rows(right.mT, left.mT).mT)
+    return _few_rows(left, right)
+
+
+def _few_rows(left: Tensor, right: Tensor) -> Tensor:
+    """The large `right` is read in the order in which it lies."""
+    if right.stride(-1) == 1:
+        return _sum_of_rows(left, right)
+    return (right.mT.unsqueeze(-2) * _packed(left).unsqueeze(-3)).sum(-1).mT
+
+
+def _sum_of_rows(left: Tensor, right: Tensor) -> Tensor:
+    return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
 
 
 def _packed(x: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from lightning_rl.training.listener import data_of
 from lightning_rl.training.ranks import Ranks
 
 _KL_MARGIN = 1.5
+_PIECE_BYTES = 1 << 15
 
 
 class OnPolicyAlgorithm(Algorithm):
@@ -64,8 +65,10 @@ class OnPolicyAlgorithm(Algorithm):
         return RolloutBuffer()
 
     def in_pieces(self, function: Any, *arrays: nested.Tree) -> Any:
-        """Call `function` on tensors of at most about a minibatch's rows, and join its results."""
-        rows, size = len(nested.leaves(arrays)[0]), max(data_of(self.trainer).batch_size, 256)
+        """Call `function` on tensors of a minibatch's rows, or more if small. Join its results."""
+        leaves = nested.leaves(arrays)
+        rows, row_bytes = len(leaves[0]), sum(leaf[:1].nbytes for leaf in leaves)
+        size = max(data_of(self.trainer).batch_size, 256, _PIECE_BYTES // max(row_bytes, 1))
         results = [
             function(*self.tensors(nested.map_leaves(lambda x: x[start : start + size], arrays)))  # noqa: B023
             for start in range(0, rows, size)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
@@ -16,6 +17,14 @@ from lightning_rl.training.ranks import Ranks
 
 if TYPE_CHECKING:
     from lightning_rl.training.algorithm import Algorithm
+
+
+class _RowMeans(MeanMetric):
+    """The weighted mean of each row. A metric for each would cost a fast run a twentieth."""
+
+    def update(self, value: Any, weight: Any = None) -> None:
+        self.mean_value = self.mean_value + (value * weight).sum(dim=1)
+        self.weight = self.weight + weight.sum(dim=1)
 
 
 class TrainingLog(Listener):
@@ -32,7 +41,7 @@ class TrainingLog(Listener):
         self.every_updates = checks.count("logging.every_updates", every_updates, low=0)
         # Pairs of value and weight. A metric's update costs too much to make one for each.
         self._pending: dict[str, list[tuple[float, int]]] = defaultdict(list)
-        self._mean = MeanMetric(nan_strategy="disable", sync_on_compute=False)
+        self._means = _RowMeans(nan_strategy="disable", sync_on_compute=False)
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         self._ranks = Ranks(trainer)
@@ -75,13 +84,16 @@ class TrainingLog(Listener):
     def _take_means(self, groups: str | tuple[str, ...] = "") -> dict[str, float]:
         names = [name for name in self._pending if name.startswith(groups)]
         of_ranks = self._ranks.gather({name: self._pending.pop(name) for name in names})
-        means = {}
-        for name in dict.fromkeys(name for pending in of_ranks for name in pending):
-            pairs = torch.tensor([pair for pending in of_ranks for pair in pending.get(name, ())])
-            self._mean.reset()
-            self._mean.update(*pairs.float().unbind(dim=1))
-            means[name] = float(self._mean.compute())
-        return means
+        names = list(dict.fromkeys(name for pending in of_ranks for name in pending))
+        rows = [[pair for pending in of_ranks for pair in pending.get(name, ())] for name in names]
+        if not rows:
+            return {}
+        pairs = np.zeros((len(rows), max(map(len, rows)), 2))
+        for padded, row in zip(pairs, rows, strict=True):
+            padded[: len(row)] = row
+        self._means.reset()
+        self._means.update(*torch.from_numpy(pairs).unbind(dim=2))
+        return dict(zip(names, self._means.compute().reshape(-1).tolist(), strict=True))
 
     def _current_values(self, trainer: pl.Trainer) -> dict[str, float]:
         module, clock = cast("Algorithm", trainer.lightning_module), clock_of(trainer)

@@ -23,9 +23,8 @@ from lightning_rl.training.ranks import Ranks
 
 AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # On a small network, calling a graph costs a good part of an update. Several updates in one graph
-# share that cost, and take longer to compile.
-_UNROLLED_UPDATES = 8
-_LARGEST_UNROLLED_NETWORK = 10_000
+# share that cost, and take longer to compile. This is how many, up to a number of weights.
+_UNROLLED_UPDATES = {10_000: 8, 100_000: 4, math.inf: 1}
 
 
 class Updater:
@@ -61,7 +60,7 @@ class Updater:
         self._runners: dict[tuple[str, ...], Callable[..., dict[str, Record]]] = {}
         if compiled and self._ranks.size == 1 and self._scaler is None:
             weights = sum(p.numel() for spec in losses.values() for p in spec.parameters)
-            self._unroll = _UNROLLED_UPDATES if weights <= _LARGEST_UNROLLED_NETWORK else 1
+            self._unroll = next(n for most, n in _UNROLLED_UPDATES.items() if weights <= most)
         elif compiled:  # The all-reduce and the scaler stay outside the graphs.
             for learner in self._learners.values():
                 learner.compile(self._ranks.device)

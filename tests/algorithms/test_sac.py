@@ -6,7 +6,7 @@ from pytest import approx
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import lightning_rl as rl
-from lightning_rl.functional.distributions import squashed_sample
+from lightning_rl.functional.distributions import squashed_action, squashed_sample
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_sac
 
@@ -19,6 +19,12 @@ def test_a_squashed_sample_has_torchs_density_and_stays_finite_at_the_bounds():
     )
     torch.testing.assert_close(log_density, squashed.log_prob(action).sum(1))
     assert squashed_sample(torch.tensor([[50.0, 50.0]]), torch.ones(1, 1))[1].isfinite()
+
+
+def test_acting_draws_what_the_losses_draw():
+    outputs, noise = torch.randn(50, 4) * 3, torch.randn(50, 2)
+    action, _ = squashed_sample(outputs, noise)
+    assert squashed_action(outputs.numpy(), noise.numpy()) == approx(action.numpy(), abs=1e-5)
 
 
 def test_both_losses_by_hand():

@@ -29,6 +29,12 @@ def test_the_loop_on_arrays_follows_the_weights_through_changes_and_copies(hidde
         mlp = copy.deepcopy(mlp)
 
 
+def test_the_loops_tanh_is_torchs():
+    mlp, x = MLP(1, [1], 1, torch.tanh), torch.linspace(-30, 30, 60_001)[:, None]
+    mlp.load_state_dict({k: torch.full_like(w, "weight" in k) for k, w in mlp.state_dict().items()})
+    assert_close(torch.from_numpy(mlp.forward_arrays(x.numpy())), x.tanh(), atol=1.2e-7, rtol=0)
+
+
 def test_the_last_layer_keeps_its_digits_under_autocast():
     mlp = MLP(1, [1], 1)
     mlp.layers[1].load_state_dict({"weight": torch.zeros(1, 1), "bias": torch.tensor([300.9])})

@@ -1,8 +1,10 @@
 """The loop from Python, under our Trainer and under Lightning's own."""
 
+import itertools
 import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -16,7 +18,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl.training import fitness
+from lightning_rl.training import collector, fitness, stopwatch
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import every_algorithm, small_dqn
 from tests.support.runs import train
@@ -62,6 +64,35 @@ def test_tensorboard_has_every_curve_against_environment_steps():
     assert [lr for _, lr in curves["train/lr"]] == pytest.approx([7.5e-4, 5e-4, 2.5e-4, 0])
     returns = [row["return"] for row in runs.episodes(run) if 160 < row["step"] <= 320]
     assert curves["episode/return"][1] == (320, pytest.approx(sum(returns) / len(returns)))
+
+
+def test_the_time_curves_add_up_to_the_runs_time_and_blame_the_slow_part(monkeypatch):
+    class SlowToStep(gym.Wrapper):
+        def step(self, action):
+            now[0] += 1.0
+            return super().step(action)
+
+    class Slow(rl.DQN):
+        def act(self, *arguments):
+            now[0] += 2.0
+            return super().act(*arguments)
+
+        def prepare(self, *arguments):
+            now[0] += 100.0
+            return super().prepare(*arguments)
+
+    now, ticks = [0.0], itertools.count(step=1e-6)
+    for module in (stopwatch, collector):
+        monkeypatch.setattr(module, "perf_counter", lambda: now[0] + next(ticks))
+    callbacks = [rl.TrainingLog(160), rl.Evaluator(160, 1, 5), rl.Checkpointer(160)]
+    env = rl.EnvConfig("CartPole-v1", wrappers=[SlowToStep])
+    curves = runs.curves(train(Slow(), env, total_steps=320, callbacks=callbacks))
+    seconds = {tag[5:]: points[-1][1] for tag, points in curves.items() if tag.startswith("time/")}
+    slow = {"environment": 160, "acting": 320, "updating": 1000, "evaluating": 5}
+    quick = dict.fromkeys(["storing", "sampling", "saving", "other"], 0)
+    assert seconds == pytest.approx(slow | quick, abs=0.01)
+    assert min(seconds.values()) > 0
+    assert curves["speed/steps_per_second"][-1][1] == pytest.approx(160 / 1485, rel=1e-4)
 
 
 @pytest.mark.parametrize(

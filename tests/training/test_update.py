@@ -1,6 +1,7 @@
 """The update path against torch's own optimizers, and its compiled form against the eager one."""
 
 import copy
+from unittest.mock import patch
 
 import pytest
 import pytorch_lightning as pl
@@ -31,15 +32,16 @@ OPTIMIZERS = [
 ]
 
 
+@pytest.mark.parametrize("as_compiled", [False, True])
 @pytest.mark.parametrize(("name", "kwargs"), OPTIMIZERS)
-def test_a_stepper_does_what_torchs_optimizer_does(name, kwargs):
+def test_a_stepper_does_what_torchs_optimizer_does(name, kwargs, as_compiled):
     ours, theirs = (torch.nn.Parameter(torch.ones(5, 3)) for _ in "ab")
     stepper = Stepper(rl.OptimizerSpec(name, kwargs=kwargs).build([ours]))
     reference = type(stepper.optimizer)([theirs], **kwargs)
     for lr in (0.1, 0.05, 0.2):
         theirs.grad, reference.param_groups[0]["lr"] = torch.randn(5, 3), lr
         stepper.set_lr(lr)
-        with torch.no_grad():
+        with torch.no_grad(), patch("torch.compiler.is_compiling", return_value=as_compiled):
             stepper.step([theirs.grad.clone()])
         reference.step()
     assert_close(ours, theirs)

@@ -1,0 +1,39 @@
+import itertools
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lightning_rl.training.compiling import Compiled
+from lightning_rl.training.cpu_graphs import product
+from tests.support import runs
+
+
+def matrix(*shape, transposed):
+    return torch.randn(*shape[:-2], shape[-1], shape[-2]).mT if transposed else torch.randn(shape)
+
+
+@pytest.mark.parametrize("members", [(), (2,)])
+def test_a_product_is_right_for_every_mix_of_thin_sides_and_layouts(members):
+    torch.manual_seed(0)
+    for m, k, n, *flips in itertools.product(*[(1, 3, 19)] * 3, *[(False, True)] * 2):
+        left = matrix(*members, m, k, transposed=flips[0])
+        right = matrix(*members, k, n, transposed=flips[1])
+        assert_close(product(left, right), left @ right)
+
+
+@runs.needs_compiler
+def test_a_graph_calls_blas_only_for_its_wide_products():
+    def layers(x, first, second, bias):
+        return torch.addmm(bias, torch.tanh(x @ first), second).mT @ x
+
+    torch.manual_seed(0)
+    inputs = (torch.randn(21, 3), torch.randn(3, 17), torch.randn(17, 9), torch.randn(9))
+    compiled = Compiled(layers, torch.device("cpu"))
+    assert_close(compiled(*inputs), layers(*inputs), atol=1e-4, rtol=1e-5)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        compiled(*inputs)
+    # Each call of BLAS first resolves its output, so that tells their shapes.
+    shapes = {tuple(x.input_shapes[0]) for x in profile.events() if x.name == "aten::resolve_conj"}
+    assert (21, 9) in shapes
+    assert not shapes & {(21, 3), (9, 3)}
