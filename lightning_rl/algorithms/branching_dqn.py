@@ -109,7 +109,7 @@ class BranchingDQN(ValueLearner):
         return Actions(actions.reshape(self._action_shape))
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
-        extras = {"next_target": self.target(batch.next_obs)} if self.target_tau is None else {}
+        extras = super().prepare(batch, sampler)
         if self.has_vae:
             shape = (len(batch.weight), self.vae_sizes[1])
             extras["vae_noise"] = self.tensors(self.rng.standard_normal(shape, np.float32))
@@ -123,9 +123,7 @@ class BranchingDQN(ValueLearner):
         return losses
 
     def q_loss(self, batch: Batch) -> Loss:
-        next_target = batch.extras.get("next_target")
-        if next_target is None:
-            next_target = self.target(batch.next_obs)
+        next_target = self._next_target(batch)
         next_value = branch_value(
             picker=predict(self.online, batch.next_obs) if self.double_q else next_target,
             scorer=next_target,

@@ -118,8 +118,7 @@ class DQN(ValueLearner):
         if self.noisy:  # Each update draws its own for each of its three passes.
             updates = self.updates_in(batch)
             return {name: self._noise(updates) for name in ("noise", "next_noise", "target_noise")}
-        # A hard target stands still for a whole item, so one call serves all its updates.
-        return {"next_target": self._next_target(batch)} if self.target_tau is None else {}
+        return super().prepare(batch, sampler)
 
     def losses(self) -> dict[str, LossSpec]:
         loss = self.distribution_loss if self.distributional else self.q_loss
@@ -162,10 +161,8 @@ class DQN(ValueLearner):
     def _next_online(self, batch: Batch) -> Any:
         return predict(self.online, batch.next_obs, *_noise_in(batch, "next_noise"))
 
-    def _next_target(self, batch: Batch) -> Any:
+    def _run_target(self, batch: Batch) -> Any:
         """Return the target network's values [B, A], or its distributions [B, A, Z]."""
-        if "next_target" in batch.extras:
-            return batch.extras["next_target"]
         inputs = (batch.next_obs, *_noise_in(batch, "target_noise"))
         if not self.distributional:
             return self.target(*inputs)

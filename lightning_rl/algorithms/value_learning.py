@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from lightning_rl import checks
+from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.q_learning import TD_LOSSES
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
@@ -70,6 +71,18 @@ class ValueLearner(Algorithm):
         self.optimizer_spec = OptimizerSpec(
             optimizer, lr, max_grad_norm, optimizer_kwargs, max_grad_value=max_grad_value
         )
+
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        # A hard target stands still for a whole item, so one call serves all its updates.
+        return {"next_target": self._next_target(batch)} if self.target_tau is None else {}
+
+    def _next_target(self, batch: Batch) -> Any:
+        """Return the target network's outputs for the next observations."""
+        prepared = batch.extras.get("next_target")
+        return self._run_target(batch) if prepared is None else prepared
+
+    def _run_target(self, batch: Batch) -> Any:
+        return self.target(batch.next_obs)
 
     def after_collect(self) -> None:
         if self.target_tau is None and self.clock.crossed(self.target_sync_steps):

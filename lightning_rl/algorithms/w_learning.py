@@ -148,8 +148,7 @@ class WLearning(ValueLearner):
                 f"reward_space shows {self.objectives}. Give it one that fits."
             )
         if sampler == "q":
-            is_still = self.target_tau is None
-            return {"next_target": self.target(batch.next_obs, True)} if is_still else {}
+            return super().prepare(batch, sampler)
         # Made here, without gradients, so that the W loss cannot reach Q.
         q = self.online(batch.obs, True)
         hoped = best_action(q, batch.action_mask) if self.w_target == "max_q" else batch.action
@@ -164,10 +163,11 @@ class WLearning(ValueLearner):
         w = self.w(batch.obs, True).squeeze(2)
         return self._regress("w", w, batch.extras["lost"], batch.weight, "mse")
 
+    def _run_target(self, batch: Batch) -> Any:
+        return self.target(batch.next_obs, True)
+
     def _td_target(self, batch: Batch) -> Tensor:
-        next_target = batch.extras.get("next_target")
-        if next_target is None:
-            next_target = self.target(batch.next_obs, True)
+        next_target = self._next_target(batch)
         return td_target(
             reward=batch.reward.diagonal(dim1=1, dim2=2),
             discount=batch.discount,

@@ -34,6 +34,10 @@ from lightning_rl.trust import import_allowed
 _MOST_MEMBERS, _LONGEST_NAME = 100_000, 100
 _SECONDS_PER_LINE = 30.0
 _FREE_TO_CHANGE = ("data.total_", "data.env.workers", "model.init_args.compile")
+_ARGUMENT_LISTS = (
+    *("model", "model.init_args"),
+    *("data", "data.env", "data.buffer", "data.buffer.init_args"),
+)
 _OWN_FLAGS = ("seed_everything", "ckpt_path", "run_dir", "config", "print_config", "help_settings")
 
 
@@ -132,7 +136,7 @@ def _refuse_another_experiment(member: Member, saved: Config, config: Config) ->
     changes = [
         change
         for section in ("model", "data")
-        for change in changes_between(section, saved[section], config[section])
+        for change in _changes(section, saved[section], config[section])
         if not change.startswith(_FREE_TO_CHANGE)
     ]
     if changes:
@@ -140,6 +144,15 @@ def _refuse_another_experiment(member: Member, saved: Config, config: Config) ->
             f"{member.folder} is a run with other settings: {'; '.join(changes)}. Undo that, or "
             "choose another --run_dir."
         )
+
+
+def _changes(key: str, saved: Any, current: Any) -> Iterator[str]:
+    """As in a resume, an argument that the saved run lacks is new to a later release."""
+    if key in _ARGUMENT_LISTS and isinstance(saved, dict) and isinstance(current, dict):
+        for name, value in saved.items():
+            yield from _changes(f"{key}.{name}", value, current.get(name))
+    else:
+        yield from changes_between(key, saved, current)
 
 
 def _raise_if_all_are_refused(members: Sequence[Member]) -> None:

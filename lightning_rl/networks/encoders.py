@@ -53,7 +53,6 @@ class Encoder(nn.Module):
         # A float32 vector is its own features, and acting should not pay for a call that says so.
         is_vector = isinstance(space, Box) and len(space.shape) == 1 and space.dtype == np.float32
         self._stages = [x for x in self.stages if not (is_vector and isinstance(x, Flatten))]
-        self.is_identity = not self._stages
         self.only_flattens = space.dtype == np.float32 and list(map(type, self.stages)) == [Flatten]
         self.features = self._count_features(space)
 

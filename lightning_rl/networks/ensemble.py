@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.mlp import in_float32
+from lightning_rl.networks.q_network import dueling_sum
 
 
 class BatchedMLP(nn.Module):
@@ -66,10 +67,7 @@ class Ensemble(nn.Module):
     def forward(self, obs: Tree, apart: bool = False) -> Tensor:
         """Return [B, K, outputs] for `obs` [B, ...], or if `apart` for each one's [B, K, ...]."""
         outputs = self.head.forward(self._features(obs, apart)).transpose(0, 1)
-        if not self.dueling:
-            return outputs
-        value, advantage = outputs[..., :1], outputs[..., 1:]
-        return value + advantage - advantage.mean(dim=2, keepdim=True)
+        return dueling_sum(outputs, dim=2) if self.dueling else outputs
 
     def _features(self, obs: Tree, apart: bool) -> Tensor:
         """Return [K, B, features]."""

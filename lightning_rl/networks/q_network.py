@@ -13,6 +13,12 @@ from lightning_rl.networks.mlp import MLP
 from lightning_rl.networks.noisy import NoisyMLP
 
 
+def dueling_sum(outputs: Tensor, dim: int) -> Tensor:
+    """Return V + A - mean(A), where along `dim` V comes first and then each action's A."""
+    value, advantage = outputs.split([1, outputs.shape[dim] - 1], dim)
+    return value + advantage - advantage.mean(dim=dim, keepdim=True)
+
+
 class QNetwork(nn.Module):
     """Maps observations to values [B, actions].
 
@@ -86,10 +92,7 @@ class QNetwork(nn.Module):
         return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]
 
     def _combined(self, outputs: Tensor) -> Tensor:
-        if not self.dueling:
-            return outputs
-        value, advantage = outputs[:, :1], outputs[:, 1:]
-        return value + advantage - advantage.mean(dim=1, keepdim=True)
+        return dueling_sum(outputs, dim=1) if self.dueling else outputs
 
 
 class BranchingQNetwork(nn.Module):

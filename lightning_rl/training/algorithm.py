@@ -315,7 +315,7 @@ class Algorithm(pl.LightningModule, ABC):
             with torch.no_grad():
                 for sampler, batch in item.batches.items():
                     batch.extras |= self.prepare(batch, sampler)
-            means = self._updater.learn(item, self.clock)
+            means = self._updater.learn(item, self.clock, due)
         self.after_item(means, item.updates)
         return means | held_out_losses(self, due, item.updates)
 

@@ -1,7 +1,7 @@
 """The one place where a loss becomes new weights: backward, all-reduce, unscale, clip, step."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -65,18 +65,15 @@ class Updater:
             for learner in self._learners.values():
                 learner.compile(self._ranks.device)
 
-    def learn(self, item: Item, clock: Clock) -> dict[str, float]:
-        """Make the item's updates, write its priorities back, and return means to log."""
+    def learn(self, item: Item, clock: Clock, due: Sequence[str]) -> dict[str, float]:
+        """Update by the losses `due`, write the priorities back, and return means to log."""
         for learner in self._learners.values():
             learner.stepper.set_lr(learner.spec.optimizer.lr.at(clock))
-        due = tuple(
-            [name for name, learner in self._learners.items() if learner.spec.is_due(clock)]
-        )
         self._set_training(True)
         try:
             # Lightning's autocast spans the whole step, but only a loss's forward pass needs one.
             with self._autocast(enabled=False):
-                records = self._run(item, due)
+                records = self._run(item, tuple(due))
         finally:
             self._set_training(False)
         for mine, mean in zip(self._statistics, self._ranks.mean(self._statistics), strict=True):

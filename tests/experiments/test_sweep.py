@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import lightning_rl as rl
 from lightning_rl.cli.main import main
 from lightning_rl.experiments.sweep import Slot, plan_slots
 from tests.support import runs
@@ -15,7 +16,7 @@ LINE = ("sweep", *SHORT, "--seeds", "1", "--grid", "data.buffer.alpha=0,0.6", "-
 NAMES = ["data.buffer.alpha=0/seed=0", "data.buffer.alpha=0.6/seed=0"]
 
 
-def test_a_sweep_that_is_killed_and_run_again_gives_the_runs_of_fit(capsys):
+def test_a_sweep_that_is_killed_and_run_again_gives_the_runs_of_fit(capsys, monkeypatch):
     pace = ("--data.total_steps", "3200", "--checkpoint.every_steps", "320")
     sweep = runs.start(*LINE, *pace, "--run_dir", "killed")
     while not list(Path().glob("killed/*/*/last.ckpt")) and sweep.poll() is None:
@@ -32,6 +33,8 @@ def test_a_sweep_that_is_killed_and_run_again_gives_the_runs_of_fit(capsys):
         runs.assert_same_run(f"killed/{name}", alpha)
 
     logs = [path.read_text() for path in Path().glob("killed/*/*/fit.log")]
+    settings = rl.RLDataModule.settings  # A later release has more of them.
+    monkeypatch.setattr(rl.RLDataModule, "settings", lambda data: settings(data) | {"new": 1})
     assert main([*LINE, *pace, "--run_dir", "killed"]) == 0
     assert [path.read_text() for path in Path().glob("killed/*/*/fit.log")] == logs
     assert main([*LINE, *pace, "--run_dir", "killed", "--model.gamma", "0.5"]) == 2
