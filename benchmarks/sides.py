@@ -80,7 +80,7 @@ def take_turns(sides: Collection[Side], load: Workload) -> None:
 
 
 def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -> dict[str, Any]:
-    """With TensorBoard, checks and checkpoints."""
+    """With TensorBoard and checks, and saves at their default pace."""
     import pytorch_lightning as pl
 
     import lightning_rl as rl

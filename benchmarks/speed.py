@@ -5,7 +5,8 @@
 It needs the extras `bench` and `atari`, and a quiet machine. Each side trains in a process of its
 own, on one core. The sides take short turns, so a machine whose speed drifts slows them alike.
 Start-up lasts from a process's launch to the end of its first turn, and includes imports and
-compiling; the speed is measured after it. The side "products" is the limit that arithmetic sets.
+compiling, which only a repeat that finds no cache pays in full. The speed is measured after it.
+The side "products" is the limit that arithmetic sets.
 """
 
 import argparse
@@ -25,18 +26,18 @@ def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:
         runs.append({name: Side(name, workload) for name in names})
         take_turns(runs[-1].values(), load)
     updates = {side.summary["updates"] for run in runs for side in run.values() if side.summary}
-    if len(updates) != 1:
+    if len(updates) > 1:
         raise SystemExit(f"The sides made different numbers of updates: {updates}.")
 
     peers = [name for name in names if name in PEERS]
-    rows = [("side", "steps/s", *(f"x {peer} (range)" for peer in peers), "start-up, s")]
+    rows = [("side", "steps/s", *(f"x {peer} (range)" for peer in peers), "start-up by repeat, s")]
     for name in names:
         speed = load.timed_steps / median(run[name].seconds for run in runs)
         ratios = [[run[peer].seconds / run[name].seconds for run in runs] for peer in peers]
         spans = [f"{median(x):.2f} ({min(x):.2f} to {max(x):.2f})" for x in ratios]
         start_ups = " ".join(f"{run[name].start_up:.0f}" for run in runs)
         rows.append((name, f"{speed:,.0f}", *spans, start_ups))
-    print(f"\n{load}; {updates.pop():,} updates on every side\n{aligned(rows)}", flush=True)
+    print(f"\n{load}\n{aligned(rows)}", flush=True)
     if "compiled" in names:
         print(f"Compiled: {shares([run['compiled'] for run in runs], load.timed_steps)}")
 

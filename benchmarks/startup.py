@@ -3,8 +3,8 @@
     python benchmarks/startup.py [--only help cache dqn ppo] [--seeds 5]
 
 `dqn` and `ppo` train until CartPole is solved: a greedy mean of 475 over 10 episodes, checked every
-2,500 steps. We run our shipped config, and Stable-Baselines3 the settings of RL Baselines3 Zoo. A
-run that spends its budget unsolved counts with the time that took, and is marked with a +.
+2,500 steps. We run our shipped config, and Stable-Baselines3 the settings of RL Baselines3 Zoo, so
+the work is not equal. A run that spends its budget unsolved counts with that time, marked by a +.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from statistics import median
 from sides import ONE_THREAD, keep_to_one_core
 
 SOLVED, EPISODES, EVERY_STEPS = 475, 10, 2500
+UNSOLVED_STATUS = 3
 OURS = (sys.executable, "-m", "lightning_rl")
 
 
@@ -27,6 +28,8 @@ def seconds_of(*command: object, **variables: str) -> tuple[float, int]:
     """Return a command's seconds and its exit status."""
     started, environment = time.perf_counter(), os.environ | ONE_THREAD | variables
     done = subprocess.run(list(map(str, command)), env=environment, stdout=subprocess.DEVNULL)
+    if done.returncode not in (0, UNSOLVED_STATUS):
+        raise SystemExit(f"This failed: {done.args}")
     return time.perf_counter() - started, done.returncode
 
 
@@ -137,7 +140,7 @@ def main() -> None:
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
-        sys.exit(0 if train_sb3(args.serve[0], int(args.serve[1])) else 3)
+        sys.exit(0 if train_sb3(args.serve[0], int(args.serve[1])) else UNSOLVED_STATUS)
     keep_to_one_core()
     for part in args.only:
         if part == "help":

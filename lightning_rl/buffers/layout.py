@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -12,7 +12,6 @@ from lightning_rl import nested
 from lightning_rl.errors import UsageError
 
 _BYTE = np.dtype(np.uint8)
-_NOTHING = np.empty((0, 0), _BYTE)
 
 
 @dataclass(frozen=True)
@@ -55,16 +54,16 @@ class Layout:
         return cls(name, nested.map_leaves(lambda x: Leaf(x.dtype, x.shape[1:]), arrays))
 
     def pack(self, batch: nested.Tree, rows: int) -> np.ndarray:
-        """Return a tree of [rows, ...] as bytes [rows, nbytes]. An empty tree has no rows."""
+        """Return a tree of [rows, ...] as bytes [rows, nbytes]."""
         if isinstance(self._tree, Leaf):
             return self._tree.as_bytes(batch, rows, self._name)
         if not self.leaves and (batch is None or (isinstance(batch, dict) and not batch)):
-            return _NOTHING
+            return _no_bytes(rows)
         columns: list[np.ndarray] = []
         self._collect(self._tree, batch, rows, self._name, columns)
         if len(columns) == 1:
             return columns[0]
-        return np.concatenate(columns, axis=1) if columns else _NOTHING
+        return np.concatenate(columns, axis=1) if columns else _no_bytes(rows)
 
     def _collect(self, tree: Any, batch: Any, rows: int, path: str, columns: list[Any]) -> None:
         if isinstance(tree, Leaf):
@@ -97,6 +96,11 @@ class Layout:
         return cls(name, nested.map_leaves(lambda x: Leaf(np.dtype(x[0]), tuple(x[1:])), plain))
 
 
+@cache
+def _no_bytes(rows: int) -> np.ndarray:
+    return np.empty((rows, 0), _BYTE)
+
+
 def _keys(tree: Any) -> list[Any]:
     if isinstance(tree, dict):
         return nested.sorted_keys(tree)
@@ -105,7 +109,7 @@ def _keys(tree: Any) -> list[Any]:
 
 def _fits(array: np.ndarray, dtype: np.dtype[Any]) -> bool:
     """Floats may be rounded to the buffer's; whole numbers must stay what they are."""
-    if array.dtype == dtype or array.dtype.kind not in "biuf":
-        return bool(array.dtype == dtype)
+    if array.dtype.kind not in "biuf":
+        return False
     with np.errstate(invalid="ignore"):
         return dtype.kind == "f" or np.array_equal(array, array.astype(dtype))

@@ -92,8 +92,9 @@ class Storage:
             closed = (closed[closed >= rows] + self.added) % self.capacity
             self._ring = self._ring._replace(waiting=np.full(num_envs, ring.NO_SEGMENT, np.int64))
         self._reserve_tails(rows)
+        arrays = tuple(self._ring)
         written, whole = ring.write(
-            self._ring[:], states, records, rewards, next_states, terminated, truncated, self.n_step
+            arrays, states, records, rewards, next_states, terminated, truncated, self.n_step
         )
         return written, whole if closed is None else np.concatenate((closed, whole))
 
@@ -126,7 +127,7 @@ class Storage:
 
     def read(self, slots: np.ndarray, gamma: float, weight: np.ndarray) -> Batch:
         states, records, rewards, next_states, discount, index = ring.read(
-            self._ring[:], slots, self.n_step, gamma
+            tuple(self._ring), slots, self.n_step, gamma
         )
         obs, mask = self._unpack_states(states)
         next_obs, next_mask = self._unpack_states(next_states)

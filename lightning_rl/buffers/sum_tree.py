@@ -23,11 +23,6 @@ class SumTree:
     def total(self) -> float:
         return float(self._nodes[1, _SUM])
 
-    @property
-    def minimum(self) -> float:
-        """The smallest priority above zero that is in the tree now."""
-        return float(self._nodes[1, _MIN])
-
     def set(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         """Set `priorities` [B] at `slots` [B]. Of a repeated slot, the last one counts."""
         self.count += _set(self._nodes, slots, priorities)

@@ -147,10 +147,10 @@ def _refuse_another_experiment(member: Member, saved: Config, config: Config) ->
 
 
 def _changes(key: str, saved: Any, current: Any) -> Iterator[str]:
-    """As in a resume, an argument that the saved run lacks is new to a later release."""
+    """As in a resume, an argument that only one side has is new to a later release."""
     if key in _ARGUMENT_LISTS and isinstance(saved, dict) and isinstance(current, dict):
-        for name, value in saved.items():
-            yield from _changes(f"{key}.{name}", value, current.get(name))
+        for name in filter(current.__contains__, saved):
+            yield from _changes(f"{key}.{name}", saved[name], current[name])
     else:
         yield from changes_between(key, saved, current)
 

@@ -77,7 +77,7 @@ def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:
 
 @numba.njit(cache=True, inline="always")
 def _tanh(x: float) -> float:
-    """Exact in float32, and unlike the C library's it runs on a vector of numbers at once.
+    """Right to a rounding error. Unlike the C library's, it runs on a vector of numbers at once.
 
     Lambert's continued fraction gives n / d = tanh(x / 2), and the double-angle formula the rest.
     """

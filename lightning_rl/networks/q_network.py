@@ -78,7 +78,7 @@ class QNetwork(nn.Module):
         return (probabilities * self.support).sum(dim=-1)
 
     def preferences(self, obs: Tree) -> np.ndarray | None:
-        """For arrays, return scores [N, actions] in the order of Q, if there is a quick way to."""
+        """`forward` for arrays, if there is a quick way. With `dueling`, only the order is Q's."""
         outputs: np.ndarray | None = self._quick(obs.reshape(len(obs), -1)) if self._quick else None
         return outputs[:, 1:] if self.dueling and outputs is not None else outputs
 

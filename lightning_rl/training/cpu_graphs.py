@@ -44,7 +44,9 @@ class _Rewrites(CustomGraphPass):
 
 def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:
     *bias, left, right = (node.meta["val"] for node in operands)
-    if not scales and left.dtype == torch.float32 and (bias or _is_thin(left, right)):
+    # Rows chosen by a mask have a number that is not known while compiling.
+    is_fixed = all(isinstance(size, int) for size in (*left.shape, *right.shape))
+    if is_fixed and not scales and left.dtype == torch.float32 and (bias or _is_thin(left, right)):
         match.replace_by_example(_with_bias if bias else product, operands)
 
 
@@ -58,14 +60,17 @@ def _with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """Multiply [..., M, K] by [..., K, N]. A thin product becomes a loop along a long side."""
+    """Multiply [..., M, K] by [..., K, N]. A thin product becomes a loop along a long side.
+
+    Its rows are contiguous, as BLAS's are, since the graph may go on to view it.
+    """
     if not _is_thin(left, right):
         return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
     if left.shape[-1] < _THIN:
         return _sum_of_rows(left, _packed(right))
     if right.shape[-1] < _THIN:
         return _packed(_few_rows(right.mT, left.mT).mT)
-    return _few_rows(left, right)
+    return _packed(_few_rows(left, right))
 
 
 def _few_rows(left: Tensor, right: Tensor) -> Tensor:

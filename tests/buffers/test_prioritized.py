@@ -116,6 +116,13 @@ def test_unrelated_transitions_keep_their_own_successors():
     assert (batch.reward.tolist(), batch.discount) == ([0, 1, 2, 3, 4], approx([0.9] * 5))
 
 
+def test_an_observation_without_parts_is_stored():
+    buffer = rl.PrioritizedReplayBuffer(4)
+    ended = np.ones(2, bool)
+    buffer.add({}, np.arange(2), np.array([3.0, 4.0]), {}, ended, ~ended)
+    assert [buffer[row].reward for row in range(len(buffer))] == [3, 4]
+
+
 def test_a_chain_stores_each_observation_once():
     buffer, no = rl.PrioritizedReplayBuffer(100), np.zeros(1, bool)
     for i in range(250):

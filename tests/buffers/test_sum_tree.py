@@ -23,12 +23,19 @@ def twins(capacity, batches):
         yield tree, plain
 
 
+def weights(tree):
+    return tree.weights(np.arange(len(tree.priorities)), np.array([0.5]), of_batch=False).tolist()
+
+
 @given(histories(st.just(0.0) | st.floats(1e-30, 1e30)))
-def test_total_minimum_and_count_match_a_plain_list(history):
+def test_total_weights_and_count_match_a_plain_list(history):
     for tree, plain in twins(*history):
         filled = [priority for priority in plain if priority]
         assert tree.total == approx(sum(plain), rel=1e-12, abs=0)
-        assert (tree.minimum, tree.count) == (min(filled, default=0), len(filled))
+        assert tree.count == len(filled)
+        assert weights(tree) == approx(
+            [x and (min(filled) / x) ** 0.5 for x in plain], abs=0, rel=1e-6
+        )
         if filled:
             edges = np.array([0.0, 1e-300, 0.5, np.nextafter(1, 0), 1.0])
             assert all(plain[slot] > 0 for slot in tree.find(edges))
@@ -50,5 +57,5 @@ def test_the_leaves_alone_bring_back_the_same_tree(history):
     copy.priorities[:filled] = plain[:filled]
     copy.rebuild(filled)
     shares = np.linspace(0, 1, 50)
-    assert (copy.total, copy.minimum, copy.count) == (tree.total, tree.minimum, tree.count)
+    assert (copy.total, weights(copy), copy.count) == (tree.total, weights(tree), tree.count)
     assert copy.find(shares).tolist() == tree.find(shares).tolist()

@@ -23,6 +23,17 @@ def test_a_product_is_right_for_every_mix_of_thin_sides_and_layouts(members):
 
 
 @runs.needs_compiler
+def test_a_thin_product_can_be_viewed_and_can_have_masked_rows():
+    def layers(x, weight, bias):
+        chosen = torch.nn.functional.linear(x[x[:, 0] > 0], weight, bias)
+        return (x @ weight.mT).view(-1), chosen.sum(0)
+
+    torch.manual_seed(0)
+    inputs = (torch.randn(4, 16), torch.randn(12, 16), torch.randn(12))
+    assert_close(Compiled(layers, torch.device("cpu"))(*inputs), layers(*inputs))
+
+
+@runs.needs_compiler
 def test_a_graph_calls_blas_only_for_its_wide_products():
     def layers(x, first, second, bias):
         return torch.addmm(bias, torch.tanh(x @ first), second).mT @ x
