@@ -26,6 +26,7 @@ class SignalAt(pl.Callback):
             signal.raise_signal(self.number)
 
 
+@atexit.register  # Before training registers its own, so that this runs after it.
 def complain_of_gloo_threads():
     """One that is still there when Python ends aborts the process, now and then."""
     if any("gloo" in path.read_text() for path in Path("/proc/self/task").glob("*/comm")):
@@ -37,7 +38,6 @@ class RankReport(pl.Callback):
 
     def __init__(self, folder: str = "."):
         self.folder = Path(folder)
-        atexit.register(complain_of_gloo_threads)
 
     def on_train_start(self, trainer, module):
         Path(f"pid{trainer.global_rank}").write_text(str(os.getpid()))

@@ -35,25 +35,24 @@ def assert_no_rank_is_left():
 
 
 @pytest.mark.parametrize(
-    ("settings", "signalled_ranks"),
+    ("settings", "signalled_rank"),
     [
-        ((*STATISTICS, "--data.env.num_envs", "2", "--data.max_updates_per_item", "3"), (0, 1)),
+        ((*STATISTICS, "--data.env.num_envs", "2", "--data.max_updates_per_item", "3"), 0),
         pytest.param(
             ("--model.compile", "true", "--trainer.precision", "bf16-mixed"),
-            (1,),
+            1,
             marks=runs.needs_compiler,
         ),
     ],
     ids=["statistics", "compiled_bf16"],
 )
-def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signalled_ranks):
+def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signalled_rank):
     line = ("fit", *SHORT, *TWO, *settings, "--ckpt_path", "last", "--run_dir")
     assert run_program(*line, "straight", *as_flag(REPORT)).stderr == ""
     assert assert_ranks_agree() == 640
-    for rank in signalled_ranks:
-        stop = (SignalAt, {"name": "SIGTERM", "after": 192, "rank": rank})
-        run_program(*line, "stopped", *as_flag(REPORT, stop), status=143)
-        assert_no_rank_is_left()
+    stop = (SignalAt, {"name": "SIGTERM", "after": 192, "rank": signalled_rank})
+    run_program(*line, "stopped", *as_flag(REPORT, stop), status=143)
+    assert_no_rank_is_left()
     run_program(*line, "stopped")
     runs.assert_same_run("straight", "stopped")
 

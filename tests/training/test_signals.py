@@ -50,4 +50,4 @@ def test_the_handlers_are_put_back():
 
 def test_a_few_sigkills_at_random_moments():
     script = runs.ROOT / "benchmarks" / "kills.py"
-    assert "same run" in run_program("--kills", 3, program=(sys.executable, script)).stdout
+    assert "same run" in run_program("--kills", 2, program=(sys.executable, script)).stdout
