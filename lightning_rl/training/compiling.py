@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -111,7 +112,8 @@ class _Graph:
         from lightning_rl.training.cpu_graphs import inductor_options
 
         options = inductor_options() if self._on_cpu else {}
-        graph: Any = compile_fx(module, examples, config_patches=options)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Inductor's own.
+            graph: Any = compile_fx(module, examples, config_patches=options)
 
         def record(*inputs: Any) -> Sequence[Tensor]:
             self._latest = _Call(graph, list(inputs), graph(*inputs))
