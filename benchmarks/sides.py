@@ -15,7 +15,7 @@ from typing import Any
 from workloads import WORKLOADS, Workload
 
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
-SIDES = (*PEERS, "eager", "compiled", "products")
+SIDES = (*PEERS, "eager", "compiled", "plain", "products")
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -79,7 +79,7 @@ def take_turns(sides: Collection[Side], load: Workload) -> None:
         side.finish()
 
 
-def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -> dict[str, Any]:
+def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[str, Any]:
     """With TensorBoard and checks, and saves at their default pace."""
     import pytorch_lightning as pl
 
@@ -92,7 +92,9 @@ def train_ours(load: Workload, tick: Callable[[int], None], *, compiled: bool) -
             if not module.clock.updates_owed:
                 tick(module.clock.steps)
 
-    model, data = load.ours(compiled=compiled)
+    model, data = load.ours(
+        compile=side != "eager", **({"double": False} if side == "plain" else {})
+    )
     pl.seed_everything(0, verbose=False)
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [Tick(), rl.Evaluator(every_steps=0)]
@@ -137,7 +139,7 @@ def operations_a_round(load: Workload) -> int:
             self.operations += self.counter.get_total_flops()
             trainer.should_stop = module.clock.updates >= load.updates
 
-    (model, data), count = load.ours(compiled=False), Count()
+    (model, data), count = load.ours(), Count()
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [count, rl.Evaluator(every_steps=0)]
         trainer = rl.Trainer(run_dir=folder, accelerator="cpu", callbacks=callbacks)
@@ -180,7 +182,7 @@ def serve(side: str, load: Workload) -> None:
         elif side == "products":
             summary = multiply(load, tick)
         else:
-            summary = train_ours(load, tick, compiled=side == "compiled")
+            summary = train_ours(load, tick, side)
     print(json.dumps(summary), file=reports, flush=True)
 
 

@@ -6,7 +6,8 @@ It needs the extras `bench` and `atari`, and a quiet machine. Each side trains i
 own, on one core. The sides take short turns, so a machine whose speed drifts slows them alike.
 Start-up lasts from a process's launch to the end of its first turn, and includes imports and
 compiling, which only a repeat that finds no cache pays in full. The speed is measured after it.
-The side "products" is the limit that arithmetic sets.
+Our DQN is double; the side "plain" is compiled without that, as the peers have it. The side
+"products" is the limit that arithmetic sets.
 """
 
 import argparse
@@ -15,13 +16,14 @@ from statistics import median
 
 from replay_speed import compare_replay
 from sides import PEERS, SIDES, Side, take_turns
-from workloads import WORKLOADS
+from workloads import WORKLOADS, CartPoleDQN
 
 from lightning_rl.tables import aligned
 
 
 def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:
     load, runs = WORKLOADS[workload], []
+    names = [name for name in names if name != "plain" or isinstance(load, CartPoleDQN)]
     for _ in range(repeats):
         runs.append({name: Side(name, workload) for name in names})
         take_turns(runs[-1].values(), load)

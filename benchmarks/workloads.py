@@ -37,8 +37,8 @@ class Workload:
     def timed_steps(self) -> int:
         return self.total_steps - self.first_timed_step
 
-    def ours(self, *, compiled: bool) -> tuple[Any, Any]:
-        """Return the algorithm and its data module."""
+    def ours(self, **settings: Any) -> tuple[Any, Any]:
+        """Return the algorithm, with these further `settings`, and its data module."""
         raise NotImplementedError
 
     def theirs(self, peer: ModuleType) -> Any:
@@ -100,7 +100,7 @@ class CartPoleDQN(Replayed):
 
     title, policy = "DQN on CartPole", "MlpPolicy"
 
-    def ours(self, *, compiled: bool) -> tuple[Any, Any]:
+    def ours(self, **settings: Any) -> tuple[Any, Any]:
         import lightning_rl as rl
 
         model = rl.DQN(
@@ -108,7 +108,7 @@ class CartPoleDQN(Replayed):
             epsilon=rl.Schedule(1.0, FINAL_EPSILON, steps=EPSILON_STEPS),
             hidden_sizes=self.hidden_sizes,
             target_sync_steps=TARGET_SYNC_STEPS,
-            compile=compiled,
+            **settings,
         )
         return model, self.our_data()
 
@@ -159,10 +159,10 @@ class PongDQN(CartPoleDQN):
 class PendulumSAC(Replayed):
     title, env_id = "SAC on Pendulum", "Pendulum-v1"
 
-    def ours(self, *, compiled: bool) -> tuple[Any, Any]:
+    def ours(self, **settings: Any) -> tuple[Any, Any]:
         import lightning_rl as rl
 
-        return rl.SAC(lr=LR, hidden_sizes=self.hidden_sizes, compile=compiled), self.our_data()
+        return rl.SAC(lr=LR, hidden_sizes=self.hidden_sizes, **settings), self.our_data()
 
     def theirs(self, peer: ModuleType) -> Any:
         layers = {"net_arch": list(self.hidden_sizes)}
@@ -176,10 +176,10 @@ class CartPolePPO(Workload):
     def epochs(self) -> int:
         return self.updates * self.batch_size // self.steps
 
-    def ours(self, *, compiled: bool) -> tuple[Any, Any]:
+    def ours(self, **settings: Any) -> tuple[Any, Any]:
         import lightning_rl as rl
 
-        model = rl.PPO(epochs=self.epochs, hidden_sizes=self.hidden_sizes, compile=compiled)
+        model = rl.PPO(epochs=self.epochs, hidden_sizes=self.hidden_sizes, **settings)
         return model, rl.RLDataModule(
             self.our_env(),
             total_steps=self.total_steps,

@@ -116,8 +116,10 @@ def as_images(x: Tensor, shape: ImageShape, scale: float) -> Tensor:
     """Turn images in the environment's order and dtype into floats [B, C, H, W]."""
     x = x.movedim(-1, -3) if shape.channels_last else x
     x = x.reshape(-1, shape.channels, shape.height, shape.width)
-    # Convolutions are fastest with the channels innermost. A few get there faster by stacking.
-    if 1 < shape.channels <= _MOST_STACKED_CHANNELS and not shape.channels_last:
+    # Convolutions are fastest with the channels innermost. In eager mode, a few get there faster
+    # by stacking.
+    are_few = 1 < shape.channels <= _MOST_STACKED_CHANNELS
+    if are_few and not shape.channels_last and not torch.compiler.is_compiling():
         x = torch.stack(x.unbind(1), dim=3).permute(0, 3, 1, 2)
     x = x.to(torch.float32, memory_format=torch.channels_last, copy=scale != 1)
     return x if scale == 1 else x.mul_(scale)
