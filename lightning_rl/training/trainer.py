@@ -53,7 +53,7 @@ class Trainer(pl.Trainer):
 
     Args:
         run_dir: The run's folder; by default a new one under `checkpoints/`.
-        threads: CPU threads for torch; by default one for a small network, and otherwise all.
+        threads: CPU threads for torch; by default as many as an update keeps busy.
     """
 
     def __init__(
