@@ -15,7 +15,7 @@ from lightning_rl.networks.noisy import NoisyMLP
 
 def dueling_sum(outputs: Tensor, dim: int) -> Tensor:
     """Return V + A - mean(A), where along `dim` V comes first and then each action's A."""
-    value, advantage = outputs.split([1, outputs.shape[dim] - 1], dim)
+    value, advantage = outputs.split_with_sizes([1, outputs.shape[dim] - 1], dim)
     return value + advantage - advantage.mean(dim=dim, keepdim=True)
 
 
