@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from gymnasium.spaces import Box, MultiBinary
@@ -17,7 +18,7 @@ from lightning_rl.spaces import leaf_spaces
 CHANNEL_ORDERS = ("auto", "first", "last", "none")
 _SMALLEST_SIDE = 5
 _SMALLEST_NATURE_SIDE = 36
-_MOST_STACKED_CHANNELS = 8
+_MOST_LOOPED_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -116,13 +117,32 @@ def as_images(x: Tensor, shape: ImageShape, scale: float) -> Tensor:
     """Turn images in the environment's order and dtype into floats [B, C, H, W]."""
     x = x.movedim(-1, -3) if shape.channels_last else x
     x = x.reshape(-1, shape.channels, shape.height, shape.width)
-    # Convolutions are fastest with the channels innermost. In eager mode, a few get there faster
-    # by stacking.
-    are_few = 1 < shape.channels <= _MOST_STACKED_CHANNELS
-    if are_few and not shape.channels_last and not torch.compiler.is_compiling():
-        x = torch.stack(x.unbind(1), dim=3).permute(0, 3, 1, 2)
+    # Convolutions are fastest with the channels innermost, and torch is slow to put a few there.
+    are_few = 1 < shape.channels <= _MOST_LOOPED_CHANNELS and not shape.channels_last
+    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    if are_few and x.is_cpu and x.dtype == torch.uint8 and not is_recorded:
+        images = torch.empty_like(x, dtype=torch.float32, memory_format=torch.channels_last)
+        planes, pixels = x.flatten(2).numpy(), images.permute(0, 2, 3, 1).flatten(1).numpy()
+        _interleave(planes, pixels, tuple(range(shape.channels)), np.float32(scale))
+        return images
     x = x.to(torch.float32, memory_format=torch.channels_last, copy=scale != 1)
     return x if scale == 1 else x.mul_(scale)
+
+
+@numba.njit(cache=True)
+def _interleave(
+    planes: np.ndarray, pixels: np.ndarray, channels: tuple[int, ...], scale: np.float32
+) -> None:
+    """Scale `planes` [B, C, P] into `pixels` [B, P * C].
+
+    A tuple's length is a constant to numba, which can then vectorise the loop.
+    """
+    count = len(channels)
+    for row in range(len(planes)):
+        source, target = planes[row], pixels[row]
+        for pixel in range(source.shape[1]):
+            for channel in range(count):
+                target[pixel * count + channel] = np.float32(source[channel, pixel]) * scale
 
 
 class ImageEncoder(nn.Module):

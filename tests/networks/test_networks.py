@@ -8,7 +8,7 @@ from pytest import approx
 from torch.testing import assert_close
 
 from lightning_rl.networks.encoders import Encoder
-from lightning_rl.networks.images import ImageShape, image_shape
+from lightning_rl.networks.images import ImageShape, as_images, image_shape
 from lightning_rl.networks.mlp import MLP
 from lightning_rl.networks.normalizer import RunningMoments
 from lightning_rl.networks.q_network import QNetwork
@@ -90,6 +90,22 @@ def test_one_image_gives_the_same_features_in_either_order():
     last, first = Encoder(pixels(40, 48, 3)), Encoder(pixels(3, 40, 48))
     first.load_state_dict(last.state_dict())
     assert_close(last(image), first(image.permute(0, 3, 1, 2)))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5])
+@pytest.mark.parametrize("channels", [1, 2, 4, 9])
+def test_bytes_become_exactly_their_scaled_floats_with_the_channels_innermost(rows, channels):
+    frames = torch.randint(256, (rows, 2, channels, 7, 9), dtype=torch.uint8)[:, 1]
+    images = as_images(frames, ImageShape(channels, 7, 9, False), 1 / 255)
+    assert torch.equal(images, frames.float() * (1 / 255))
+    assert images.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_traced_encoder_reads_the_image_that_it_is_given():
+    traced_on, image = torch.randint(256, (2, 1, 4, 40, 48), dtype=torch.uint8)
+    encoder = Encoder(pixels(4, 40, 48))
+    assert_close(torch.jit.trace(encoder, traced_on)(image), encoder(image))
 
 
 def test_choices_are_one_hot_from_their_start_and_keys_are_sorted():
