@@ -32,6 +32,13 @@ BRIEF = (
     *("--data.warmup_steps", "0", "--data.env.num_envs", "1", "--trainer.accelerator", "cpu"),
     *("--evaluation.episodes", "1", "--evaluation.max_episode_steps", "8"),
 )
+# The line that started `format_2/job`, without its budget of 160 steps.
+STORED_JOB = (
+    *("fit", "--config", "dqn", "--data.env.id", "catch/0", "--data.env.num_envs", "2"),
+    *("--model.hidden_sizes", "[4]", "--data.buffer.capacity", "128", "--data.warmup_steps", "64"),
+    *("--diagnostics.every_steps", "64", "--evaluation.episodes", "1"),
+    *("--run_dir", "run", "--ckpt_path", "last"),
+)
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 
 

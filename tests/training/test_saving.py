@@ -13,7 +13,7 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import runs
 from tests.support.algorithms import small_dqn
-from tests.support.runs import SHORT, assert_same_run, train
+from tests.support.runs import SHORT, STORED_JOB, assert_same_run, train
 
 
 def saving_run(run_dir, **kwargs):
@@ -216,3 +216,16 @@ def test_a_run_of_format_2_opens_and_resumes(name, value, caplog):
     assert "not exact" not in caplog.text
     np.testing.assert_equal(runs.episodes("run")[: len(before)], before)
     assert runs.clock("run")["steps"] == 192
+
+
+def test_a_stored_job_goes_on_by_its_line_with_its_diagnostics_and_bsuite_results(caplog):
+    pytest.importorskip("bsuite")
+    shutil.copytree(Path(__file__).with_name("format_2") / "job", "run")
+    table = Path("run/bsuite/bsuite_id_-_catch-0.csv")
+    before = table.read_text()
+    assert main([*STORED_JOB, "--data.total_steps", "192"]) == 0
+    assert "not exact" not in caplog.text
+    assert table.read_text().startswith(before)
+    assert table.read_text().splitlines()[-1].startswith("180,20,")
+    # The 80 steps that the first environment had made are still there, before its 16 new ones.
+    assert runs.checkpoint("run")["callbacks"]["Diagnostics"]["trail"]["ended"]["shape"] == (96,)
