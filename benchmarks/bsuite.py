@@ -24,7 +24,7 @@ import lightning_rl as rl
 from lightning_rl.cli.configs import find_config
 from lightning_rl.cli.main import main as lightning_rl
 from lightning_rl.experiments.runs import Run
-from lightning_rl.tables import aligned
+from lightning_rl.text import aligned
 
 BAD_SHARE, FORGIVEN_EPISODES = 0.9, 100
 GOOD_RETURN, PERFECT_RETURN = 100, 700

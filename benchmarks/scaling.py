@@ -16,7 +16,7 @@ from workloads import WORKLOADS
 
 import lightning_rl as rl
 from lightning_rl.experiments.runs import Run
-from lightning_rl.tables import aligned
+from lightning_rl.text import aligned
 
 TENTH, CAPACITY = 50_000, 10_000
 

@@ -18,7 +18,7 @@ from replay_speed import compare_replay
 from sides import PEERS, SIDES, Side, take_turns
 from workloads import WORKLOADS, CartPoleDQN
 
-from lightning_rl.tables import aligned
+from lightning_rl.text import aligned
 
 
 def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:

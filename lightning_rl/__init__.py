@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lightning_rl.moved import serve_old_paths
+
 if TYPE_CHECKING:
     from lightning_rl.algorithms.bootstrapped_dqn import BootstrappedDQN as BootstrappedDQN
     from lightning_rl.algorithms.branching_dqn import BranchingDQN as BranchingDQN
@@ -52,27 +54,28 @@ if TYPE_CHECKING:
     from lightning_rl.policy import Policy as Policy, load_policy as load_policy
     from lightning_rl.schedules import Schedule as Schedule
     from lightning_rl.spaces import Spaces as Spaces
-    from lightning_rl.training.algorithm import Actions as Actions, Algorithm as Algorithm
-    from lightning_rl.training.checkpointer import Checkpointer as Checkpointer
-    from lightning_rl.training.collector import Collector as Collector
+    from lightning_rl.training.agent import Actions as Actions
+    from lightning_rl.training.algorithm import Algorithm as Algorithm
+    from lightning_rl.training.collecting.collector import Collector as Collector
     from lightning_rl.training.datamodule import RLDataModule as RLDataModule
     from lightning_rl.training.dataset import ExperienceDataset as ExperienceDataset
-    from lightning_rl.training.diagnostics import Diagnostics as Diagnostics
-    from lightning_rl.training.evaluator import Evaluator as Evaluator
     from lightning_rl.training.listener import Listener as Listener
-    from lightning_rl.training.losses import Loss as Loss, LossSpec as LossSpec
     from lightning_rl.training.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
-    from lightning_rl.training.optimizers import OptimizerSpec as OptimizerSpec
-    from lightning_rl.training.render import Render as Render
+    from lightning_rl.training.reporting.diagnostics import Diagnostics as Diagnostics
+    from lightning_rl.training.reporting.evaluator import Evaluator as Evaluator
+    from lightning_rl.training.reporting.render import Render as Render
+    from lightning_rl.training.reporting.training_log import TrainingLog as TrainingLog
+    from lightning_rl.training.saving.checkpointer import Checkpointer as Checkpointer
     from lightning_rl.training.trainer import Trainer as Trainer
-    from lightning_rl.training.training_log import TrainingLog as TrainingLog
+    from lightning_rl.training.update.losses import Loss as Loss, LossSpec as LossSpec
+    from lightning_rl.training.update.optimizers import OptimizerSpec as OptimizerSpec
 
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that `--help` and environment workers need not load torch.
 _HOMES = {
     "ActionStack": "envs.wrappers.history",
-    "Actions": "training.algorithm",
+    "Actions": "training.agent",
     "Algorithm": "training.algorithm",
     "Atari": "envs.games.atari",
     "Batch": "buffers.batch",
@@ -80,15 +83,15 @@ _HOMES = {
     "Boxing": "envs.games.boxing",
     "BranchingDQN": "algorithms.branching_dqn",
     "Buffer": "buffers.base",
-    "Checkpointer": "training.checkpointer",
+    "Checkpointer": "training.saving.checkpointer",
     "ClipReward": "envs.wrappers.rewards",
-    "Collector": "training.collector",
+    "Collector": "training.collecting.collector",
     "CopyObservation": "envs.wrappers.dicts",
     "Crop": "envs.wrappers.images",
     "DQN": "algorithms.dqn",
-    "Diagnostics": "training.diagnostics",
+    "Diagnostics": "training.reporting.diagnostics",
     "EnvConfig": "envs.config",
-    "Evaluator": "training.evaluator",
+    "Evaluator": "training.reporting.evaluator",
     "ExperienceDataset": "training.dataset",
     "FlattenKeys": "envs.wrappers.dicts",
     "FrameDifference": "envs.wrappers.history",
@@ -100,14 +103,14 @@ _HOMES = {
     "Joystick": "envs.games.atari",
     "LifeLoss": "envs.wrappers.rewards",
     "Listener": "training.listener",
-    "Loss": "training.losses",
-    "LossSpec": "training.losses",
+    "Loss": "training.update.losses",
+    "LossSpec": "training.update.losses",
     "Mario": "envs.games.mario",
     "MountainCar": "envs.games.mountain_car",
     "NoopStart": "envs.wrappers.starts",
     "OnPolicyAlgorithm": "training.on_policy",
     "OneButton": "envs.wrappers.actions",
-    "OptimizerSpec": "training.optimizers",
+    "OptimizerSpec": "training.update.optimizers",
     "OwnAndOpponent": "envs.wrappers.dicts",
     "PIN": "algorithms.pin",
     "PPO": "algorithms.ppo",
@@ -116,7 +119,7 @@ _HOMES = {
     "RLDataModule": "training.datamodule",
     "RandomAgent": "algorithms.random_agent",
     "RandomStart": "envs.wrappers.starts",
-    "Render": "training.render",
+    "Render": "training.reporting.render",
     "Resize": "envs.wrappers.images",
     "RolloutBuffer": "buffers.rollout",
     "RunError": "errors",
@@ -130,13 +133,15 @@ _HOMES = {
     "Steps": "buffers.batch",
     "ThreeTowers": "networks.three_towers",
     "Trainer": "training.trainer",
-    "TrainingLog": "training.training_log",
+    "TrainingLog": "training.reporting.training_log",
     "UsageError": "errors",
     "WLearning": "algorithms.w_learning",
     "load_policy": "policy",
     "register_adapter": "envs.adapters",
 }
 __all__ = list(_HOMES)
+
+serve_old_paths()
 
 
 def __getattr__(name: str) -> Any:

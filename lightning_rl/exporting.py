@@ -15,10 +15,10 @@ from torch import Tensor, nn
 
 from lightning_rl import nested
 from lightning_rl.errors import UsageError, describe
+from lightning_rl.files import write_atomically
 from lightning_rl.spaces import choice_counts, example_observation, middle_and_reach
-from lightning_rl.tables import aligned
+from lightning_rl.text import aligned
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.checkpoint_file import write_atomically
 
 OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
 _EXAMPLE_ROWS = 3

@@ -9,21 +9,21 @@ from typing import Any
 import gymnasium as gym
 import torch
 
-from lightning_rl.envs.checked import View, stack_views
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episodes import Score, play_episodes
 from lightning_rl.envs.make import make_env
 from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask
+from lightning_rl.envs.records import View, stack_views
 from lightning_rl.errors import UsageError, notices
 from lightning_rl.exporting import export_onnx
-from lightning_rl.imports import import_class, import_module
-from lightning_rl.plain import from_plain
-from lightning_rl.settings import init_parameters, refuse_placeholders
+from lightning_rl.serialization import from_plain
+from lightning_rl.settings.class_paths import import_class, import_module
+from lightning_rl.settings.recording import init_parameters, refuse_placeholders
+from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
 from lightning_rl.spaces import action_decoder, choice_counts
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
-from lightning_rl.training.filming import Camera
-from lightning_rl.trust import import_allowed, named_code, require_trusted
+from lightning_rl.training.reporting.camera import Camera
 
 
 class Policy:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lightning_rl import checks
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import checks
 
 
 @dataclass
@@ -15,6 +15,7 @@ class Clock:
     """How far a run is. Steps and episodes are summed over environments and ranks.
 
     Every rank holds the same clock, so whatever is decided from it is decided alike on all.
+    Only its own methods change it.
     """
 
     total_steps: int = 0
@@ -26,6 +27,41 @@ class Clock:
     round_updates: int = 0
     total_episodes: int | None = None
     round_start_episodes: int = 0
+
+    def begin_round(self) -> None:
+        self.round_start, self.round_updates = self.steps, 0
+        self.round_start_episodes = self.episodes
+
+    def count_steps(self, steps: int) -> None:
+        self.steps += steps
+
+    def count_episodes(self, episodes: int) -> None:
+        self.episodes += episodes
+
+    def owe_updates(self, updates: int) -> None:
+        """Set how many updates come before the next round."""
+        self.updates_owed = updates
+
+    def count_updates(self, updates: int) -> None:
+        self.updates += updates
+        self.round_updates += updates
+        self.updates_owed -= updates
+
+    def restore(self, saved: Mapping[str, Any], *, keep_budget: bool) -> None:
+        """Take a checkpoint's fields. A budget that is kept must reach that far."""
+        if keep_budget and self.is_spent(saved["round_start"], 0):
+            raise UsageError(
+                f"data.total_steps={self.total_steps}, but the run is already at step "
+                f"{saved['steps']}. Raise it."
+            )
+        # Format 1 had no budget in episodes.
+        if keep_budget and self.is_spent(0, saved.get("round_start_episodes", 0)):
+            raise UsageError(
+                f"data.total_episodes={self.total_episodes}, but the run is already at episode "
+                f"{saved['episodes']}. Raise it."
+            )
+        kept = ("total_steps", "total_episodes") if keep_budget else ()
+        vars(self).update({name: x for name, x in saved.items() if name not in kept})
 
     @property
     def position(self) -> int:

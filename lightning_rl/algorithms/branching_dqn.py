@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.branches import (
@@ -22,10 +21,11 @@ from lightning_rl.nested import Tree
 from lightning_rl.networks.q_network import BranchingQNetwork
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.networks.vae import ScreenVAE
+from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces, choice_counts
-from lightning_rl.training.algorithm import Actions
-from lightning_rl.training.losses import Loss, LossSpec
-from lightning_rl.training.optimizers import OptimizerSpec
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.update.losses import Loss, LossSpec
+from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
 class BranchingDQN(ValueLearner):

@@ -8,7 +8,6 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.categorical import (
@@ -22,9 +21,10 @@ from lightning_rl.nested import Tree
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict
+from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces, choice_counts
-from lightning_rl.training.algorithm import Actions
-from lightning_rl.training.losses import Loss, LossSpec
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.update.losses import Loss, LossSpec
 
 
 class DQN(ValueLearner):

@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
@@ -17,11 +16,13 @@ from lightning_rl.nested import Tree
 from lightning_rl.networks.prior import WithPrior
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.seeds import spawn_seed
+from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces, choice_counts
-from lightning_rl.training.algorithm import Actions, Algorithm
-from lightning_rl.training.listener import data_of
-from lightning_rl.training.losses import Loss, LossSpec
-from lightning_rl.training.optimizers import OptimizerSpec
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.context import data_of
+from lightning_rl.training.update.losses import Loss, LossSpec
+from lightning_rl.training.update.optimizers import OptimizerSpec
 
 _LOSS_MEMORY = 0.99
 

@@ -9,7 +9,6 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.functional.distributions import Categoricals, Gaussians
 from lightning_rl.functional.policy_gradient import (
@@ -23,11 +22,12 @@ from lightning_rl.functional.policy_gradient import (
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
 from lightning_rl.schedules import ScheduleLike, as_schedule
+from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
-from lightning_rl.training.algorithm import Actions
-from lightning_rl.training.losses import Loss, LossSpec
+from lightning_rl.training.agent import Actions
 from lightning_rl.training.on_policy import OnPolicyAlgorithm
-from lightning_rl.training.optimizers import OptimizerSpec
+from lightning_rl.training.update.losses import Loss, LossSpec
+from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
 class PPO(OnPolicyAlgorithm):

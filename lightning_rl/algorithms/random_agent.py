@@ -14,8 +14,9 @@ from lightning_rl.nested import Tree, leaves
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import predict
 from lightning_rl.spaces import Spaces, choice_counts
-from lightning_rl.training.algorithm import Actions, Algorithm
-from lightning_rl.training.losses import Loss, LossSpec
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.update.losses import Loss, LossSpec
 
 
 class RandomAgent(Algorithm):

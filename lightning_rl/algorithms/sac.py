@@ -9,7 +9,6 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.distributions import squashed_action, squashed_sample
 from lightning_rl.nested import Tree
@@ -17,10 +16,12 @@ from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.schedules import ScheduleLike
+from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
-from lightning_rl.training.algorithm import Actions, Algorithm
-from lightning_rl.training.losses import Loss, LossSpec
-from lightning_rl.training.optimizers import OptimizerSpec
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.update.losses import Loss, LossSpec
+from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
 class SAC(Algorithm):

@@ -5,13 +5,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.q_learning import TD_LOSSES
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
+from lightning_rl.settings import checks
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.optimizers import OptimizerSpec
+from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
 class ValueLearner(Algorithm):

@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from lightning_rl import checks
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
@@ -19,10 +18,11 @@ from lightning_rl.nested import Tree
 from lightning_rl.networks.ensemble import Ensemble
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
+from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces, choice_counts
-from lightning_rl.training import persistence
-from lightning_rl.training.algorithm import Actions
-from lightning_rl.training.losses import Loss, LossSpec
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.saving import weights
+from lightning_rl.training.update.losses import Loss, LossSpec
 
 
 class WLearning(ValueLearner):
@@ -90,7 +90,7 @@ class WLearning(ValueLearner):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         if self.pretrained is not None and self.trainer.ckpt_path is None:
-            persistence.load_members(self.online, "model.pretrained", self.pretrained)
+            weights.load_members(self.online, "model.pretrained", self.pretrained, prefix="online.")
             self.target.follow(self.online)
 
     def bids(self, obs: Tree) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import checks
 
 PERIOD = 1000
 DEFAULT_RANGES = ((750, 800), (950, 1000))

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from lightning_rl import checks, memory
+from lightning_rl import memory
 from lightning_rl.buffers import archive, frames, ring
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
@@ -18,7 +18,8 @@ from lightning_rl.buffers.storage import Storage
 from lightning_rl.errors import UsageError, suggest
 from lightning_rl.nested import Tree
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.settings import refuse_changes, settings_of
+from lightning_rl.settings import checks
+from lightning_rl.settings.recording import refuse_changes, settings_of
 
 _KEY = "data.buffer."
 # The other settings are baked into the stored priorities and windows.

@@ -12,7 +12,7 @@ from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.errors import UsageError
-from lightning_rl.plain import from_plain, to_plain
+from lightning_rl.serialization import from_plain, to_plain
 
 _PADDING = -1
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from lightning_rl.errors import UsageError, suggest
-from lightning_rl.output import say
+from lightning_rl.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ members of the action space.
 
 import argparse
 
-from lightning_rl.cli.test import add_allow_import, load_for_playing
-from lightning_rl.output import say
+from lightning_rl.cli.arguments import add_allow_import, load_for_playing
+from lightning_rl.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

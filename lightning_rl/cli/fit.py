@@ -11,7 +11,7 @@ flags override both. --print_config shows every key, and --help_settings explain
 
 import argparse
 
-from lightning_rl.cli.test import add_allow_import
+from lightning_rl.cli.arguments import add_allow_import, add_config
 from lightning_rl.memory import importing_torch
 
 
@@ -33,17 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--help_settings", action="store_true", help="explain each key of the config given"
     )
     add_allow_import(parser)
-
-
-def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-c",
-        "--config",
-        action="append",
-        default=[],
-        metavar="NAME_OR_FILE",
-        help="a shipped config (see `lightning-rl configs`) or a YAML file; may be repeated",
-    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -9,22 +9,21 @@ import jsonargparse
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lightning_rl.cli import layers, schema
 from lightning_rl.cli.configs import find_config
-from lightning_rl.cli.layers import Config
+from lightning_rl.cli.parsing import layers, schema
+from lightning_rl.cli.parsing.layers import Config
+from lightning_rl.cli.parsing.yaml_reader import read_config
 from lightning_rl.cli.settings_help import explain_settings
-from lightning_rl.cli.yaml_reader import read_config
 from lightning_rl.errors import UsageError
-from lightning_rl.output import say
-from lightning_rl.settings import refuse_changes
+from lightning_rl.settings.recording import refuse_changes
+from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
+from lightning_rl.text import say
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
+from lightning_rl.training.checkpoint_file import check_resumable, read_checkpoint, run_info
 from lightning_rl.training.datamodule import RLDataModule
-from lightning_rl.training.persistence import check_resumable
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_config, to_yaml
-from lightning_rl.training.run_folder import resolve_checkpoint
+from lightning_rl.training.saving.run_folder import resolve_checkpoint
 from lightning_rl.training.trainer import SHOWN_DEFAULTS, TRAINER_DEFAULTS, Trainer, quiet_lightning
-from lightning_rl.trust import import_allowed, named_code, require_trusted
 
 
 class RunCLI(LightningCLI):

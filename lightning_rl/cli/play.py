@@ -12,9 +12,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from lightning_rl import checks
-from lightning_rl.cli.test import add_episode_arguments, episodes_asked, load_for_playing, number
-from lightning_rl.output import say
+from lightning_rl.cli.arguments import (
+    add_episode_arguments,
+    episodes_asked,
+    load_for_playing,
+    number,
+)
+from lightning_rl.settings import checks
+from lightning_rl.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,11 +10,10 @@ import argparse
 from contextlib import suppress
 from pathlib import Path
 
-from lightning_rl import checks
-from lightning_rl.cli.test import add_allow_import, number
+from lightning_rl.cli.arguments import add_allow_import, number
 from lightning_rl.errors import UsageError
-from lightning_rl.output import say
-from lightning_rl.tables import aligned, as_csv
+from lightning_rl.settings import checks
+from lightning_rl.text import aligned, as_csv, say
 
 _FORMATS = (".png", ".svg", ".pdf")
 _HEADERS = (b"setting,quantity,runs,", b"setting,run,return_0,", b"run,objective,share_of_states")
@@ -52,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from lightning_rl.experiments import objective_plots, plots, runs
-    from lightning_rl.training.checkpoint_file import write_atomically
+    from lightning_rl.files import write_atomically
 
     out = Path(args.out).expanduser()
     if out.suffix.lower() not in _FORMATS or out.is_dir():

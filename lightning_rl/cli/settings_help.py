@@ -6,10 +6,10 @@ from typing import Any
 import docstring_parser
 import pytorch_lightning as pl
 
-from lightning_rl.cli.layers import Config
+from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.imports import import_path
-from lightning_rl.settings import as_setting, init_parameters
+from lightning_rl.settings.class_paths import import_path
+from lightning_rl.settings.recording import as_setting, init_parameters
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.run_config import CALLBACK_SECTIONS
 from lightning_rl.training.trainer import Trainer

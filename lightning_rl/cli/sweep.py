@@ -8,8 +8,7 @@ The same line again finishes what is missing. --KEY VALUE sets a key in every ru
 
 import argparse
 
-from lightning_rl.cli.fit import add_config
-from lightning_rl.cli.test import add_allow_import, number
+from lightning_rl.cli.arguments import add_allow_import, add_config, number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,19 +17,18 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from lightning_rl import checks
 from lightning_rl.cli.launch import RunCLI, resolved_config
-from lightning_rl.cli.layers import Config
-from lightning_rl.cli.yaml_reader import parse
+from lightning_rl.cli.parsing.layers import Config
+from lightning_rl.cli.parsing.yaml_reader import parse
 from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.experiments import sweep
 from lightning_rl.experiments.sweep import FAILED, FINISHED, RUNNING, STOPPED, WAITING, Member
-from lightning_rl.output import say
-from lightning_rl.settings import changes_between, is_kept_in
-from lightning_rl.tables import aligned
+from lightning_rl.settings import checks
+from lightning_rl.settings.recording import changes_between, is_kept_in
+from lightning_rl.settings.trust import import_allowed
+from lightning_rl.text import aligned, say
 from lightning_rl.training.checkpoint_file import BEST, read_checkpoint, run_info
 from lightning_rl.training.trainer import quiet_lightning
-from lightning_rl.trust import import_allowed
 
 _MOST_MEMBERS, _LONGEST_NAME = 100_000, 100
 _SECONDS_PER_LINE = 30.0

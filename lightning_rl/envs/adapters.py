@@ -1,17 +1,15 @@
 """How the state of one layer of an environment, a wrapper or the simulator, is saved."""
 
 import copy
-import random
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from lightning_rl.imports import path_of
+from lightning_rl.savable import is_savable
+from lightning_rl.settings.class_paths import path_of
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def _save_attributes(wrapper: Any) -> dict[str, Any]:
         for name, value in vars(wrapper).items()
         if name != "_saved_kwargs"
     }
-    return {name: value for name, value in attributes.items() if _is_data(value)}
+    return {name: value for name, value in attributes.items() if is_savable(value)}
 
 
 def _load_attributes(wrapper: Any, state: dict[str, Any]) -> None:
@@ -66,17 +64,6 @@ def _load_attributes(wrapper: Any, state: dict[str, Any]) -> None:
             vars(current).update(value)
         else:
             vars(wrapper)[name] = value
-
-
-def _is_data(value: Any) -> bool:
-    if type(value) is dict:
-        return all(map(_is_data, value.items()))
-    if type(value) in (list, tuple, deque, set):
-        return all(map(_is_data, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biufc"
-    generators = (np.random.Generator, np.random.RandomState, random.Random)
-    return type(value) in (type(None), bool, int, float, str, bytes, *generators)
 
 
 def snapshot(adapter: Adapter, layer: Any) -> Any:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
-from lightning_rl import checks
 from lightning_rl.errors import UsageError
-from lightning_rl.imports import path_of
-from lightning_rl.settings import init_parameters, refuse_placeholders, settings_of
+from lightning_rl.settings import checks
+from lightning_rl.settings.class_paths import path_of
+from lightning_rl.settings.recording import init_parameters, refuse_placeholders, settings_of
 
 TRAINING_ONLY = "training_only"
 
@@ -26,6 +26,9 @@ class EnvConfig:
         reward_weights: Turn a vector reward into one number; by default its objectives are summed.
         factory: From Python, a function or class to call instead of giving an `id`.
     """
+
+    # The settings that may change when a run resumes.
+    adjustable: ClassVar[tuple[str, ...]] = ("workers",)
 
     id: str | None = None
     num_envs: int = 1

@@ -8,9 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.checked import CheckedEnv, EnvFailure, Episode, View
+from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import layers
+from lightning_rl.envs.records import EnvFailure, Episode, View
 from lightning_rl.errors import RunError
 
 # For environments with no time limit. It is the 30 minutes of the usual Atari protocol.

@@ -7,12 +7,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs import extras
+from lightning_rl.envs import optional_packages
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.envs.games.dm_env import DmEnv
 from lightning_rl.errors import UsageError, describe, notices
-from lightning_rl.imports import ClassSpec, import_module, import_path
+from lightning_rl.settings.class_paths import ClassSpec, import_module, import_path
 from lightning_rl.spaces import Spaces, action_decoder, leaf_spaces
 
 Env = gym.Env[Any, Any]
@@ -115,11 +115,11 @@ def _make_by_name(name: str, kwargs: dict[str, Any]) -> Any:
     module, _, env_id = name.rpartition(":")
     if module:
         import_module("data.env.id", module)
-    kwargs = extras.load_extra(env_id) | kwargs
-    if extras.BSUITE_SETTING.fullmatch(env_id):
-        return extras.make_bsuite(env_id, **kwargs)
-    if env_id.startswith(extras.DIAMBRA_PREFIX):
-        return Diambra(env_id.removeprefix(extras.DIAMBRA_PREFIX), **kwargs)
+    kwargs = optional_packages.load_extra(env_id) | kwargs
+    if optional_packages.BSUITE_SETTING.fullmatch(env_id):
+        return optional_packages.make_bsuite(env_id, **kwargs)
+    if env_id.startswith(optional_packages.DIAMBRA_PREFIX):
+        return Diambra(env_id.removeprefix(optional_packages.DIAMBRA_PREFIX), **kwargs)
     if env_id not in gym.registry:
         if "." in name and all(part.isidentifier() for part in name.split(".")):
             return import_path("data.env.id", name)(**kwargs)

@@ -1,8 +1,6 @@
 """An environment that can be saved and restored in mid-episode."""
 
 import copy
-import random
-from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +8,12 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl.envs.adapters import Adapter, adapter_for, snapshot
-from lightning_rl.envs.checked import CheckedEnv, Episode, Step, View, failure_of
+from lightning_rl.envs.checked_env import CheckedEnv, failure_of
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import Env, layers
+from lightning_rl.envs.records import Episode, Step, View
 from lightning_rl.errors import describe
+from lightning_rl.savable import is_same
 
 # A reset sets all their state, so they need no snapshot before each episode.
 _RESET_CLEARS = (
@@ -107,7 +107,7 @@ class RestorableEnv(CheckedEnv):
         simulator = self.env.unwrapped
         simulator.np_random, simulator.action_space._np_random = state["generators"]
         self._load_snapshots(state["layers"])
-        restored = _same(self._snapshots(), state["layers"])
+        restored = is_same(self._snapshots(), state["layers"])
         return None if restored else "load_state_dict did not bring back the saved state"
 
     def _replay(self, state: dict[str, Any]) -> str | None:
@@ -115,7 +115,9 @@ class RestorableEnv(CheckedEnv):
         self._load_snapshots(state["layers"])
         self.reset(self._seed)
         ended = any(self.step(action).episode is not None for action in self._actions)
-        if not ended and _same((self.view, self.rewards), (state["view"], state["rewards"])):
+        if not ended and is_same(
+            (tuple(self.view), self.rewards), (state["view"], state["rewards"])
+        ):
             return None
         return "replaying its episode from the seed gave another observation or return"
 
@@ -133,25 +135,3 @@ class RestorableEnv(CheckedEnv):
     def _load_snapshots(self, states: list[Any]) -> None:
         for (adapter, layer), state in zip(self._layers, states, strict=True):
             adapter.load(layer, copy.deepcopy(state))
-
-
-def _same(left: Any, right: Any) -> bool:
-    try:
-        np.testing.assert_equal(_comparable(left), _comparable(right))
-    except AssertionError:
-        return False
-    return True
-
-
-def _comparable(value: Any) -> Any:
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    if isinstance(value, random.Random):
-        return value.getstate()
-    if isinstance(value, np.random.RandomState):
-        return value.get_state()
-    if isinstance(value, dict):
-        return {key: _comparable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | deque):
-        return [_comparable(item) for item in value]
-    return np.asarray(value) if hasattr(value, "__array__") else value

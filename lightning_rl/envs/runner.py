@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lightning_rl.envs.checked import EnvFailure, Step, View
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.records import EnvFailure, Step, View
 from lightning_rl.envs.restorable import LostEpisode, RestorableEnv
 
 

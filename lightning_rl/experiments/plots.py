@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter
 from lightning_rl.errors import UsageError, suggest
 from lightning_rl.experiments.runs import Curve, Run
 from lightning_rl.experiments.statistics import across, estimate, smoothed
-from lightning_rl.training.checkpoint_file import write_atomically
+from lightning_rl.files import write_atomically
 
 Groups = Mapping[str, Sequence[Run]]
 _X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "seconds of training"}

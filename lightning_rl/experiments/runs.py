@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lightning_rl
 from lightning_rl.errors import UsageError
-from lightning_rl.settings import as_setting, init_parameters
-from lightning_rl.training.run_folder import CONFIG, EPISODES
+from lightning_rl.settings.recording import as_setting, init_parameters
+from lightning_rl.training.saving.run_folder import CONFIG, EPISODES
 
 # What does not change what is learned.
 _IGNORED = (

@@ -19,7 +19,7 @@ import torch
 from lightning_rl.errors import UsageError
 from lightning_rl.schedules import Clock
 from lightning_rl.training.checkpoint_file import LAST, read_checkpoint, run_info
-from lightning_rl.training.run_folder import LOCK
+from lightning_rl.training.saving.run_folder import LOCK
 
 LOG = "fit.log"
 WAITING, RUNNING, FINISHED, FAILED, STOPPED = "waiting", "running", "finished", "failed", "stopped"

@@ -1,5 +1,6 @@
 """Video files that browsers play."""
 
+import errno
 import itertools
 import os
 import secrets
@@ -12,6 +13,7 @@ import cv2
 import numpy as np
 
 from lightning_rl.errors import RunError, UsageError
+from lightning_rl.files import replacing
 from lightning_rl.media.pictures import encode
 
 # OpenCV's wheels cannot write H.264, and browsers do not play its default, MPEG-4 part 2.
@@ -29,20 +31,15 @@ def write_video(path: Path, pictures: Iterable[np.ndarray], fps: float) -> None:
     codec = _CODECS[path.suffix.lower()]
     temporary = path.with_name(f".{secrets.token_hex(4)}{path.suffix.lower()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary.touch()
+        with replacing(path, temporary):
+            temporary.touch()  # OpenCV would not say why it cannot write.
+            if codec:
+                _stream(temporary, _of_one_size(pictures), codec, fps)
+            else:
+                temporary.write_bytes(encode(list(_of_one_size(pictures)), fps))
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error}. Choose another place.") from error
-    try:
-        if codec:
-            _stream(temporary, _of_one_size(pictures), codec, fps)
-        else:
-            temporary.write_bytes(encode(list(_of_one_size(pictures)), fps))
-        temporary.replace(path)
-    except OSError as error:
-        raise RunError(f"Could not write {path}: {error}.") from error
-    finally:
-        temporary.unlink(missing_ok=True)
+        kind = RunError if error.errno == errno.ENOSPC else UsageError
+        raise kind(f"Cannot write {path}: {error}. Choose another place.") from error
 
 
 def _of_one_size(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

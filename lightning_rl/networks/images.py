@@ -11,8 +11,9 @@ import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
-from lightning_rl import checks, nested
+from lightning_rl import nested
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import checks
 from lightning_rl.spaces import leaf_spaces
 
 CHANNEL_ORDERS = ("auto", "first", "last", "none")

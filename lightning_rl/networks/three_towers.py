@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_rl import checks
 from lightning_rl.networks.images import as_images, image_shape, pixel_scale
 from lightning_rl.networks.transformer import SpatialTransformer, convolution
+from lightning_rl.settings import checks
 
 
 class ThreeTowers(nn.Module):

@@ -21,6 +21,8 @@ class Locator(nn.Module):
     At first every window is the whole image.
     """
 
+    picks_window = True  # So that pictures of the inputs frame it.
+
     def __init__(self, shape: tuple[int, int, int], channels: int, hidden: int) -> None:
         super().__init__()
         inputs, height, width = shape

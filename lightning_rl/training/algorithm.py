@@ -1,8 +1,9 @@
 """The base of every algorithm."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -11,45 +12,42 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
 
-from lightning_rl import checks, memory
+from lightning_rl import memory
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
-from lightning_rl.envs.checked import View, stack_views
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.records import View, stack_views
 from lightning_rl.errors import UsageError
-from lightning_rl.imports import ClassSpec
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.images import CHANNEL_ORDERS, ImagePlan
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.settings import recording_settings
+from lightning_rl.settings import checks
+from lightning_rl.settings.class_paths import ClassSpec, path_of
+from lightning_rl.settings.recording import recording_settings, refuse_changes
+from lightning_rl.settings.trust import require_trusted
 from lightning_rl.spaces import Spaces
-from lightning_rl.training import fitness, persistence
-from lightning_rl.training.collector import Collector
+from lightning_rl.training import compatibility
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.checkpoint_file import (
+    FORMAT_VERSION,
+    INFO_KEY,
+    check_resumable,
+    run_info,
+)
+from lightning_rl.training.collecting.collector import Collector
+from lightning_rl.training.context import callbacks_of, data_of, timing
 from lightning_rl.training.datamodule import DEFAULT_PACE
 from lightning_rl.training.dataset import Item
-from lightning_rl.training.evaluator import log_score, score_episodes
-from lightning_rl.training.listener import callbacks_of, data_of, timing
-from lightning_rl.training.losses import LossSpec
 from lightning_rl.training.ranks import leave_group_at_exit
-from lightning_rl.training.training_log import TrainingLog
-from lightning_rl.training.update import Updater
-from lightning_rl.training.validation import held_out_losses
-
-
-class Actions(NamedTuple):
-    """What `Algorithm.act` returns for N environments.
-
-    Attributes:
-        action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
-        extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
-        reports: numbers [N] or [N, K], whose means over each episode are logged with it.
-    """
-
-    action: np.ndarray
-    extras: dict[str, np.ndarray] | None = None
-    reports: dict[str, np.ndarray] | None = None
+from lightning_rl.training.reporting.defaults import default_reports
+from lightning_rl.training.reporting.evaluator import log_score, score_episodes
+from lightning_rl.training.saving import weights
+from lightning_rl.training.update.held_out_loss import held_out_losses
+from lightning_rl.training.update.losses import LossSpec
+from lightning_rl.training.update.updater import Updater
 
 
 class Algorithm(pl.LightningModule, ABC):
@@ -253,9 +251,9 @@ class Algorithm(pl.LightningModule, ABC):
             super().__setattr__(name, value)
 
     def configure_callbacks(self) -> list[pl.Callback]:
-        fitness.check_datamodule(self.trainer)
-        needed = (TrainingLog, Collector)
-        return [kind() for kind in needed if not any(callbacks_of(self.trainer, kind))]
+        compatibility.check_datamodule(self.trainer)
+        needed = [*default_reports(self.trainer), Collector()]
+        return [x for x in needed if not any(callbacks_of(self.trainer, type(x)))]
 
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
@@ -265,16 +263,16 @@ class Algorithm(pl.LightningModule, ABC):
             torch.default_generator.manual_seed(spawn_seed(data.seed, "weights"))
             self.build_for(data.spaces)
         if stage == TrainerFn.FITTING:
-            fitness.check_trainer(self.trainer, compiled=self.compiled)
+            compatibility.check_trainer(self.trainer, compiled=self.compiled)
             self.clock = data.new_clock()
             self.env_settings, self.env_kwargs = data.env.settings(), data.plain_env_kwargs()
             self.loss_specs = self.losses()
-            data.attach(self, fitness.samplers_of(self.loss_specs))
+            data.attach(self, compatibility.samplers_of(self.loss_specs))
 
     def build_for(self, spaces: Spaces) -> None:
         """Build the networks, unless they are built already for the same spaces."""
         if self.spaces is None:
-            fitness.check_action_space(type(self), spaces.action)
+            compatibility.check_action_space(type(self), spaces.action)
             self.spaces = spaces
             try:
                 self.build(spaces)
@@ -287,14 +285,14 @@ class Algorithm(pl.LightningModule, ABC):
                 raise
             self.eval()
         else:
-            fitness.check_same_spaces(self.spaces, spaces)
+            compatibility.check_same_spaces(self.spaces, spaces)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return [spec.optimizer.build(spec.parameters) for spec in self.loss_specs.values()]
 
     def on_fit_start(self) -> None:
         if self.warm_start is not None and self.trainer.ckpt_path is None:
-            persistence.warm_start(self, self.warm_start)
+            weights.warm_start(self, self.warm_start)
 
     def on_train_start(self) -> None:
         memory.keep_freed_memory()
@@ -326,7 +324,36 @@ class Algorithm(pl.LightningModule, ABC):
         log_score(self, "test", score_episodes(self, seeds))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        persistence.describe(self, checkpoint)
+        """Add all that it takes to rebuild the algorithm from the file alone."""
+        assert self.spaces is not None
+        weights.require_finite(self, self.clock.steps)
+        checkpoint["hyper_parameters"] = self.settings
+        checkpoint.pop("hparams_name", None)
+        checkpoint.setdefault(INFO_KEY, {}).update(
+            format_version=FORMAT_VERSION,
+            algorithm=path_of(type(self)),
+            spaces=self.spaces.to_plain(),
+            env=self.env_settings,
+            env_kwargs=self.env_kwargs,
+            action_masks=self.has_action_masks,
+            clock=dataclasses.asdict(self.clock),
+        )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        persistence.prepare_to_load(self, checkpoint)
+        """Check that the file fits, build the networks if need be, and set the clock."""
+        info = run_info(checkpoint)
+        resumes = self._trainer is not None and self._trainer.state.fn == TrainerFn.FITTING
+        if resumes:
+            check_resumable(checkpoint)
+            own_class = {"class_path": path_of(type(self))}
+            refuse_changes("model.", {"class_path": info["algorithm"]}, own_class)
+            refuse_changes("model.", checkpoint["hyper_parameters"], self.settings, self.adjustable)
+            refuse_changes("data.env.", info["env"], self.env_settings or {}, EnvConfig.adjustable)
+        else:
+            if self.spaces is None:  # `load_from_checkpoint` has given it the file's settings.
+                require_trusted(self.settings)
+            self.env_settings, self.env_kwargs = info["env"], info["env_kwargs"]
+        self.clock.restore(info["clock"], keep_budget=resumes)
+        self.has_action_masks = info.get("action_masks")  # Format 1 did not say.
+        self.build_for(Spaces.from_plain(info["spaces"]))
+        weights.require_fit(self.state_dict(), checkpoint["state_dict"], "The checkpoint")

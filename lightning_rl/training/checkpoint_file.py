@@ -4,7 +4,7 @@ import os
 import pickle
 import shlex
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -13,54 +13,14 @@ import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from lightning_rl.errors import RunError, UsageError
-from lightning_rl.trust import foreign_modules
+from lightning_rl.files import write_atomically
+from lightning_rl.moved import forwarding
+from lightning_rl.settings.trust import foreign_modules
 
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
 FORMAT_VERSION = 2
 INFO_KEY = "lightning_rl"
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
-TEMPORARY_SUFFIX = ".tmp"
-
-
-def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """Stream into a file beside `path`, and put it in place once it is on the disk."""
-    temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
-    try:
-        with naming_write_failure(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("wb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-            sync_folder(path.parent)
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
-
-
-@contextmanager
-def naming_write_failure(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, RuntimeError) as error:
-        cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        if isinstance(error, RunError):
-            raise
-        raise RunError(
-            f"Could not write {path}: {cause}. Earlier checkpoints are whole; make room or fix "
-            "the folder, then resume."
-        ) from error
-
-
-def sync_folder(folder: Path) -> None:
-    """Make a rename survive a power cut, where the file system allows it."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @contextmanager
@@ -128,6 +88,14 @@ def run_info(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
     return info
 
 
+def check_resumable(checkpoint: dict[str, Any]) -> None:
+    if "optimizer_states" not in checkpoint:
+        raise UsageError(
+            "This checkpoint holds a policy but no training state. Resume from last.ckpt, or "
+            "start a new run from these weights with --model.warm_start."
+        )
+
+
 def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
     """Write `checkpoint`, unless it holds objects for which `load_file` would later refuse it."""
 
@@ -153,3 +121,6 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(path)
+
+
+__getattr__ = forwarding(__name__)

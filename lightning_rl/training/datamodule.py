@@ -11,7 +11,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl import checks, nested
+from lightning_rl import nested
 from lightning_rl.buffers.base import Buffer, BufferNeeds
 from lightning_rl.buffers.frames import least_bytes
 from lightning_rl.buffers.held_out import HeldOut, checked_ranges
@@ -19,12 +19,14 @@ from lightning_rl.buffers.layout import Layout
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import read_spaces
 from lightning_rl.errors import UsageError, notices
-from lightning_rl.imports import path_of
-from lightning_rl.plain import to_plain
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.settings import refuse_changes, settings_of
+from lightning_rl.serialization import to_plain
+from lightning_rl.settings import checks
+from lightning_rl.settings.class_paths import path_of
+from lightning_rl.settings.recording import refuse_changes, settings_of
 from lightning_rl.spaces import Spaces, example_observation
+from lightning_rl.training.agent import Agent
 from lightning_rl.training.dataset import (
     NO_LOADER_WORKERS,
     ExperienceDataset,
@@ -138,7 +140,7 @@ class RLDataModule(pl.LightningDataModule):
             # run is spawned from it.
             self.seed = Ranks(self.trainer).first(torch.initial_seed) % 2**32
 
-    def take_pace_of(self, module: Any) -> None:
+    def take_pace_of(self, module: Agent) -> None:
         """Let the algorithm `module` choose what the user has left open."""
         self._set_pace(module.default_pace)
         if module.on_policy:
@@ -155,7 +157,7 @@ class RLDataModule(pl.LightningDataModule):
     def new_clock(self) -> Clock:
         return Clock(self.total_steps or sys.maxsize, total_episodes=self.total_episodes)
 
-    def attach(self, module: Any, samplers: Mapping[str, str | None]) -> None:
+    def attach(self, module: Agent, samplers: Mapping[str, str | None]) -> None:
         """Fit the buffer and the dataset to the algorithm `module`, before a run."""
         ranks = Ranks(module.trainer)
         layout = Layout.of("obs", nested.join([example_observation(self.spaces.observation)]))
@@ -202,7 +204,7 @@ class RLDataModule(pl.LightningDataModule):
             copies={x.sampler: list(x.samplers) for x in specs if x.copies},
         )
 
-    def _check_kind_of_learning(self, module: Any, buffer: Buffer) -> None:
+    def _check_kind_of_learning(self, module: Agent, buffer: Buffer) -> None:
         name = type(module).__name__
         if buffer.on_policy != module.on_policy:
             source = "its latest rollout alone" if module.on_policy else "replay"

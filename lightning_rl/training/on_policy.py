@@ -7,15 +7,16 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 
-from lightning_rl import checks, nested
+from lightning_rl import nested
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.rollout import RolloutBuffer
 from lightning_rl.errors import UsageError
 from lightning_rl.networks.normalizer import ReturnScale
+from lightning_rl.settings import checks
 from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import Item
-from lightning_rl.training.listener import data_of
 from lightning_rl.training.ranks import Ranks
 
 _KL_MARGIN = 1.5
@@ -27,11 +28,13 @@ class OnPolicyAlgorithm(Algorithm):
 
     Args:
         epochs: Passes over each rollout.
-        target_kl: A rollout's updates end once the metric `approx_kl` passes 1.5 times this.
+        target_kl: A rollout's updates end once the KL divergence passes 1.5 times this.
         normalize_rewards: Divide rewards by the running size of the discounted return.
     """
 
     on_policy = True
+    # The metric of its loss that `target_kl` limits.
+    kl_metric: ClassVar[str] = "approx_kl"
     default_pace: ClassVar = {"warmup_steps": 0, "steps_per_round": 1024, "batch_size": 128}
     adjustable = (*Algorithm.adjustable, "epochs", "target_kl")
 
@@ -99,10 +102,10 @@ class OnPolicyAlgorithm(Algorithm):
         means = super().training_step(item, batch_idx)
         if means is not None and self.target_kl is not None:
             (kl,) = Ranks(self.trainer).mean(
-                [torch.tensor(means["train/approx_kl"], device=self.device)]
+                [torch.tensor(means[f"train/{self.kl_metric}"], device=self.device)]
             )
             if kl > _KL_MARGIN * self.target_kl:
-                self.clock.updates_owed = 0
+                self.clock.owe_updates(0)
         return means
 
     def rank_state(self) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import Any
 
 import yaml
 
-from lightning_rl.imports import path_of
-from lightning_rl.settings import settings_of
+from lightning_rl.settings.class_paths import path_of
+from lightning_rl.settings.recording import settings_of
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.checkpointer import Checkpointer
 from lightning_rl.training.datamodule import RLDataModule
-from lightning_rl.training.diagnostics import Diagnostics
-from lightning_rl.training.evaluator import Evaluator
-from lightning_rl.training.training_log import TrainingLog
+from lightning_rl.training.reporting.diagnostics import Diagnostics
+from lightning_rl.training.reporting.evaluator import Evaluator
+from lightning_rl.training.reporting.training_log import TrainingLog
+from lightning_rl.training.saving.checkpointer import Checkpointer
 
 CALLBACK_SECTIONS: dict[str, type] = {
     "logging": TrainingLog,

@@ -13,16 +13,15 @@ from pytorch_lightning.profilers import PassThroughProfiler
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.bsuite_results import BsuiteResults
 from lightning_rl.training.checkpoint_file import SafeCheckpointIO
-from lightning_rl.training.checkpointer import Checkpointer
-from lightning_rl.training.children import Children, is_lost_peer
-from lightning_rl.training.compiling import CompileFailure
-from lightning_rl.training.listener import clock_of, data_of
-from lightning_rl.training.progress import Progress
+from lightning_rl.training.context import clock_of, data_of
+from lightning_rl.training.processes.child_ranks import Children, is_lost_peer
+from lightning_rl.training.processes.threads import Threads
+from lightning_rl.training.reporting.progress import Progress
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, run_config, to_yaml
-from lightning_rl.training.run_folder import RunFolder
-from lightning_rl.training.threads import Threads
+from lightning_rl.training.saving.checkpointer import Checkpointer
+from lightning_rl.training.saving.run_folder import RunFolder
+from lightning_rl.training.update.compiling import CompileFailure
 
 SHOWN_DEFAULTS: dict[str, Any] = {"accelerator": "auto", "devices": 1, "precision": "32-true"}
 # A run is one long epoch, with its own evaluation, checkpoints and progress bar.
@@ -80,7 +79,7 @@ class Trainer(pl.Trainer):
         self._checkpointer.enabled = kwargs.get("enable_checkpointing") is not False
         # In this order an item is logged and evaluated before the save that includes it.
         callbacks = [self._children, self._folder, self._threads, *sections[:-1], *theirs]
-        callbacks += [BsuiteResults(self._folder), self._checkpointer]
+        callbacks.append(self._checkpointer)
         if kwargs.get("enable_progress_bar") is not False:
             callbacks.insert(-1, Progress(self._folder))
         plugins = _as_list(kwargs.get("plugins"))

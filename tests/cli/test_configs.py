@@ -9,7 +9,7 @@ import yaml
 import lightning_rl as rl
 from lightning_rl.cli.configs import shipped_configs
 from lightning_rl.cli.main import main
-from lightning_rl.envs.extras import load_extra
+from lightning_rl.envs.optional_packages import load_extra
 from tests.support import runs
 
 TEXT = shipped_configs()["dqn_cartpole"].read_text()

@@ -7,8 +7,9 @@ import pytest
 from gymnasium import spaces
 
 import lightning_rl as rl
-from lightning_rl.envs.checked import CheckedEnv, EnvFailure
+from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.envs.make import make_env, read_spaces
+from lightning_rl.envs.records import EnvFailure
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER, ActorCritic, small_dqn
 

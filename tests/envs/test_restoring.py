@@ -5,7 +5,7 @@ import pytest
 import lightning_rl as rl
 from lightning_rl.envs.adapters import ADAPTERS
 from lightning_rl.envs.restorable import RestorableEnv
-from lightning_rl.plain import from_plain, to_plain
+from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.spaces import choice_counts
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn

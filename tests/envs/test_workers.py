@@ -13,7 +13,9 @@ from tests.support.algorithms import small_dqn
 def workers_left():
     children = psutil.Process().children()
     return [
-        x for x in children if x.status() == "zombie" or "lightning_rl.envs.worker" in x.cmdline()
+        x
+        for x in children
+        if x.status() == "zombie" or "lightning_rl.envs.worker_main" in x.cmdline()
     ]
 
 

@@ -8,7 +8,7 @@ from gymnasium.wrappers import AtariPreprocessing, TransformObservation
 from numpy.testing import assert_equal
 
 import lightning_rl as rl
-from lightning_rl.envs.checked import CheckedEnv
+from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.envs.make import make_env, read_spaces
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lightning_rl.training.compiling import Compiled
-from lightning_rl.training.cpu_graphs import product
+from lightning_rl.training.update.compiling import Compiled
+from lightning_rl.training.update.cpu_graphs import product
 from tests.support import runs
 
 

@@ -18,7 +18,8 @@ from pytorch_lightning.strategies import DDPStrategy
 from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl.training import collector, fitness, stopwatch
+from lightning_rl.training import compatibility, stopwatch
+from lightning_rl.training.collecting import collector
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import every_algorithm, small_dqn
 from tests.support.runs import train
@@ -222,7 +223,9 @@ def test_a_strategy_that_lets_ranks_drift_is_refused():
 
     for strategy in (LocalSteps(), DDPStrategy(model_averaging_period=4)):
         with pytest.raises(rl.UsageError, match="drift apart"):
-            fitness.check_trainer(rl.Trainer(accelerator="cpu", strategy=strategy), compiled=False)
+            compatibility.check_trainer(
+                rl.Trainer(accelerator="cpu", strategy=strategy), compiled=False
+            )
 
 
 def test_training_without_an_environment_is_refused():

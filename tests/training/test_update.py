@@ -10,7 +10,7 @@ from pytorch_lightning.plugins.precision import MixedPrecision
 from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl.training.optimizers import Stepper
+from lightning_rl.training.update.optimizers import Stepper
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import (
     ActorCritic,

@@ -5,13 +5,13 @@ from typing import Any
 
 import gymnasium as gym
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import Env, Wrapper
 from lightning_rl.envs.wrappers.history import FrameStack
 from lightning_rl.envs.wrappers.images import Crop, Grey, Resize
 from lightning_rl.envs.wrappers.rewards import ClipReward, LifeLoss
 from lightning_rl.envs.wrappers.skip import FrameSkip
 from lightning_rl.envs.wrappers.starts import NoopStart
+from lightning_rl.settings import checks
 
 _DEFAULT_FRAMESKIP = 4
 _DIRECTIONS = ("", "LEFT", "UPLEFT", "UP", "UPRIGHT", "RIGHT", "DOWNRIGHT", "DOWN", "DOWNLEFT")

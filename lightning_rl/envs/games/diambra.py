@@ -18,9 +18,9 @@ import filelock
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import ResetResult, StepResult
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import checks
 
 _FLAGS = ("round_done", "stage_done", "game_done", "episode_done", "env_done")
 _ROLES = ("P1", "P2")

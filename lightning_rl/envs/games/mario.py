@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import Env, Info, ResetResult, StepResult, Wrapper
 from lightning_rl.envs.wrappers.skip import FrameSkip
+from lightning_rl.settings import checks
 
 # The controller's bits for up, down, left and right; and for no button, A (jump), B (run) and both.
 _ARROWS, _BUTTONS = (16, 32, 64, 128), (0, 1, 2, 3)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrapper, learning_reward
+from lightning_rl.settings import checks
 
 _PER_OBJECTIVE = float | Sequence[float]
 

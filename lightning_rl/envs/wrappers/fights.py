@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
@@ -16,6 +15,7 @@ from lightning_rl.envs.wrappers.base import (
     learning_reward,
 )
 from lightning_rl.errors import suggest
+from lightning_rl.settings import checks
 
 _SIDES = ("own", "opp")
 

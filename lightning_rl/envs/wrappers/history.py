@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
@@ -24,6 +23,7 @@ from lightning_rl.envs.wrappers.base import (
     is_flagged,
 )
 from lightning_rl.envs.wrappers.dicts import one_hot_encoder
+from lightning_rl.settings import checks
 from lightning_rl.spaces import choice_counts
 
 _PADDINGS = ("first", "zeros")

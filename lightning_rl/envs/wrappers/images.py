@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from gymnasium.spaces import Box
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import Env, Info, PartWrapper
+from lightning_rl.settings import checks
 
 _INTERPOLATIONS = {
     "area": cv2.INTER_AREA,

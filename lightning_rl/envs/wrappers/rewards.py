@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrapper, learning_reward
+from lightning_rl.settings import checks
 
 
 class ClipReward(Wrapper):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.readers import read_events, read_numbers
 from lightning_rl.envs.wrappers.base import (
     Env,
@@ -15,6 +14,7 @@ from lightning_rl.envs.wrappers.base import (
     Wrapper,
     learning_reward,
 )
+from lightning_rl.settings import checks
 
 
 class FrameSkip(Wrapper):

@@ -5,8 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from lightning_rl import checks
 from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrapper, first_action
+from lightning_rl.settings import checks
 
 _ATTEMPTS = 10
 

@@ -1,0 +1,69 @@
+"""The arguments that several commands share."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from lightning_rl.memory import importing_torch
+from lightning_rl.settings import checks
+
+if TYPE_CHECKING:
+    from lightning_rl.policy import Policy
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-c",
+        "--config",
+        action="append",
+        default=[],
+        metavar="NAME_OR_FILE",
+        help="a shipped config (see `lightning-rl configs`) or a YAML file; may be repeated",
+    )
+
+
+def add_episode_arguments(parser: argparse.ArgumentParser, *, episodes: int) -> None:
+    parser.add_argument("--ckpt_path", required=True, metavar="FILE", help="such as best.ckpt")
+    parser.add_argument(
+        "--episodes", type=number, default=episodes, metavar="N", help=f"default: {episodes}"
+    )
+    parser.add_argument(
+        "--seed", type=number, default=0, help="of the first episode; the others count up from it"
+    )
+    parser.add_argument(
+        "--max_episode_steps", type=number, metavar="N", help="cut longer episodes off"
+    )
+    add_allow_import(parser)
+
+
+def add_allow_import(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow_import",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module of your own that the checkpoint may import; repeat it for several",
+    )
+
+
+def number(text: str) -> float:
+    """Read 1e3 as well as 1000; `checks.count` then says if it is not whole."""
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
+
+
+def episodes_asked(args: argparse.Namespace) -> tuple[range, int | None]:
+    """Return the episodes' seeds, and where they are cut off."""
+    episodes = checks.count("--episodes", args.episodes)
+    seed = checks.count("--seed", args.seed, low=0)
+    cap = args.max_episode_steps
+    cap = None if cap is None else checks.count("--max_episode_steps", cap)
+    return range(seed, seed + episodes), cap
+
+
+def load_for_playing(args: argparse.Namespace) -> "Policy":
+    with importing_torch():
+        import torch
+
+        from lightning_rl.policy import load_policy
+
+    torch.set_num_threads(1)  # One observation at a time gains nothing from more.
+    return load_policy(args.ckpt_path, allow_import=args.allow_import)

@@ -1,0 +1,130 @@
+"""Files and flags as layers of one config."""
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lightning_rl.cli.parsing import references
+from lightning_rl.cli.parsing.yaml_reader import MAX_DEPTH, parse
+from lightning_rl.errors import UsageError
+
+Config = dict[str, Any]
+
+# Sections that hold a `class_path` and its `init_args`, outer ones first.
+CLASS_SECTIONS = ("model", "data.buffer", "model.init_args.encoder")
+
+
+@dataclass
+class Merged:
+    """A resolved config, and for each class section the arguments given for an earlier class."""
+
+    config: Config
+    inherited: dict[str, set[str]] = field(default_factory=dict)
+
+
+def flag_layers(arguments: Sequence[str]) -> Iterator[Config]:
+    """Yield a layer for each `--KEY VALUE` or `--KEY=VALUE`."""
+    remaining = list(arguments)
+    while remaining:
+        flag, equals, text = remaining.pop(0).partition("=")
+        if not flag.startswith("--"):
+            raise UsageError(
+                f"'{flag}' is not a flag. Write --config NAME or --KEY VALUE, and quote a value "
+                "with spaces."
+            )
+        if not equals:
+            if not remaining or remaining[0].startswith("--"):
+                raise UsageError(f"{flag} needs a value, as in `{flag} true`.")
+            text = remaining.pop(0)
+        keys = flag[2:].split(".")
+        if len(keys) > MAX_DEPTH:
+            raise UsageError(f"{flag} is nested deeper than the limit of {MAX_DEPTH} levels.")
+        # In a flag, "#" starts no comment.
+        is_text = "#" in text and not text.startswith(tuple("[{'\""))
+        layer: Any = text if is_text else parse(text, f"{flag} {text}")
+        for key in reversed(keys):
+            layer = {key: layer}
+        yield layer
+
+
+def merge(layers: Sequence[Config]) -> Merged:
+    """Merge mappings key by key; any other value replaces the earlier one whole."""
+    config: Config = {}
+    inherited: dict[str, set[str]] = {}
+    for layer in map(_normalised, layers):
+        for section in CLASS_SECTIONS:
+            before, given = lookup(config, section) or {}, lookup(layer, section) or {}
+            stale = inherited.setdefault(section, set())
+            if "class_path" in before and given.get("class_path") not in (
+                None,
+                before["class_path"],
+            ):
+                stale.update(before.get("init_args", ()))
+            stale.difference_update(given.get("init_args", ()))
+        config = _merged(config, layer)
+    return Merged(references.resolve(config), inherited)
+
+
+def lookup(config: Any, key: str) -> Any:
+    for part in key.split("."):
+        config = config.get(part) if isinstance(config, dict) else None
+    return config
+
+
+def _merged(config: Config, layer: Config) -> Config:
+    merged = OmegaConf.create(config)
+    try:
+        for key, value in _updates(layer):
+            OmegaConf.update(merged, key, value)
+    except (OmegaConfBaseException, TypeError, ValueError) as error:
+        raise references.explain(error) from error
+    result: Any = OmegaConf.to_container(merged, resolve=False)
+    return dict(result)
+
+
+def _updates(layer: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield values with dotted keys that reach down to any place in a list, such as `.0`."""
+    for name, value in layer.items():
+        key = prefix + re.sub(r"[.\[\]=]", r"\\\g<0>", str(name))
+        yield from _updates(value, f"{key}.") if _names_a_place(value) else [(key, value)]
+
+
+def _names_a_place(value: Any) -> bool:
+    return isinstance(value, dict) and any(
+        (isinstance(key, str) and key.isdecimal()) or _names_a_place(x) for key, x in value.items()
+    )
+
+
+def _normalised(layer: Config) -> Config:
+    """Put each class section in its long form."""
+    layer = copy.deepcopy(layer)
+    data = layer.get("data")
+    if isinstance(data, dict) and isinstance(data.get("env"), str):
+        data["env"] = {"id": data["env"]}
+    for section in CLASS_SECTIONS:
+        parent_key, _, name = section.rpartition(".")
+        parent = lookup(layer, parent_key) if parent_key else layer
+        if isinstance(parent, dict) and parent.get(name) is not None:
+            parent[name] = _long_form(section, parent[name])
+    return layer
+
+
+def _long_form(section: str, value: Any) -> Config:
+    if isinstance(value, str):
+        value = {"class_path": value}
+    init_args = (value.get("init_args") or {}) if isinstance(value, dict) else None
+    if not isinstance(init_args, dict):
+        raise UsageError(f"{section}={value!r} is not allowed. Give class_path and init_args.")
+    short = {key: item for key, item in value.items() if key not in ("class_path", "init_args")}
+    if twice := short.keys() & init_args.keys():
+        raise UsageError(f"{section}.{min(twice)} also stands under init_args. Keep one.")
+    long_form: Config = {"init_args": init_args | short}
+    if (path := value.get("class_path")) is not None:
+        is_bare = isinstance(path, str) and path.isidentifier()
+        long_form["class_path"] = f"lightning_rl.{path}" if is_bare else path
+    return long_form

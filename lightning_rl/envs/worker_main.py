@@ -1,0 +1,76 @@
+"""The program of a worker process: a `LocalRunner` that takes its calls from standard input."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import IO, Any
+
+import gymnasium as gym
+
+from lightning_rl.envs.adapters import ADAPTERS
+from lightning_rl.envs.records import EnvFailure
+from lightning_rl.envs.runner import LocalRunner, seed_global_generators
+from lightning_rl.errors import RunError, UsageError, describe
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    def reply(message: Any) -> None:
+        replies.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+
+    with ExitStack() as opened, suppress(EOFError, BrokenPipeError):
+        try:
+            config, seeds, spec, adapters = pickle.loads(pickle.load(requests))
+            ADAPTERS.update(adapters)
+            if spec is not None:
+                gym.registry.setdefault(spec.id, spec)
+            seed_global_generators(0)  # So that a resume builds the same environments.
+            runner = LocalRunner(config, seeds)
+            opened.callback(runner.close)
+            reply(None)
+            while True:
+                method, arguments = pickle.load(requests)
+                reply((getattr(runner, method)(*arguments), runner.views))
+        except (UsageError, RunError) as error:
+            reply(error)
+        except Exception as error:
+            reply(EnvFailure(f"its worker process raised {describe(error)}"))
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A worker stuck inside a step would not notice its input closing."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _detach_fork(replies: int) -> None:
+    """An environment's helper must not hold the pipe open, which would hide this worker's death."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), replies)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def main() -> None:
+    # A scheduler signals every process of a job, and the trainer still has to save. Unlike SIG_IGN,
+    # a handler is not inherited by a simulator that the environment starts.
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: None)
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    # What the environment prints must not end up among the replies.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(_detach_fork, replies.fileno()))
+    serve(sys.stdin.buffer, replies)
+    with suppress(BrokenPipeError):
+        replies.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Files that are written whole or not at all."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from lightning_rl.errors import RunError
+
+TEMPORARY_SUFFIX = ".tmp"
+
+
+@contextmanager
+def replacing(path: Path, temporary: Path) -> Iterator[None]:
+    """The block writes `temporary`, which takes the place of `path` once it is on the disk."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+        sync_folder(path.parent)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
+    with naming_write_failure(path), replacing(path, temporary), temporary.open("wb") as file:
+        write(file)
+
+
+@contextmanager
+def naming_write_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        if isinstance(error, RunError):
+            raise
+        raise RunError(
+            f"Could not write {path}: {cause}. Earlier checkpoints are whole; make room or fix "
+            "the folder, then resume."
+        ) from error
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, where the file system allows it."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,90 @@
+"""Classes and functions named by dotted paths, as configs and checkpoints name them."""
+
+import importlib
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from lightning_rl.errors import UsageError, describe, suggest
+from lightning_rl.settings import checks
+
+T = TypeVar("T")
+
+
+def import_path(key: str, path: str) -> Any:
+    """Return the object called `module.name`."""
+    module_name, _, name = str(path).rpartition(".")
+    if not module_name:
+        raise UsageError(f"{key}={path!r} is not an import path. Write it as module.ClassName.")
+    module = import_module(key, module_name)
+    try:
+        return getattr(module, name)
+    except AttributeError:
+        names = [known for known in dir(module) if not known.startswith("_")]
+        raise UsageError(
+            f"{key}={path!r}: {module_name} has no '{name}'. {suggest(name, names)}"
+        ) from None
+
+
+def import_module(key: str, name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{key}: cannot import '{name}': {error}. Install it, run from its folder, or put "
+            "that folder on PYTHONPATH."
+        ) from error
+    except Exception as error:
+        raise UsageError(f"{key}: importing '{name}' raised {describe(error)}") from error
+
+
+def import_class(key: str, path: str | type, base: type[T]) -> type[T]:
+    found = import_path(key, path) if isinstance(path, str) else path
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UsageError(f"{key}={path!r} is not a subclass of {path_of(base)}. Name one that is.")
+    return found
+
+
+def public_objects() -> list[Any]:
+    package = importlib.import_module("lightning_rl")
+    return [getattr(package, name) for name in package.__all__]
+
+
+def path_of(target: Any) -> str:
+    """Return the path of a class or function. Ours go by their public names, which never move."""
+    package = importlib.import_module("lightning_rl")
+    module = getattr(target, "__module__", None) or type(target).__module__
+    name = getattr(target, "__qualname__", f"<{type(target).__name__}>")
+    if module.startswith("lightning_rl.") and name in package.__all__:
+        module = "lightning_rl"
+    return f"{module}.{name}"
+
+
+@dataclass(frozen=True)
+class ClassSpec(Generic[T]):
+    """A class, and the arguments it gets after those that the library supplies."""
+
+    cls: type[T]
+    init_args: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, key: str, value: Any, base: type[T]) -> "ClassSpec[T]":
+        """Read a class, a path, or `{class_path: ..., init_args: {...}}`."""
+        if not isinstance(value, dict):
+            value = {"class_path": value}
+        checks.known_keys(f"{key}.", value, ("class_path", "init_args"))
+        init_args = value.get("init_args") or {}
+        if "class_path" not in value or not isinstance(init_args, dict):
+            raise UsageError(
+                f"{key}={value!r} is not a class. Write it as "
+                "{class_path: module.ClassName, init_args: {name: value}}."
+            )
+        return cls(import_class(f"{key}.class_path", value["class_path"], base), init_args)
+
+    def build(self, key: str, *supplied: Any) -> T:
+        try:
+            return self.cls(*supplied, **self.init_args)
+        except Exception as error:
+            raise UsageError(
+                f"{key}: {self.cls.__name__} with init_args={self.init_args} raised "
+                f"{describe(error)}"
+            ) from error

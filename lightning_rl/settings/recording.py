@@ -1,0 +1,127 @@
+"""Constructor arguments as plain data, and what may differ between a run and its resume."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from lightning_rl.errors import UsageError
+from lightning_rl.settings.class_paths import path_of
+
+_PLACEHOLDER = re.compile(r"<\w+ object>|[\w.]+\.<\w+>[\w.<>]*")
+
+
+def init_parameters(cls: type) -> dict[str, inspect.Parameter]:
+    """Return the named arguments of `cls`, and of each base that it hands `**kwargs` to."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in cls.__mro__[:-1]:
+        if "__init__" not in vars(base):
+            continue
+        function = vars(base)["__init__"]
+        try:
+            signature = inspect.signature(function, eval_str=True)
+        except NameError:  # An annotation that exists only for type checkers.
+            signature = inspect.signature(function)
+        parameters = list(signature.parameters.values())[1:]
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                found.setdefault(parameter.name, parameter)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return found
+
+
+def recording_settings(init: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a constructor so that the outermost call leaves its arguments in `self.settings`."""
+
+    @functools.wraps(init)
+    def record(self: Any, *args: Any, **kwargs: Any) -> None:
+        if "settings" not in vars(self):
+            parameters = init_parameters(type(self))
+            defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
+            self.settings = as_setting(
+                defaults | dict(zip(parameters, args, strict=False)) | kwargs
+            )
+        init(self, *args, **kwargs)
+
+    return record
+
+
+def settings_of(source: object, cls: type | None = None) -> dict[str, Any]:
+    """Return the settings of an object that keeps each argument under the argument's name."""
+    names = init_parameters(cls or type(source))
+    return {name: as_setting(getattr(source, name)) for name in names}
+
+
+def as_setting(value: Any) -> Any:
+    """Return `value` as YAML can hold it. What has no such form becomes `<ItsType object>`."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {key: as_setting(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [as_setting(item) for item in value]
+    if isinstance(value, type):
+        return path_of(value)
+    if dataclasses.is_dataclass(value):
+        return {key: as_setting(item) for key, item in vars(value).items() if item is not None}
+    return f"<{type(value).__name__} object>"
+
+
+def refuse_placeholders(key: str, setting: Any) -> None:
+    """Refuse a saved setting that stands for a Python object, since it cannot be rebuilt."""
+    if isinstance(setting, dict | list):
+        for name, item in setting.items() if isinstance(setting, dict) else enumerate(setting):
+            refuse_placeholders(f"{key}.{name}", item)
+    elif isinstance(setting, str) and _PLACEHOLDER.fullmatch(setting):
+        raise UsageError(
+            f"{key}={setting} stands for a Python object that files cannot hold. Build it in "
+            "Python as the run did, or use plain values and top-level classes and functions."
+        )
+
+
+def refuse_changes(
+    prefix: str,
+    saved: Mapping[str, Any],
+    current: Mapping[str, Any],
+    adjustable: Collection[str] = (),
+) -> None:
+    """Refuse to resume with a changed setting that could not take effect.
+
+    A setting that only one side has is new to a later release, where its default is the old way.
+    """
+    changes = [
+        change
+        for name in saved
+        if name in current and name not in adjustable
+        for change in changes_between(f"{prefix}{name}", saved[name], current[name])
+    ]
+    if changes:
+        raise UsageError(
+            f"A run cannot resume with these changes: {'; '.join(changes)}. Undo them, or start "
+            "a new run, which can take this one's weights with model.warm_start."
+        )
+
+
+def is_kept_in(saved: Any, current: Any) -> bool:
+    """Whether `current` has every setting of `saved` unchanged. A later release adds others."""
+    if isinstance(saved, dict) and isinstance(current, dict):
+        return all(name in current and is_kept_in(x, current[name]) for name, x in saved.items())
+    return bool(saved == current)
+
+
+def changes_between(key: str, saved: Any, current: Any) -> Iterator[str]:
+    if isinstance(saved, dict) and isinstance(current, dict):
+        for name in sorted(saved.keys() | current.keys(), key=str):
+            yield from changes_between(f"{key}.{name}", saved.get(name), current.get(name))
+    elif saved != current:
+        yield f"{key} was {saved!r} and is now {current!r}"

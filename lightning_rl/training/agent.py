@@ -1,0 +1,73 @@
+"""An algorithm as the loop's callbacks see it. `Algorithm` documents each member."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.nested import Tree
+from lightning_rl.schedules import Clock
+from lightning_rl.spaces import Spaces
+
+
+class Actions(NamedTuple):
+    """What `Algorithm.act` returns for N environments.
+
+    Attributes:
+        action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
+        extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
+        reports: numbers [N] or [N, K], whose means over each episode are logged with it.
+    """
+
+    action: np.ndarray
+    extras: dict[str, np.ndarray] | None = None
+    reports: dict[str, np.ndarray] | None = None
+
+
+class Agent(Protocol):
+    action_spaces: ClassVar[tuple[type, ...]]
+    vector_reward: ClassVar[bool]
+    on_policy: ClassVar[bool]
+    default_pace: ClassVar[dict[str, int]]
+
+    clock: Clock
+    rng: np.random.Generator
+    spaces: Spaces | None
+    gamma: float
+    n_step: int
+    channel_order: str
+    most_updates_per_item: int | None
+    has_action_masks: bool | None
+
+    @property
+    def loss_specs(self) -> Mapping[str, Any]: ...
+    @property
+    def trainer(self) -> pl.Trainer: ...
+    @property
+    def device(self) -> torch.device: ...
+    def modules(self) -> Iterator[nn.Module]: ...
+    def tensors(self, arrays: Tree) -> Tree: ...
+
+    def act(self, obs: Tree, action_mask: np.ndarray | None, episode_start: Any) -> Actions: ...
+    def greedy_actions(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray: ...
+    def greedy_action(self, view: Any) -> Any: ...
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor: ...
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None: ...
+    def pictures(self, obs: Tree) -> dict[str, Tensor]: ...
+
+    @classmethod
+    def default_buffer(cls) -> Buffer: ...
+    def updates_per_round(self) -> int: ...
+    def start_learning(self, rounds: int) -> int: ...
+    def after_collect(self) -> None: ...
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]: ...
+
+    def metrics(self) -> dict[str, float]: ...
+    def episode_metrics(self) -> dict[str, float]: ...
+    def rank_state(self) -> dict[str, Any]: ...
+    def load_rank_state(self, state: dict[str, Any]) -> None: ...

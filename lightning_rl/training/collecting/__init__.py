@@ -1,0 +1,1 @@
+"""Stepping the environments, and what each rank keeps of that."""

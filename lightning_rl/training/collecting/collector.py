@@ -1,0 +1,235 @@
+"""The callback that steps the environments and fills the buffer."""
+
+import math
+from itertools import chain
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+
+from lightning_rl import nested
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.envs.checked_env import weigh
+from lightning_rl.envs.records import EnvFailure, Step, View, stack_views
+from lightning_rl.envs.runner import LocalRunner, Runner
+from lightning_rl.envs.worker_runner import WorkerRunner
+from lightning_rl.errors import RunError, UsageError
+from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.seeds import spawn_seed
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.collecting.rank_state import RankState
+from lightning_rl.training.context import agent_of, callbacks_of, data_of
+from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
+from lightning_rl.training.ranks import Ranks
+
+# A long round reaches the buffer in pieces of about this many steps, to bound its memory.
+_STEPS_PER_PIECE = 256
+
+
+class Collector(pl.Callback):
+    """Collects a round whenever the last one's updates are made, and ends the run.
+
+    It comes after the other callbacks, so they log, evaluate and save between rounds.
+    """
+
+    def __init__(self) -> None:
+        self.rank_state = RankState()
+        self._runner: Runner | None = None
+        self._surplus = self._refill_start = 0
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        if stage == TrainerFn.FITTING:
+            self.rank_state = RankState()
+            self._surplus = self._refill_start = 0
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Start or restore this rank, before anything is written that a failure would spoil."""
+        self._trainer, self._module = trainer, agent_of(trainer)
+        self._data, self._ranks = data_of(trainer), Ranks(trainer)
+        self._buffer, self._clock = self._data.dataset.buffer, self._module.clock
+        self._stopwatch = self._data.dataset.stopwatch
+        self._normalizers = [m for m in pl_module.modules() if isinstance(m, Normalizer)]
+        self._listeners = list(callbacks_of(trainer, Listener))
+        self._watchers = [x for x in self._listeners if type(x).on_tick is not Listener.on_tick]
+        self._events: list[GameEvent] = []
+        try:
+            self._runner = self._open_runner()
+            lost_replay, self._cut_short = self.rank_state.restore(trainer, self._runner)
+        except EnvFailure as failure:
+            raise self._explain(failure, self._clock.steps) from failure
+        if lost_replay:  # Warm up again, and owe nothing for the time that takes.
+            self._refill_start = self._clock.steps
+            self._clock.owe_updates(0)
+        self._has_trained = False
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._has_trained = True
+        self._report([EpisodeEnd(self._clock.steps, episode) for episode in self._cut_short])
+        self._advance()
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._advance()
+
+    def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.rank_state.keep_envs()  # `trainer.save_checkpoint` may still be called.
+        self._close()
+        if not self._has_trained and not self._clock.finished:
+            raise UsageError(
+                "Nothing was trained, as one of the Trainer's own limits is used up: "
+                f"trainer.max_steps={trainer.max_steps} (the run has {self._clock.updates} "
+                f"updates), max_epochs={trainer.max_epochs} or limit_train_batches="
+                f"{trainer.limit_train_batches}. Raise it."
+            )
+
+    def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._close()
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        self.rank_state.save(trainer, checkpoint)
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        self.rank_state.load(checkpoint)
+        # `max_time` counts for each process, as a job's time limit does.
+        checkpoint.get("callbacks", {}).pop("Timer", None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"surplus": self._surplus, "refill_start": self._refill_start}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._surplus, self._refill_start = state_dict["surplus"], state_dict["refill_start"]
+
+    def _open_runner(self) -> Runner:
+        env, path = self._data.env, ("env", self._ranks.rank, self._clock.steps)
+        seeds = [spawn_seed(self._data.seed, *path, i) for i in range(env.num_envs)]
+        return WorkerRunner(env, seeds) if env.workers else LocalRunner(env, seeds)
+
+    def _close(self) -> None:
+        if self._runner is not None:
+            self._runner.close()
+            self._runner = None
+
+    def _advance(self) -> None:
+        if self._clock.finished:
+            self._trainer.should_stop = True
+        elif not self._clock.updates_owed and not self._trainer.should_stop:
+            self._collect_round()
+
+    def _collect_round(self) -> None:
+        clock, data, width = self._clock, self._data, self._data.env.num_envs
+        # Environments step together, so a round may overshoot. The surplus shortens the next one,
+        # which keeps the ratio of updates to steps exact.
+        ticks = max(1, -((self._surplus - data.steps_per_round) // width))
+        rounds, self._surplus = divmod(self._surplus + ticks * width, data.steps_per_round)
+        clock.begin_round()
+        self._episodes_left = wanted = (data.episodes_per_round or math.inf) * self._ranks.size
+        ended: list[EpisodeEnd] = []
+        piece = max(1, _STEPS_PER_PIECE // width)
+        with torch.no_grad():
+            self._buffer.begin_round()
+            for normalizer in self._normalizers:
+                normalizer.commit()
+            for done in range(0, ticks, piece):
+                self._collect(min(piece, ticks - done), ended)
+                if self._episodes_left <= 0:
+                    rounds, self._surplus = int(1 - self._episodes_left / wanted), 0
+                    break
+            unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
+            if not unready and clock.steps >= self._refill_start + data.warmup_steps:
+                with self._stopwatch.timing("updating"):
+                    clock.owe_updates(self._module.start_learning(rounds))
+            self._module.after_collect()
+
+    def _collect(self, ticks: int, ended: list[EpisodeEnd]) -> None:
+        runner, clock, width = self._runner, self._clock, self._data.env.num_envs
+        assert runner is not None
+        first, stride = clock.steps, width * self._ranks.size
+        seen: list[View] = []
+        choices: list[Actions] = []
+        results: list[Step] = []
+        act, lap, now = self._module.act, self._stopwatch.add, perf_counter()
+        for _ in range(ticks):
+            views = runner.views
+            chosen = act(*stack_views(views))
+            now = lap("acting", now)
+            try:
+                results += runner.step(chosen.action.tolist())
+            except EnvFailure as failure:
+                position = self._ranks.rank * width + failure.env
+                raise self._explain(failure, clock.steps + position + 1) from failure
+            seen += views
+            choices.append(chosen)
+            clock.count_steps(stride)
+            for watcher in self._watchers:
+                watcher.on_tick(self._trainer, runner.render)
+            now = lap("environment", now)
+            if self._data.episodes_per_round and self._has_enough_episodes(results[-width:]):
+                break
+        action, extras, reports = nested.join(choices, np.concatenate)
+        episodes = self.rank_state.reports.complete(results, reports, width, self._module)
+        for row, result in enumerate(results):
+            if result.episode is not None or result.events:
+                step, env = (
+                    first + (row // width + 1) * stride,
+                    self._ranks.rank * width + row % width,
+                )
+                self._events += [GameEvent(step, env, fields) for fields in result.events]
+                ended += [EpisodeEnd(step, episodes[row])] if row in episodes else []
+        steps = self._as_steps(seen, action, extras, results)
+        self._buffer.extend(steps, width)
+        for normalizer in self._normalizers:
+            normalizer.update(steps.obs, self._ranks.sum)
+        lap("storing", now)
+        for listener in self._listeners:
+            listener.on_steps(self._trainer, steps)
+
+    def _has_enough_episodes(self, latest: list[Step]) -> bool:
+        """The ranks count together after every step, so that their rounds are equally long."""
+        self._episodes_left -= self._ranks.total(sum(x.episode is not None for x in latest))
+        return self._episodes_left <= 0
+
+    def _as_steps(self, seen: list[View], action: Any, extras: Any, results: list[Step]) -> Steps:
+        obs, masks, _ = stack_views(seen)
+        self._module.has_action_masks = masks is not None
+        next_obs, next_masks, rewards, terminated, truncated, *_ = zip(*results, strict=True)
+        reward = np.array(rewards)
+        if self._module.vector_reward:
+            reward = reward.reshape(len(reward), -1)
+        elif reward.ndim > 1 or self._data.env.reward_weights:
+            reward = weigh(reward.reshape(len(reward), -1), self._data.env.reward_weights)
+        return Steps(
+            obs=obs,
+            action=action,
+            reward=reward,
+            next_obs=nested.join(next_obs),
+            terminated=terminated,
+            truncated=truncated,
+            action_mask=masks,
+            next_action_mask=nested.join(next_masks),
+            extras=extras or {},
+        )
+
+    def _report(self, ended: list[EpisodeEnd], unready: bool = False) -> bool:
+        """Tell listeners of all ranks' episodes and events. Return if any rank is `unready`."""
+        any_ended, any_events, any_unready = self._ranks.max(
+            bool(ended), bool(self._events), unready
+        )
+        if any_events:
+            events, self._events = self._of_all_ranks(self._events), []
+            for listener in self._listeners:
+                listener.on_events(self._trainer, events)
+        if any_ended:
+            ended = self._of_all_ranks(ended)
+            self._clock.count_episodes(len(ended))
+            for listener in self._listeners:
+                listener.on_episodes(self._trainer, ended)
+        return bool(any_unready)
+
+    def _of_all_ranks(self, records: list[Any]) -> list[Any]:
+        return sorted(chain.from_iterable(self._ranks.gather(records)), key=lambda x: x.step)
+
+    def _explain(self, failure: EnvFailure, step: int) -> RunError:
+        rank = f" of rank {self._ranks.rank}" if self._ranks.size > 1 else ""
+        return RunError(f"Environment {failure.env}{rank} failed at step {step}: {failure}")

@@ -1,0 +1,179 @@
+"""What each rank has for itself: its environments, its random generators and its replay.
+
+Lightning saves only rank 0's callbacks, so this state is gathered into the checkpoint, or written
+by each rank to files beside it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+
+from lightning_rl.envs.records import EnvFailure, Episode
+from lightning_rl.envs.runner import Runner
+from lightning_rl.errors import RunError, notices
+from lightning_rl.files import write_atomically
+from lightning_rl.seeds import spawn_seed
+from lightning_rl.serialization import from_plain, to_plain
+from lightning_rl.training.checkpoint_file import load_file, naming_damage
+from lightning_rl.training.collecting.episode_reports import EpisodeReports
+from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.ranks import Ranks
+
+KEY = "rank_state"
+
+
+class RankState:
+    def __init__(self) -> None:
+        self.reports = EpisodeReports()
+        self._runner: Runner | None = None
+        self._kept_envs: Any = None
+        self._saved: dict[str, Any] | None = None
+        self._destination: tuple[Path, str, bool] | None = None
+
+    @contextmanager
+    def in_files(self, run_dir: Path, folder: str, *, with_replay: bool) -> Iterator[None]:
+        """Within this block, a checkpoint in `run_dir` keeps the ranks' state in `folder`."""
+        self._destination = (run_dir, folder, with_replay)
+        try:
+            yield
+        finally:
+            self._destination = None
+
+    def keep_envs(self) -> None:
+        """Take the environments' last state, as they are about to be closed."""
+        self._kept_envs, self._runner = self._env_states(), None
+
+    def save(self, trainer: pl.Trainer, checkpoint: dict[str, Any]) -> None:
+        ranks, buffer = Ranks(trainer), data_of(trainer).dataset.buffer
+        if self._destination is None:
+            states = ranks.gather((self._own_state(trainer), buffer.state_dict()))
+            checkpoint[KEY] = {"ranks": ranks.size, "states": states}
+            return
+        run_dir, folder, with_replay = self._destination
+
+        def write() -> None:
+            state_file, replay_file = _files(run_dir / folder, ranks.rank)
+            state = self._own_state(trainer)
+            write_atomically(state_file, lambda file: torch.save(state, file))
+            if with_replay:
+                write_atomically(replay_file, buffer.save)
+
+        ranks.each(write)
+        checkpoint[KEY] = {"ranks": ranks.size, "folder": folder}
+
+    def load(self, checkpoint: dict[str, Any]) -> None:
+        self._saved = checkpoint.get(KEY)
+
+    def restore(self, trainer: pl.Trainer, runner: Runner) -> tuple[bool, list[Episode]]:
+        """Put this rank in its saved state, or in a new one as far as there is none.
+
+        Returns whether any rank lost its replay, and this rank's episodes that were cut short.
+        """
+        self._runner = runner
+        ranks = Ranks(trainer)
+        cut_short: list[Episode] = []
+        saved, self._saved = self._saved, None
+        self._reseed(trainer)
+        if saved is None:
+            runner.start()
+            self._own_state(trainer)  # What cannot be saved is found now, not hours into the run.
+            return False, []
+
+        def restore_rank() -> tuple[bool, list[str]]:
+            state, has_replay, losses = _read(trainer, saved)
+            if state is None:
+                runner.start()
+                data_of(trainer).dataset.buffer.end_episodes()
+            else:
+                losses += self._load_own_state(trainer, runner, state, cut_short)
+            return has_replay, losses
+
+        outcomes = ranks.each(restore_rank)
+        losses = dict.fromkeys(loss for _, losses in outcomes for loss in losses)
+        if losses and ranks.rank == 0:
+            notices.warning("The resume is not exact: %s.", "; ".join(losses))
+        return not all(has_replay for has_replay, _ in outcomes), cut_short
+
+    def _reseed(self, trainer: pl.Trainer) -> None:
+        module, data = agent_of(trainer), data_of(trainer)
+        path = (trainer.global_rank, module.clock.steps)
+        module.rng = np.random.default_rng(spawn_seed(data.seed, "algorithm", *path))
+        data.dataset.buffer.begin(spawn_seed(data.seed, "buffer", *path), module.clock.updates)
+        torch.manual_seed(spawn_seed(data.seed, "torch", *path))
+
+    def _env_states(self) -> Any:
+        if self._runner is None:
+            return self._kept_envs
+        try:
+            return to_plain(self._runner.state_dict(), "the environment's state")
+        except EnvFailure as failure:
+            raise RunError(f"An environment could not be saved: {failure}") from failure
+
+    def _own_state(self, trainer: pl.Trainer) -> dict[str, Any]:
+        module, device = agent_of(trainer), trainer.strategy.root_device
+        return {
+            "envs": self._env_states(),
+            "algorithm": to_plain(module.rank_state(), "rank_state()"),
+            "reports": to_plain(self.reports.totals),
+            "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        }
+
+    def _load_own_state(
+        self, trainer: pl.Trainer, runner: Runner, state: dict[str, Any], cut_short: list[Episode]
+    ) -> list[str]:
+        module, device = agent_of(trainer), trainer.strategy.root_device
+        results = runner.load_state_dict(from_plain(state["envs"]))
+        lost = {env: result for env, result in enumerate(results) if result is not None}
+        data_of(trainer).dataset.buffer.end_episodes(list(lost))
+        cut_short += [result.episode for result in lost.values() if result.episode.length]
+        totals = from_plain(state.get("reports", {}))  # Format 1 had none.
+        self.reports.totals = {env: total for env, total in totals.items() if env not in lost}
+        module.load_rank_state(from_plain(state["algorithm"]))
+        torch.set_rng_state(state["torch"])
+        if device.type == "cuda" and state["cuda"] is not None:
+            torch.cuda.set_rng_state(state["cuda"], device)
+        return [
+            f"an environment's episode was closed as truncated, as {result.reason} (give the "
+            "environment state_dict and load_state_dict, or draw only from its np_random)"
+            for result in lost.values()
+        ]
+
+
+def _read(trainer: pl.Trainer, saved: dict[str, Any]) -> tuple[Any, bool, list[str]]:
+    """Load this rank's replay. Return its other state, whether it had replay, and what is lost."""
+    rank, buffer, losses = trainer.global_rank, data_of(trainer).dataset.buffer, []
+    if saved["ranks"] != trainer.world_size:
+        loss = (
+            f"the run had {saved['ranks']} rank(s) and now has {trainer.world_size}, so the replay "
+            "and episodes of any rank that is gone are lost, and any new rank refills its replay"
+        )
+        if rank >= saved["ranks"]:
+            return None, False, [loss]
+        losses.append(loss)
+    if "states" in saved:
+        state, replay = saved["states"][rank]
+        buffer.load_state_dict(replay)
+        return state, True, losses
+
+    checkpoint = Path(str(trainer.ckpt_path))
+    folder = checkpoint.parent / saved["folder"]
+    state_file, replay_file = _files(folder, rank)
+    state = load_file(state_file, part_of=checkpoint) if state_file.exists() else None
+    if state is None:
+        losses.append(f"{folder} has no environment state, so new episodes start")
+    if replay_file.exists():
+        with naming_damage(replay_file, part_of=checkpoint), replay_file.open("rb") as file:
+            buffer.load(file)
+    else:
+        losses.append(f"{folder} has no replay, which is lost and refills before learning goes on")
+    return state, replay_file.exists(), losses
+
+
+def _files(folder: Path, rank: int) -> tuple[Path, Path]:
+    return folder / f"rank{rank}.pt", folder / f"rank{rank}.replay"

@@ -1,0 +1,94 @@
+"""Whether an algorithm, an environment and a trainer fit together. Checked before a run starts."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import pytorch_lightning as pl
+from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
+
+from lightning_rl.errors import UsageError
+from lightning_rl.settings.class_paths import path_of, public_objects
+from lightning_rl.spaces import Spaces
+from lightning_rl.training.agent import Agent
+from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.update.compiling import require_compiler
+from lightning_rl.training.update.losses import LossSpec
+from lightning_rl.training.update.updater import AUTOCAST_DTYPES
+
+
+def check_datamodule(trainer: pl.Trainer) -> None:
+    if not isinstance(getattr(trainer, "datamodule", None), RLDataModule):
+        raise UsageError("An algorithm needs an environment: pass datamodule=rl.RLDataModule(...).")
+
+
+def check_action_space(algorithm: type[Agent], space: gym.Space[Any]) -> None:
+    if isinstance(space, algorithm.action_spaces):
+        return
+    fitting = [
+        path_of(cls)
+        for cls in public_objects()
+        if isinstance(space, getattr(cls, "action_spaces", ()))
+        and not (inspect.isabstract(cls) or cls.is_baseline)
+    ]
+    advice = f"Set model.class_path to {' or '.join(fitting)}"
+    if gym.spaces.Discrete in algorithm.action_spaces and isinstance(space, gym.spaces.Box):
+        advice += ", or add the wrapper gymnasium.wrappers.DiscretizeAction, with its bins"
+    elif gym.spaces.Discrete in algorithm.action_spaces:
+        advice += ", or make them one choice with the wrapper lightning_rl.JointAction"
+    kinds = " or ".join(kind.__name__ for kind in algorithm.action_spaces)
+    raise UsageError(f"{algorithm.__name__} needs {kinds} actions, but they are {space}. {advice}.")
+
+
+def check_same_spaces(built: Spaces, given: Spaces) -> None:
+    for name, before in built.to_plain().items():
+        if _without_bounds(before) != _without_bounds(given.to_plain()[name]):
+            raise UsageError(
+                f"The networks were built for the {name} {getattr(built, name)}, and do not fit "
+                f"{getattr(given, name)}. Use the same environment, or a new model."
+            )
+
+
+def _without_bounds(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        dropped = ("low", "high") if plain.get("kind") == "Box" else ()
+        return {key: _without_bounds(item) for key, item in plain.items() if key not in dropped}
+    return [_without_bounds(item) for item in plain] if isinstance(plain, list) else plain
+
+
+def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:
+    strategy = trainer.strategy
+    is_plain_ddp = type(strategy) is DDPStrategy and not (
+        strategy._ddp_comm_hook or strategy._model_averaging_period
+    )
+    if not is_plain_ddp and type(strategy) is not SingleDeviceStrategy:
+        raise UsageError(
+            f"trainer.strategy={type(strategy).__name__} could let the ranks' weights drift apart. "
+            "Use ddp, with no communication hook or model averaging."
+        )
+    if trainer.precision not in AUTOCAST_DTYPES:
+        raise UsageError(
+            f"trainer.precision={trainer.precision!r} is not supported, since values need float32. "
+            f"Choose from: {', '.join(AUTOCAST_DTYPES)}."
+        )
+    for name in ("min_steps", "min_epochs"):
+        if getattr(trainer, name):
+            raise UsageError(f"trainer.{name} is not supported: data.total_steps ends a run.")
+    if compiled:
+        require_compiler()
+
+
+def samplers_of(losses: Mapping[str, LossSpec]) -> dict[str, str | None]:
+    """Return each sampler that `losses` use, with its `where`."""
+    samplers: dict[str, str | None] = {}
+    if all(spec.first_updates is not None or spec.start_steps for spec in losses.values()):
+        raise UsageError("An algorithm needs a loss without `first_updates` and `start_steps`.")
+    if (first := next(iter(losses.values()))).copies and first.where:
+        raise UsageError("The first loss cannot have both `copies` and `where`.")
+    for name, spec in losses.items():
+        if not spec.parameters:
+            raise UsageError(f"The loss '{name}' has no parameter to train.")
+        if any(samplers.setdefault(x, where) != where for x, where in spec.samplers.items()):
+            raise UsageError(f"Losses that share the sampler '{spec.sampler}' differ in `where`.")
+    return samplers

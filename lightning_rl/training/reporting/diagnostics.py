@@ -1,0 +1,137 @@
+"""How well the values predict what then happens, and pictures of what the agent sees."""
+
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+
+from lightning_rl import nested
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.functional.returns import observed_returns
+from lightning_rl.media import figures
+from lightning_rl.media.pictures import as_picture, fit_width
+from lightning_rl.serialization import from_plain, to_plain
+from lightning_rl.settings import checks
+from lightning_rl.spaces import choice_counts
+from lightning_rl.training.agent import Agent
+from lightning_rl.training.context import agent_of, clock_of, data_of
+from lightning_rl.training.listener import Listener
+from lightning_rl.training.reporting.input_pictures import picture_of_inputs
+from lightning_rl.training.reporting.log import log_metrics, log_pictures
+
+_PLOTTED_STEPS = 200
+
+
+class Diagnostics(Listener):
+    """Follows the first training environment. It never changes the training itself.
+
+    Args:
+        every_steps: Environment steps between points of `returns/`. 0 turns them off.
+        plots_every_steps: Environment steps between the pictures of `plots/`. 0 turns them off.
+        horizon: A step's return counts as observed after this many more, or at its episode's end.
+    """
+
+    def __init__(
+        self, every_steps: int = 0, plots_every_steps: int = 0, horizon: int = 100
+    ) -> None:
+        self.every_steps = checks.count("diagnostics.every_steps", every_steps, low=0)
+        self.plots_every_steps = checks.count(
+            "diagnostics.plots_every_steps", plots_every_steps, low=0
+        )
+        self.horizon = checks.count("diagnostics.horizon", horizon)
+        self._clear()
+
+    def _clear(self) -> None:
+        # Arrays of [steps, ...], of which the first `_logged` are in the curves already.
+        self._trail: dict[str, Any] | None = None
+        self._logged = 0
+        self._obs: nested.Tree = None
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        if stage == TrainerFn.FITTING:
+            self._clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"trail": self._trail, "logged": self._logged, "obs": self._obs}
+        return {} if self._trail is None else dict(to_plain(state))
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        state = from_plain(state_dict)
+        self._trail, self._logged, self._obs = state["trail"], state["logged"], state["obs"]
+
+    def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
+        if not (self.every_steps or self.plots_every_steps) or not trainer.is_global_zero:
+            return
+        module, stride = agent_of(trainer), data_of(trainer).env.num_envs
+
+        def first_env(*trees: nested.Tree) -> Any:
+            return nested.map_leaves(lambda x: np.array(x[::stride]), trees)
+
+        reward, terminated, truncated = first_env(
+            steps.reward, np.array(steps.terminated), np.array(steps.truncated)
+        )
+        inputs = first_env(steps.obs, steps.action_mask)
+        scores = module.action_scores(*module.tensors(inputs))
+        value = module.value(*module.tensors(first_env(steps.next_obs, steps.next_action_mask)))
+        next_value = value.reshape(len(value), -1).sum(dim=1).numpy(force=True)
+        piece = {
+            "reward": reward.reshape(len(reward), -1).sum(axis=1),
+            "predicted": np.where(terminated, 0, module.gamma * next_value),
+            "ended": terminated | truncated,
+            "scores": None if scores is None else scores.numpy(force=True),
+        }
+        pieces = [piece] if self._trail is None else [self._trail, piece]
+        self._trail = nested.join(pieces, np.concatenate)
+        self._obs = nested.map_leaves(lambda x: x[-1:].copy(), inputs[0])
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
+    ) -> None:
+        clock, trail = clock_of(trainer), self._trail
+        logs, plots = clock.due(self.every_steps), clock.due(self.plots_every_steps)
+        if trail is None or not (logs or plots) or not trainer.is_global_zero:
+            return
+        module = agent_of(trainer)
+        series = {name: trail[name] for name in ("reward", "predicted")}
+        series["observed"] = observed_returns(**series, ended=trail["ended"], gamma=module.gamma)
+        last_end = int(np.flatnonzero(trail["ended"]).max(initial=-1))
+        settled = max(len(trail["ended"]) - self.horizon, last_end + 1, self._logged)
+        if logs and settled > self._logged:
+            new = {name: x[self._logged : settled] for name, x in series.items()}
+            new["surprise"] = np.abs(new["predicted"] - new["observed"])
+            log_metrics(trainer, {f"returns/{name}": x.mean() for name, x in new.items()})
+        if logs or not self.every_steps:
+            self._logged = settled
+        if plots:
+            shown = slice(max(0, settled - _PLOTTED_STEPS), settled or None)
+            scores = None if trail["scores"] is None else trail["scores"][shown]
+            drawn = self._draw(module, {name: x[shown] for name, x in series.items()}, scores)
+            for name, picture in drawn.items():
+                log_pictures(trainer, f"plots/{name}", [picture])
+        dropped = max(0, self._logged - _PLOTTED_STEPS)
+        self._trail = nested.map_leaves(lambda x: x[dropped:], trail)
+        self._logged -= dropped
+
+    @torch.no_grad()
+    def _draw(
+        self, module: Agent, series: dict[str, np.ndarray], scores: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        data = data_of(module.trainer)
+        drawn = {"returns": figures.lines({"Reward, and the discounted return after it": series})}
+        if scores is not None:
+            branches = np.hsplit(scores, np.cumsum(choice_counts(data.spaces.action))[:-1])
+            drawn["choices"] = figures.lines(
+                {
+                    f"Branch {k}": {str(choice): x for choice, x in enumerate(branch.T)}
+                    for k, branch in enumerate(branches)
+                }
+            )
+        if (rewards := data.dataset.buffer.stored_rewards()) is not None:
+            drawn["replay"] = figures.dots("Reward by place in replay, oldest first", rewards)
+        if (inputs := picture_of_inputs(module, self._obs)) is not None:
+            drawn["inputs"] = inputs
+        for name, image in module.pictures(module.tensors(self._obs)).items():
+            drawn[name] = fit_width(as_picture(image.numpy(force=True)), 480, 960)
+        return drawn

@@ -1,0 +1,123 @@
+"""Greedy episodes during and after training. They never change the training itself."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.utilities.seed import isolate_rng
+
+from lightning_rl.envs.episodes import Score, play_episodes
+from lightning_rl.errors import UsageError
+from lightning_rl.settings import checks
+from lightning_rl.training.agent import Agent
+from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
+from lightning_rl.training.listener import Listener
+from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.reporting.camera import Camera
+from lightning_rl.training.reporting.log import log_metrics, log_pictures
+
+
+class Evaluator(pl.Callback):
+    """Plays the same seeded episodes every so often, and once more when the run ends.
+
+    Args:
+        every_steps: Environment steps between evaluations. 0 turns them off.
+        episodes: Episodes in each, shared among the ranks.
+        max_episode_steps: Where an episode is cut off. By default at the environment's time limit,
+            or after 27,000 steps if it has none.
+        video: Show the start of each evaluation's first episode in TensorBoard.
+        video_steps: The most steps in a video.
+        overlay: Draw rewards and values under a video's frames.
+    """
+
+    def __init__(
+        self,
+        every_steps: int = 5000,
+        episodes: int = 10,
+        max_episode_steps: int | None = None,
+        *,
+        video: bool = False,
+        video_steps: int = 500,
+        overlay: bool = True,
+    ) -> None:
+        self.every_steps = checks.count("evaluation.every_steps", every_steps, low=0)
+        self.episodes = checks.count("evaluation.episodes", episodes)
+        if max_episode_steps is not None:
+            max_episode_steps = checks.count("evaluation.max_episode_steps", max_episode_steps)
+        self.max_episode_steps = max_episode_steps
+        self.video = checks.flag("evaluation.video", video)
+        self.video_steps = checks.count("evaluation.video_steps", video_steps)
+        self.overlay = checks.flag("evaluation.overlay", overlay)
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
+    ) -> None:
+        if not clock_of(trainer).due(self.every_steps):
+            return
+        seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
+        with timing(trainer, "evaluating"):
+            score = score_episodes(agent_of(trainer), seeds)
+        metrics = score.metrics("eval")
+        log_metrics(trainer, metrics)
+        if self.video:
+            steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
+            with timing(trainer, "evaluating"):
+                Ranks(trainer).first(
+                    lambda: log_pictures(trainer, "eval/video", *self._film(trainer, steps))
+                )
+        trainer.callback_metrics.update({name: torch.tensor(x) for name, x in metrics.items()})
+        for listener in callbacks_of(trainer, Listener):
+            listener.on_evaluation(trainer, score)
+        for stopper in self._stoppers(trainer):
+            stopper._run_early_stopping_check(trainer)
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        # They would wait for the end of the only epoch; an evaluation takes its place.
+        for stopper in self._stoppers(trainer):
+            stopper._check_on_train_epoch_end = False
+        if self.video and self.every_steps:  # What cannot be filmed is refused before training.
+            try:
+                self._film(trainer, steps=1)
+            except UsageError as error:
+                raise UsageError(f"evaluation.video=true is not possible. {error}") from error
+
+    def _film(self, trainer: pl.Trainer, steps: int) -> tuple[list[np.ndarray], float]:
+        module, data = agent_of(trainer), data_of(trainer)
+        with (
+            _apart(module),
+            closing(Camera(module, data.env, None, overlay=self.overlay)) as camera,
+        ):
+            return list(camera.film(data.episode_seeds("evaluation", 1)[0], steps)), camera.fps
+
+    @staticmethod
+    def _stoppers(trainer: pl.Trainer) -> list[EarlyStopping]:
+        return [x for x in callbacks_of(trainer, EarlyStopping) if x.monitor.startswith("eval/")]
+
+
+def score_episodes(module: Agent, seeds: range) -> Score:
+    """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
+    trainer, ranks = module.trainer, Ranks(module.trainer)
+    cap = next((each.max_episode_steps for each in callbacks_of(trainer, Evaluator)), None)
+    share = seeds[ranks.rank :: ranks.size]
+    with _apart(module):
+        played = ranks.each(
+            lambda: play_episodes(data_of(trainer).env, module.greedy_action, share, cap)
+        )
+    return Score([episode for episodes in played for episode in episodes])
+
+
+@contextmanager
+def _apart(module: Agent) -> Iterator[None]:
+    """An environment may draw from the global generators, which training must find untouched."""
+    with isolate_rng(), torch.autocast(module.device.type, enabled=False):
+        yield
+
+
+def log_score(module: pl.LightningModule, prefix: str, score: Score) -> None:
+    """Log from a validation or test step. Lightning takes "step" as the curve's x."""
+    metrics = score.metrics(prefix) | {"step": float(clock_of(module.trainer).steps)}
+    module.log_dict(metrics, batch_size=1, sync_dist=True)

@@ -1,0 +1,115 @@
+"""What a run shows while it trains, and what it says when it ends."""
+
+import shlex
+import time
+from collections import deque
+from collections.abc import Sequence
+from datetime import timedelta
+from statistics import fmean
+from typing import Any
+
+import pytorch_lightning as pl
+from rich import progress
+from rich.console import Console
+
+from lightning_rl.envs.episodes import Score
+from lightning_rl.text import say
+from lightning_rl.training.checkpoint_file import BEST, LAST, command_line
+from lightning_rl.training.context import clock_of, data_of
+from lightning_rl.training.listener import EpisodeEnd, Listener
+from lightning_rl.training.saving.run_folder import RunFolder
+
+_RECENT_EPISODES = 20
+_SECONDS_PER_REDRAW, _SECONDS_PER_LINE = 0.2, 10.0
+_SPEED_SAMPLES = 30
+
+
+class Progress(Listener):
+    """A bar on a terminal, and plain lines anywhere else."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._bar: progress.Progress | None = None
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        clock, source = clock_of(trainer), self._folder.resumed_from
+        self._returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._evaluation: float | None = None
+        self._marks = deque(
+            [(time.monotonic(), clock.steps, clock.share_done)], maxlen=_SPEED_SAMPLES
+        )
+        if not trainer.is_global_zero:
+            return
+        weights = sum(p.numel() for p in pl_module.parameters() if p.requires_grad)
+        what = f"{type(pl_module).__name__} ({weights:,} weights) on {data_of(trainer).env.name}"
+        if source is None:
+            say(f"Starting a new run of {what} in {self._folder.path}")
+        else:
+            say(f"Resuming {what} from {source}, at step {clock.steps:,}")
+        if pl_module.compiled and not clock.finished:
+            say("The first update is compiled, which can take a minute.")
+        console = Console()
+        if console.is_terminal and not console.is_dumb_terminal:
+            columns = (
+                progress.BarColumn(bar_width=None),
+                progress.TextColumn("{task.description}"),
+            )
+            self._bar = progress.Progress(*columns, console=console, auto_refresh=False)
+            self._task = self._bar.add_task("", total=1)
+            self._bar.start()
+
+    def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        self._returns.extend(episode.total for _, episode in episodes)
+
+    def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
+        self._evaluation = score.mean_return
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        clock, now = clock_of(trainer), time.monotonic()
+        period = _SECONDS_PER_LINE if self._bar is None else _SECONDS_PER_REDRAW
+        if not trainer.is_global_zero or (now - self._marks[-1][0] < period and not clock.finished):
+            return
+        self._marks.append((now, clock.steps, clock.share_done))
+        then, steps, share = self._marks[0]
+        speed = (clock.steps - steps) / max(now - then, 1e-9)
+        parts = [f"{clock.steps:,}/{clock.total_steps:,} steps"]
+        if clock.total_episodes:
+            parts = [f"{clock.episodes:,}/{clock.total_episodes:,} episodes  {clock.steps:,} steps"]
+        parts += [f"return {fmean(self._returns):.4g}"] if self._returns else []
+        parts += [] if self._evaluation is None else [f"eval {self._evaluation:.4g}"]
+        parts.append(f"{speed:,.0f} steps/s")
+        if clock.share_done > share and not clock.finished:
+            left = (now - then) * (1 - clock.share_done) / (clock.share_done - share)
+            parts.append(f"{timedelta(seconds=round(left))} left")
+        if self._bar is None:
+            say("  ".join(parts))
+        else:
+            text = "  ".join(parts)
+            self._bar.update(self._task, completed=clock.share_done, description=text, refresh=True)
+
+    def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._stop_bar()
+        if self._folder.is_writing:
+            say(self._farewell(trainer))
+
+    def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
+        self._stop_bar()
+
+    def _stop_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def _farewell(self, trainer: pl.Trainer) -> str:
+        clock, path = clock_of(trainer), self._folder.path
+        policy, last = path / (BEST if (path / BEST).exists() else LAST), path / LAST
+        ending = "Finished" if clock.finished else "Stopped"
+        lines = [f"{ending} at step {clock.steps:,}. The run is in {path}"]
+        if clock.finished and not clock.updates:
+            lines.append("Nothing was learned, as the run ended within data.warmup_steps.")
+        if last.exists() and not clock.finished:
+            lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")
+        if policy.exists():
+            lines.append(f"  Test:    {command_line('test', policy, self._folder.config)}")
+        lines.append(f"  Plot:    tensorboard --logdir {shlex.quote(str(path))}")
+        return "\n".join(lines)

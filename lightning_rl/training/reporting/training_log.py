@@ -1,0 +1,115 @@
+"""The training curves."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.trainer.states import TrainerFn
+from torchmetrics import MeanMetric
+
+from lightning_rl import memory
+from lightning_rl.settings import checks
+from lightning_rl.training.context import agent_of, clock_of, data_of
+from lightning_rl.training.listener import EpisodeEnd, Listener
+from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.reporting.log import log_metrics
+
+
+class _RowMeans(MeanMetric):
+    """The weighted mean of each row. A metric for each would cost a fast run a twentieth."""
+
+    def update(self, value: Any, weight: Any = None) -> None:
+        self.mean_value = self.mean_value + (value * weight).sum(dim=1)
+        self.weight = self.weight + weight.sum(dim=1)
+
+
+class TrainingLog(Listener):
+    """Logs means over the episodes and updates of each period, against environment steps.
+
+    Args:
+        every_steps: Environment steps between points.
+        every_updates: If set, the losses also get a point after this many updates of a long round.
+            Those points are spread over the round's steps.
+    """
+
+    def __init__(self, every_steps: int = 500, every_updates: int = 0) -> None:
+        self.every_steps = checks.count("logging.every_steps", every_steps)
+        self.every_updates = checks.count("logging.every_updates", every_updates, low=0)
+        # Pairs of value and weight. A metric's update costs too much to make one for each.
+        self._pending: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._means = _RowMeans(nan_strategy="disable", sync_on_compute=False)
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        self._ranks = Ranks(trainer)
+        if stage == TrainerFn.FITTING:
+            self._pending.clear()
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._logged_steps = clock_of(trainer).steps
+        data_of(trainer).dataset.stopwatch.restart()
+
+    def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        for _, episode in episodes if trainer.is_global_zero else ():
+            self._pending["episode/return"].append((episode.total, 1))
+            self._pending["episode/length"].append((episode.length, 1))
+            for name, value in episode.extras.items():
+                if not math.isnan(value):
+                    self._pending[f"episode/{name}"].append((value, 1))
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: Any, batch: Any, *_: Any
+    ) -> None:
+        for name, value in (outputs or {}).items():
+            self._pending[name].append((float(value), batch.updates))
+        clock = clock_of(trainer)
+        if clock.due(self.every_steps):
+            log_metrics(trainer, self._take_means() | self._current_values(trainer))
+        elif self.every_updates and clock.updates_owed:
+            before = clock.round_updates - batch.updates
+            crossed = clock.round_updates // self.every_updates > before // self.every_updates
+            if crossed and clock.position > clock.position_after(before):
+                log_metrics(trainer, self._take_means(("train/", "val/")), clock.position)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"pending": self._ranks.gather(dict(self._pending))}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._ranks.rank < len(state_dict["pending"]):
+            self._pending = defaultdict(list, state_dict["pending"][self._ranks.rank])
+
+    def _take_means(self, groups: str | tuple[str, ...] = "") -> dict[str, float]:
+        names = [name for name in self._pending if name.startswith(groups)]
+        of_ranks = self._ranks.gather({name: self._pending.pop(name) for name in names})
+        names = list(dict.fromkeys(name for pending in of_ranks for name in pending))
+        rows = [[pair for pending in of_ranks for pair in pending.get(name, ())] for name in names]
+        if not rows:
+            return {}
+        pairs = np.zeros((len(rows), max(map(len, rows)), 2))
+        for padded, row in zip(pairs, rows, strict=True):
+            padded[: len(row)] = row
+        self._means.reset()
+        self._means.update(*torch.from_numpy(pairs).unbind(dim=2))
+        return dict(zip(names, self._means.compute().reshape(-1).tolist(), strict=True))
+
+    def _current_values(self, trainer: pl.Trainer) -> dict[str, float]:
+        module, clock = agent_of(trainer), clock_of(trainer)
+        train = module.metrics() | {"updates": clock.updates}
+        for name, spec in module.loss_specs.items():
+            train["lr" if len(module.loss_specs) == 1 else f"lr_{name}"] = spec.optimizer.lr.at(
+                clock
+            )
+        dataset = data_of(trainer).dataset
+        steps, self._logged_steps = clock.steps - self._logged_steps, clock.steps
+        seconds = dataset.stopwatch.take()
+        return {
+            **{f"train/{name}": value for name, value in train.items()},
+            **{f"buffer/{name}": value for name, value in dataset.buffer.metrics().items()},
+            **{f"time/{part}": value for part, value in seconds.items()},
+            "episode/count": clock.episodes,
+            "memory/resident_gb": memory.resident_bytes() / 1e9,
+            "speed/steps_per_second": steps / sum(seconds.values()),
+        }

@@ -1,0 +1,169 @@
+"""When a run is saved, and which saves are kept."""
+
+import math
+import os
+import re
+import secrets
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+
+from lightning_rl import files
+from lightning_rl.envs.episodes import Score
+from lightning_rl.errors import UsageError
+from lightning_rl.settings import checks
+from lightning_rl.training.checkpoint_file import (
+    BEST,
+    INFO_KEY,
+    LAST,
+    PREVIOUS,
+    read_checkpoint,
+    write_checkpoint,
+)
+from lightning_rl.training.collecting import rank_state
+from lightning_rl.training.collecting.collector import Collector
+from lightning_rl.training.context import callbacks_of, clock_of, timing
+from lightning_rl.training.listener import Listener
+from lightning_rl.training.processes.signals import StopSignals
+from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.saving.run_folder import RunFolder
+
+_STATE, _STAGED = "state", f"next.ckpt{files.TEMPORARY_SUFFIX}"
+
+
+class Checkpointer(Listener):
+    """Keeps `last.ckpt`, `previous.ckpt` and `best.ckpt` of an `rl.Trainer`'s run.
+
+    A run also saves when it ends or is signalled.
+
+    Args:
+        every_steps: Environment steps between saves. 0 turns these off.
+        every_seconds: The longest time without a save. 0 turns these off.
+        save_replay: Without replay a save is small, but a resume must refill and is not exact.
+    """
+
+    def __init__(
+        self, every_steps: int = 10_000, every_seconds: float = 900.0, save_replay: bool = True
+    ) -> None:
+        self.every_steps = checks.count("checkpoint.every_steps", every_steps, low=0)
+        self.every_seconds = checks.number("checkpoint.every_seconds", every_seconds, low=0)
+        self.save_replay = checks.flag("checkpoint.save_replay", save_replay)
+        self.enabled = True
+        self.signals = StopSignals()
+        self.best_return = -math.inf
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        folder = next(callbacks_of(trainer, RunFolder), None)
+        if folder is None:
+            raise UsageError("rl.Checkpointer needs rl.Trainer; a stock one has ModelCheckpoint.")
+        self._folder, self._ranks = folder, Ranks(trainer)
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        self._loaded_state = checkpoint.get(rank_state.KEY, {}).get("folder")
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.signals.install()  # Again, since Lightning has just set its own.
+        folder = self._folder
+        # The newest checkpoint known to be whole, its state folder, and where the run then stood.
+        self._newest = folder.resumed_from if folder.in_place else None
+        self._newest_state = self._loaded_state if folder.in_place else None
+        self._saved_at = _position(trainer) if self._newest and self._newest.name == LAST else None
+        self._saved_time = time.monotonic()
+        self.best_return = self._ranks.first(self._stored_best_return)
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        overdue = 0 < self.every_seconds < time.monotonic() - self._saved_time
+        received, any_overdue = self._ranks.max(self.signals.received, overdue)
+        if received:
+            self.signals.received, trainer.should_stop = received, True
+        if received or any_overdue or clock_of(trainer).due(self.every_steps):
+            with timing(trainer, "saving"):
+                self.save(trainer)
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.save(trainer)
+
+    def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
+        # Of equal scores the later wins, having learned longer.
+        if self.enabled and score.mean_return >= self.best_return:
+            self.best_return = score.mean_return
+            with timing(trainer, "saving"):
+                self._ranks.first(lambda: self._write_best(trainer))
+
+    def save(self, trainer: pl.Trainer) -> None:
+        """Write the ranks' files, then the checkpoint that names them, then rename it into place.
+
+        Whenever the process dies, `last.ckpt` and the files that it names are whole.
+        """
+        position = _position(trainer)
+        if not self.enabled or position == self._saved_at:
+            return
+        path = self._folder.path
+        # A new name each time, so that no file that a checkpoint names is ever rewritten.
+        state = self._ranks.first(lambda: f"{_STATE}/{position[0]}-{secrets.token_hex(4)}")
+        collector = next(callbacks_of(trainer, Collector))
+        try:
+            with collector.rank_state.in_files(path, state, with_replay=self.save_replay):
+                trainer.save_checkpoint(path / _STAGED, weights_only=False)
+        except Exception:
+            shutil.rmtree(path / state, ignore_errors=True)
+            raise
+        self._ranks.first(lambda: self._put_in_place(state))
+        self._newest, self._newest_state = path / LAST, state
+        self._saved_at, self._saved_time = position, time.monotonic()
+
+    def _put_in_place(self, state: str) -> None:
+        path = self._folder.path
+        with files.naming_write_failure(path / LAST):
+            # After a resume from the previous checkpoint, the last one is the one to distrust.
+            if self._newest is not None and self._newest.name == LAST:
+                with suppress(FileNotFoundError):
+                    _duplicate(path / LAST, path / PREVIOUS)
+            (path / _STAGED).replace(path / LAST)
+            files.sync_folder(path)
+        for folder in (path / _STATE).iterdir():
+            is_ours = re.fullmatch(r"\d+-[0-9a-f]{8}", folder.name)
+            if is_ours and f"{_STATE}/{folder.name}" not in (state, self._newest_state):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _write_best(self, trainer: pl.Trainer) -> None:
+        module = trainer.lightning_module
+        checkpoint = {
+            "pytorch-lightning_version": pl.__version__,
+            "epoch": trainer.current_epoch,
+            "global_step": trainer.global_step,
+            "state_dict": module.state_dict(),
+            INFO_KEY: {"config": self._folder.config, "eval_return": self.best_return},
+        }
+        module.on_save_checkpoint(checkpoint)
+        write_checkpoint(self._folder.path / BEST, checkpoint)
+
+    def _stored_best_return(self) -> float:
+        """The file knows its own score, which may be from after the checkpoint resumed from."""
+        try:
+            return float(read_checkpoint(self._folder.path / BEST)[INFO_KEY]["eval_return"])
+        except (UsageError, KeyError):
+            return -math.inf
+
+
+def _position(trainer: pl.Trainer) -> tuple[int, int]:
+    clock = clock_of(trainer)
+    return clock.steps, clock.updates
+
+
+def _duplicate(source: Path, target: Path) -> None:
+    """Give `source` a second name, so that there is never a moment without it."""
+    link = target.with_name(target.name + files.TEMPORARY_SUFFIX)
+    link.unlink(missing_ok=True)
+    try:
+        os.link(source, link)
+    except OSError:  # A file system without hard links.
+        with source.open("rb") as original:
+            files.write_atomically(target, lambda file: shutil.copyfileobj(original, file))
+    else:
+        link.replace(target)
+        link.unlink(missing_ok=True)  # Renaming does nothing if both names were one file already.

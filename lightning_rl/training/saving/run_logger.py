@@ -1,0 +1,61 @@
+"""A run's TensorBoard log, continued across resumes with no gap and no duplicate."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pytorch_lightning.loggers import TensorBoardLogger
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from lightning_rl.files import naming_write_failure
+
+EVENT_FILES = "events.out.tfevents.*"
+
+
+class RunLogger(TensorBoardLogger):
+    """Writes straight into the run's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, name="", version="", default_hp_metric=False, flush_secs=10)
+
+    def forget_from(self, step: int) -> None:
+        """Hide what an earlier process logged from `step` on, after the checkpoint it left.
+
+        TensorBoard ignores a folder's first such mark, so a new run makes one too.
+        """
+        self._open_as_newest()
+        mark = Event(step=step, session_log=SessionLog(status=SessionLog.START))
+        self.experiment.file_writer.add_event(mark)
+        self.experiment.add_custom_scalars({"time": {"seconds": ["Multiline", ["time/.*"]]}})
+
+    def _open_as_newest(self) -> None:
+        """TensorBoard reads files in the order of their names, which only tell the second."""
+        folder = Path(self.save_dir)
+        earlier = set(folder.glob(EVENT_FILES))
+        writer = self.experiment
+        for ours in set(folder.glob(EVENT_FILES)) - earlier:
+            if earlier and ours < max(earlier):
+                writer.close()
+                ours.unlink()
+                self._experiment = None
+                time.sleep(1)
+
+    def flush(self) -> None:
+        with naming_write_failure(Path(self.save_dir) / EVENT_FILES):
+            self.experiment.flush()
+
+    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:  # type: ignore[override]
+        if self._experiment is None:  # Another rank than the first.
+            return
+        with naming_write_failure(Path(self.save_dir) / EVENT_FILES):
+            # One event for all the values costs a tenth of one event each.
+            values = [Summary.Value(tag=name, simple_value=float(x)) for name, x in metrics.items()]
+            self.experiment.file_writer.add_summary(Summary(value=values), step)
+
+    def finalize(self, status: str) -> None:
+        with suppress(OSError):  # On a full disk, this must not hide the error that says so.
+            super().finalize(status)
+
+    def save(self) -> None:
+        """`config.yaml` stands in for Lightning's `hparams.yaml`."""

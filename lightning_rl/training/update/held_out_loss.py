@@ -1,0 +1,35 @@
+"""Losses on held-out replay."""
+
+import math
+
+import torch
+
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.buffers.held_out import held_out_sampler
+from lightning_rl.training.agent import Agent
+from lightning_rl.training.context import data_of
+from lightning_rl.training.dataset import side_by_side
+from lightning_rl.training.update.updater import loss_tags, split_evenly
+
+
+@torch.no_grad()
+def held_out_losses(module: Agent, names: list[str], updates: int) -> dict[str, float]:
+    """Return the means of the losses `names`, on minibatches in proportion to `updates`.
+
+    The module is in evaluation mode, so they leave its batch statistics alone.
+    """
+    data, means = data_of(module.trainer), {}
+    if data.held_out_steps is None:
+        return {}
+    count = math.ceil(round(updates * data.held_out_steps.share, 6))
+    for name in names:
+        spec = module.loss_specs[name]
+        buffer, samplers = data.dataset.buffer, list(map(held_out_sampler, spec.samplers))
+        if min(map(buffer.drawable, samplers)) < data.batch_size:
+            return {}
+        drawn = [buffer.sample_many(count, data.batch_size, sampler) for sampler in samplers]
+        batch = (side_by_side(drawn) if spec.copies else drawn[0]).map(module.tensors)
+        batch.extras |= module.prepare(batch, spec.sampler)
+        losses = [spec.function(Batch(*x)).value for x in split_evenly(batch.as_tree(), count)]
+        means[name] = torch.stack(losses).mean().item()
+    return loss_tags("val", means, module.loss_specs)

@@ -1,0 +1,70 @@
+"""What an algorithm says about its losses."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor
+
+from lightning_rl.buffers.base import DEFAULT_SAMPLER
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.schedules import Clock
+from lightning_rl.training.update.optimizers import OptimizerSpec
+
+
+class Loss(NamedTuple):
+    """One minibatch's result.
+
+    Attributes:
+        value: [] what is minimised.
+        errors: [B] the transitions' new priorities, or None to leave them alone.
+        metrics: tensors whose means are logged under `train/`.
+    """
+
+    value: Tensor
+    errors: Tensor | None = None
+    metrics: Mapping[str, Tensor] | None = None
+
+
+@dataclass
+class LossSpec:
+    """A loss, and what it trains.
+
+    Attributes:
+        function: Computes the loss of a minibatch. It may be compiled, so it should read only the
+            batch, the networks and settings that never change.
+        parameters: What the loss trains. No other parameter gets its gradient.
+        sampler: The set of priorities that draws its minibatches. Losses that name the same
+            sampler see the same minibatches.
+        where: A boolean extra field of `Algorithm.act`; only transitions that have it are drawn.
+        first_updates: If set, the loss takes part in only this many of each round's first updates.
+        start_steps: It takes part only from this many environment steps on.
+        copies: If set, this many samplers each draw a minibatch of their own. Every field of the
+            batch, and the errors, are then [B, copies, ...]. Copy k's `where` is "{where}.{k}", and
+            while it has too few transitions, its rows have weight 0.
+    """
+
+    function: Callable[[Batch], Loss]
+    parameters: Iterable[Tensor]
+    optimizer: OptimizerSpec = field(default_factory=OptimizerSpec)
+    sampler: str = DEFAULT_SAMPLER
+    where: str | None = None
+    first_updates: int | None = None
+    start_steps: int = 0
+    copies: int | None = None
+
+    def __post_init__(self) -> None:
+        self.parameters = [parameter for parameter in self.parameters if parameter.requires_grad]
+
+    def is_due(self, clock: Clock) -> bool:
+        is_early = self.first_updates is None or clock.round_updates < self.first_updates
+        return is_early and clock.steps >= self.start_steps
+
+    @property
+    def samplers(self) -> dict[str, str | None]:
+        """The buffer's samplers that it draws from, each with its `where`."""
+        if self.copies is None:
+            return {self.sampler: self.where}
+        return {
+            f"{self.sampler}.{k}": self.where and f"{self.where}.{k}" for k in range(self.copies)
+        }

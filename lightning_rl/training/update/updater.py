@@ -1,0 +1,193 @@
+"""The one place where a loss becomes new weights: backward, all-reduce, unscale, clip, step."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import nn
+
+from lightning_rl import nested
+from lightning_rl.errors import RunError
+from lightning_rl.schedules import Clock
+from lightning_rl.training.context import data_of
+from lightning_rl.training.dataset import Item
+from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.update.compiling import Compiled
+from lightning_rl.training.update.loss_step import LossStep, Record
+from lightning_rl.training.update.losses import LossSpec
+from lightning_rl.training.update.optimizers import Stepper
+
+AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+# On a small network, calling a graph costs a good part of an update. Several updates in one graph
+# share that cost, and take longer to compile. This is how many, up to a number of weights.
+_UNROLLED_UPDATES = {10_000: 8, 100_000: 4, math.inf: 1}
+
+
+class Updater:
+    """Makes the updates of an item. In each update, every loss takes one step, in order.
+
+    Outside of updates the module is in evaluation mode, for acting and for targets.
+    """
+
+    def __init__(
+        self,
+        trainer: pl.Trainer,
+        losses: Mapping[str, LossSpec],
+        after_update: Callable[[], None],
+        *,
+        compiled: bool,
+    ) -> None:
+        module = trainer.lightning_module
+        self._ranks = Ranks(trainer)
+        self._dtype = AUTOCAST_DTYPES[trainer.precision]
+        self._scaler = getattr(trainer.precision_plugin, "scaler", None)
+        self._after_update = after_update
+        self._batch_size = data_of(trainer).batch_size
+        self._optimizer_steps = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        self._steps = {
+            name: LossStep(spec, Stepper(optimizer), self._autocast)
+            for (name, spec), optimizer in zip(losses.items(), trainer.optimizers, strict=True)
+        }
+        self._trained_layers = [layer for layer in module.train().modules() if layer.training]
+        self._statistics = _batch_statistics(self._trained_layers)
+        module.eval()
+
+        self._unroll = 0
+        self._runners: dict[tuple[str, ...], Callable[..., dict[str, Record]]] = {}
+        if compiled and self._ranks.size == 1 and self._scaler is None:
+            weights = sum(p.numel() for spec in losses.values() for p in spec.parameters)
+            self._unroll = next(n for most, n in _UNROLLED_UPDATES.items() if weights <= most)
+        elif compiled:  # The all-reduce and the scaler stay outside the graphs.
+            for step in self._steps.values():
+                step.compile(self._ranks.device)
+
+    def learn(self, item: Item, clock: Clock, due: Sequence[str]) -> dict[str, float]:
+        """Update by the losses `due`, write the priorities back, and return means to log."""
+        for step in self._steps.values():
+            step.stepper.set_lr(step.spec.optimizer.lr.at(clock))
+        self._set_training(True)
+        try:
+            # Lightning's autocast spans the whole step, but only a loss's forward pass needs one.
+            with self._autocast(enabled=False):
+                records = self._run(item, tuple(due))
+        finally:
+            self._set_training(False)
+        for mine, mean in zip(self._statistics, self._ranks.mean(self._statistics), strict=True):
+            mine.copy_(mean)
+
+        means: dict[str, float] = {}
+        losses = {}
+        for name, record in records.items():
+            # The first copy to the host is the item's only wait for the device.
+            results = {key: tensor.cpu().numpy() for key, tensor in record.items()}
+            means |= _means(name, results, clock.steps, named=len(self._steps) > 1)
+            losses[name] = means.pop("train/loss")
+            if "errors" in results:
+                item.update_priorities(self._steps[name].spec.sampler, results["errors"])
+        means |= loss_tags("train", losses, {name: x.spec for name, x in self._steps.items()})
+        clock.count_updates(item.updates)
+        # `global_step` counts updates, so `max_steps` and Lightning's own callbacks work.
+        self._optimizer_steps.total.completed = clock.updates
+        return means
+
+    def _run(self, item: Item, names: tuple[str, ...]) -> dict[str, Record]:
+        if names not in self._runners:
+
+            def run(fields: nested.Tree) -> dict[str, Record]:
+                return self._updates(fields, names)
+
+            self._runners[names] = Compiled(run, self._ranks.device) if self._unroll else run
+        count = math.gcd(item.updates, self._unroll)
+        fields = {name: batch.as_tree() for name, batch in item.batches.items()}
+        parts = [self._runners[names](part) for part in split_evenly(fields, item.updates // count)]
+        records: dict[str, Record] = parts[0] if len(parts) == 1 else nested.join(parts, torch.cat)
+        return records
+
+    def _updates(self, fields: nested.Tree, names: tuple[str, ...]) -> dict[str, Record]:
+        """Make the updates that each sampler's fields [updates * B, ...] hold."""
+        count = len(nested.leaves(fields)[0]) // self._batch_size
+        records: dict[str, Record] = nested.join(
+            [self._update(part, names) for part in split_evenly(fields, count)], torch.stack
+        )
+        return records
+
+    def _update(self, fields: nested.Tree, names: tuple[str, ...]) -> dict[str, Record]:
+        records, scaler = {}, self._scaler
+        for name in names:
+            step = self._steps[name]
+            scale = scaler and scaler.scale(torch.ones((), device=self._ranks.device))
+            records[name], gradients = step.gradients(fields[step.spec.sampler], scale)
+            if self._ranks.size > 1:
+                gradients = tuple(self._ranks.mean(list(gradients)))
+            if scaler is None:
+                step.step(gradients)
+            else:
+                step.scaled_step(gradients, scaler)
+        if scaler is not None:
+            scaler.update()
+        with torch.no_grad():
+            self._after_update()
+        return records
+
+    def _autocast(self, *, enabled: bool = True) -> AbstractContextManager[Any]:
+        if self._dtype is None:
+            return nullcontext()
+        # A cached half-precision weight would go stale at the next update.
+        return torch.autocast(self._ranks.device.type, self._dtype, enabled, cache_enabled=False)
+
+    def _set_training(self, mode: bool) -> None:
+        for layer in self._trained_layers:
+            vars(layer)["training"] = mode  # `Module.train` takes as long as an update.
+        # Adam's moments decay into denormal numbers, which CPUs handle slowly.
+        torch.set_flush_denormal(mode)
+
+
+def split_evenly(tree: nested.Tree, parts: int) -> list[nested.Tree]:
+    """Cut each leaf's first axis into equal parts."""
+    if isinstance(tree, torch.Tensor):
+        return [tree] if parts == 1 else list(tree.chunk(parts))
+    if isinstance(tree, tuple):
+        return list(zip(*[split_evenly(branch, parts) for branch in tree], strict=True))
+    if not tree:
+        return [tree] * parts
+    rows = zip(*[split_evenly(branch, parts) for branch in tree.values()], strict=True)
+    return [dict(zip(tree.keys(), row, strict=True)) for row in rows]
+
+
+def loss_tags(
+    group: str, means: dict[str, float], specs: Mapping[str, LossSpec]
+) -> dict[str, float]:
+    """Return the sum of the losses that every update has, and where there are several, each one."""
+    tags = {f"{group}/loss_{name}": mean for name, mean in means.items() if len(specs) > 1}
+    total = sum(mean for name, mean in means.items() if specs[name].first_updates is None)
+    return tags | {f"{group}/loss": total}
+
+
+def _means(
+    name: str, results: dict[str, np.ndarray], step: int, *, named: bool
+) -> dict[str, float]:
+    """Return one loss's means by tag, after checking that it can be learned from."""
+    means = {}
+    for key, values in results.items():
+        mean = float((np.abs(values) if key == "errors" else values).sum(dtype=float)) / values.size
+        if key in ("loss", "errors") and not math.isfinite(mean):
+            raise RunError(
+                f"The {'loss' if key == 'loss' else 'priority'} of '{name}' is not finite (NaN "
+                f"or infinite) at step {step}. Lower model.lr, or scale the rewards or "
+                "observations down."
+            )
+        if key == "errors":
+            key = f"td_error_{name}" if named else "td_error"
+        means[f"train/{key}"] = mean
+    return means
+
+
+def _batch_statistics(layers: list[nn.Module]) -> list[torch.Tensor]:
+    names = ("running_mean", "running_var")
+    return [
+        x for layer in layers for name, x in layer.named_buffers(recurse=False) if name in names
+    ]
