@@ -1,6 +1,7 @@
 """One library's training, as a process that pauses after each slice so that sides take turns."""
 
 import importlib
+import itertools
 import json
 import os
 import subprocess
@@ -15,7 +16,7 @@ from typing import Any
 from workloads import WORKLOADS, Workload
 
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
-SIDES = (*PEERS, "eager", "compiled", "plain", "products")
+SIDES = (*PEERS, "eager", "compiled", "plain", "batched", "products")
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -60,6 +61,10 @@ class Side:
         self.summary = self._resume()
         self._process.communicate()
 
+    def speed(self, load: Workload) -> float:
+        """Steps a second, of which idle rows are none."""
+        return self.summary.get("steps", load.timed_steps) / self.seconds
+
     def _resume(self) -> Any:
         print(file=self._process.stdin, flush=True)
         return self._report()
@@ -87,14 +92,21 @@ def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[s
     from lightning_rl.experiments.runs import Run
     from lightning_rl.training.stopwatch import PARTS
 
+    rounds, steps_by_rows = itertools.count(1), {}
+
     class Tick(pl.Callback):
         def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
             if not module.clock.updates_owed:
-                tick(module.clock.steps)
+                # A round with idle rows is a little short, so the turns go by rounds.
+                rows = next(rounds) * load.steps
+                steps_by_rows[rows] = module.clock.steps
+                tick(rows)
+                trainer.should_stop = rows >= load.total_steps
 
     model, data = load.ours(
         compile=side != "eager", **({"double": False} if side == "plain" else {})
     )
+    data.env.vectorized = side == "batched"
     pl.seed_everything(0, verbose=False)
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [Tick(), rl.Evaluator(every_steps=0)]
@@ -104,9 +116,10 @@ def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[s
         run = Run(Path(folder))
         curves = {part: run.curve(f"time/{part}") for part in PARTS}
     first = min(x for x in curves["saving"].x if x >= load.first_timed_step)
-    steps = load.total_steps - first
+    steps = curves["saving"].x[-1] - first
     seconds = {part: curve.y[curve.x > first].sum() / steps for part, curve in curves.items()}
-    return {"updates": model.clock.updates, "seconds_a_step": seconds}
+    timed_steps = model.clock.steps - steps_by_rows[load.first_timed_step]
+    return {"updates": model.clock.updates, "seconds_a_step": seconds, "steps": timed_steps}
 
 
 def multiply(load: Workload, tick: Callable[[int], None]) -> dict[str, Any]:

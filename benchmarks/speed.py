@@ -1,13 +1,14 @@
 """Training speed beside Stable-Baselines3 and SBX, and replay speed beside cpprb.
 
-    python benchmarks/speed.py [--only small wide ppo sac pong replay] [--repeats 3]
+    python benchmarks/speed.py [--only small wide ppo many sac pong replay] [--repeats 3]
 
 It needs the extras `bench` and `atari`, and a quiet machine. Each side trains in a process of its
 own, on one core. The sides take short turns, so a machine whose speed drifts slows them alike.
 Start-up lasts from a process's launch to the end of its first turn, and includes imports and
 compiling, which only a repeat that finds no cache pays in full. The speed is measured after it.
 Our DQN is double; the side "plain" is compiled without that, as the peers have it. The side
-"products" is the limit that arithmetic sets.
+"batched" is compiled, on Gymnasium's batched CartPole in place of copies, and "products" is the
+limit that arithmetic sets.
 """
 
 import argparse
@@ -16,14 +17,15 @@ from statistics import median
 
 from replay_speed import compare_replay
 from sides import PEERS, SIDES, Side, take_turns
-from workloads import WORKLOADS, CartPoleDQN
+from workloads import WORKLOADS, CartPoleDQN, ManyCartPolesPPO, Workload
 
 from lightning_rl.text import aligned
 
 
 def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:
     load, runs = WORKLOADS[workload], []
-    names = [name for name in names if name != "plain" or isinstance(load, CartPoleDQN)]
+    only_for = {"plain": CartPoleDQN, "batched": ManyCartPolesPPO}
+    names = [name for name in names if isinstance(load, only_for.get(name, object))]
     for _ in range(repeats):
         runs.append({name: Side(name, workload) for name in names})
         take_turns(runs[-1].values(), load)
@@ -34,20 +36,21 @@ def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:
     peers = [name for name in names if name in PEERS]
     rows = [("side", "steps/s", *(f"x {peer} (range)" for peer in peers), "start-up by repeat, s")]
     for name in names:
-        speed = load.timed_steps / median(run[name].seconds for run in runs)
-        ratios = [[run[peer].seconds / run[name].seconds for run in runs] for peer in peers]
+        speed = median(run[name].speed(load) for run in runs)
+        ratios = [[run[name].speed(load) / run[x].speed(load) for run in runs] for x in peers]
         spans = [f"{median(x):.2f} ({min(x):.2f} to {max(x):.2f})" for x in ratios]
         start_ups = " ".join(f"{run[name].start_up:.0f}" for run in runs)
         rows.append((name, f"{speed:,.0f}", *spans, start_ups))
     print(f"\n{load}\n{aligned(rows)}", flush=True)
-    if "compiled" in names:
-        print(f"Compiled: {shares([run['compiled'] for run in runs], load.timed_steps)}")
+    for name in ("compiled", "batched"):
+        if name in names:
+            print(f"{name.title()}: {shares([run[name] for run in runs], load)}")
 
 
-def shares(runs: Sequence[Side], steps: int) -> str:
+def shares(runs: Sequence[Side], load: Workload) -> str:
     """Say where the time went, by the runs' own `time/` curves."""
     parts = {
-        part: median(run.summary["seconds_a_step"][part] * steps / run.seconds for run in runs)
+        part: median(run.summary["seconds_a_step"][part] * run.speed(load) for run in runs)
         for part in runs[0].summary["seconds_a_step"]
     }
     parts["other"] = 1 - sum(parts.values())
@@ -55,7 +58,7 @@ def shares(runs: Sequence[Side], steps: int) -> str:
 
 
 def main() -> None:
-    parts = ["small", "wide", "ppo", "sac", "pong", "replay"]
+    parts = ["small", "wide", "ppo", "many", "sac", "pong", "replay"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)

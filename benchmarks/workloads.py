@@ -203,12 +203,21 @@ class CartPolePPO(Workload):
         return theirs._n_updates * self.steps // self.batch_size  # They count epochs.
 
 
+class ManyCartPolesPPO(CartPolePPO):
+    """With `vectorized`, ours steps Gymnasium's batched CartPole. The peers step copies."""
+
+    title, num_envs = "PPO on 256 CartPoles", 256
+
+
 WORKLOADS = {
     "small": CartPoleDQN((64, 64), 32, updates=8, steps=32, total_steps=32_768, slice_steps=2048),
     "wide": CartPoleDQN(
         (256, 256), 64, updates=128, steps=256, total_steps=12_288, slice_steps=1024
     ),
     "ppo": CartPolePPO((64, 64), 256, updates=16, steps=1024, total_steps=65_536, slice_steps=4096),
+    "many": ManyCartPolesPPO(
+        (64, 64), 2048, updates=16, steps=8192, total_steps=294_912, slice_steps=16_384
+    ),
     "sac": PendulumSAC((256, 256), 256, updates=8, steps=8, total_steps=1792, slice_steps=64),
     "grid": GridDQN((128,), 32, updates=8, steps=32, total_steps=6144, slice_steps=512),
     "pong": PongDQN((512,), 32, updates=8, steps=32, total_steps=2048, slice_steps=128),

@@ -20,6 +20,7 @@ MOVED = {
     "cli.yaml_reader": ("cli.parsing.yaml_reader",),
     "envs.checked": ("envs.checked_env", "envs.records"),
     "envs.extras": ("envs.optional_packages",),
+    "envs.make": ("envs.survey",),
     "envs.worker": ("envs.worker_main",),
     "envs.workers": ("envs.worker_runner",),
     "imports": ("settings.class_paths",),

@@ -60,3 +60,15 @@ def join(trees: Sequence[Tree], combine: Callable[[Any], Any] = np.array) -> Tre
     if isinstance(first, tuple):
         return tuple([join(branches, combine) for branches in zip(*trees, strict=True)])
     return None if first is None else combine(trees)
+
+
+def take_rows(tree: Tree, rows: Any) -> Tree:
+    return map_leaves(lambda leaf: np.asarray(leaf)[rows], tree)
+
+
+def with_rows(tree: Tree, rows: Any, new: Tree) -> Tree:
+    """Return a copy of a tree of arrays, whose `rows` are those of the like tree `new`."""
+    copies = [leaf.copy() for leaf in leaves(tree)]
+    for copy, part in zip(copies, leaves(new), strict=True):
+        copy[rows] = part
+    return with_leaves(tree, copies)

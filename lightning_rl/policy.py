@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import torch
 
 from lightning_rl.envs.config import EnvConfig
@@ -56,14 +55,17 @@ class Policy:
             value = self.module.value(*self.module.tensors((obs, mask)))[0]
         return value.item() if value.ndim == 0 else value.numpy()
 
-    def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
-        """Make the environment as it was trained on. `kwargs` add to its own, as `render_mode`."""
+    def make_env(self, **kwargs: Any) -> Any:
+        """Make the environment as it was trained on. `kwargs` add to its own, as `render_mode`.
+
+        A batched simulator comes as a `VectorEnv`, whose rows `act` takes one at a time.
+        """
         return make_env(self._env_config().for_playing(), **kwargs)
 
     def score(self, seeds: Iterable[int], max_episode_steps: int | None = None) -> Score:
         """Play one greedy episode a seed."""
         cap = max_episode_steps or self._max_episode_steps
-        return Score(play_episodes(self._env_config(), self.module.greedy_action, seeds, cap))
+        return Score(play_episodes(self._env_config(), self.module.greedy_actions, seeds, cap))
 
     def export(self, path: str | os.PathLike[str], *, action_mask: bool | None = None) -> str:
         """Write the greedy policy as ONNX, and return a table of its inputs and its output.
@@ -113,7 +115,7 @@ def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] =
     for code in named_code(model):
         import_module("model", code.module)
 
-    algorithm = import_class("model.class_path", info["algorithm"], Algorithm)  # type: ignore[type-abstract]
+    algorithm = import_class("model.class_path", info["algorithm"], Algorithm)
     with torch.random.fork_rng(devices=[]):
         module = algorithm(**_with_classes(algorithm, settings))
         module.on_load_checkpoint(checkpoint)

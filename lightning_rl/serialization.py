@@ -9,6 +9,9 @@ import torch
 from lightning_rl import savable
 from lightning_rl.savable import KIND
 
+# A tensor is a member of the file's zip, which for a small array costs far more than its bytes.
+_LONGEST_INLINE_BYTES = 4096
+
 
 def to_plain(value: Any, name: str = "state") -> Any:
     """Encode `value`, or refuse it under `name` if it is not of the kinds in `savable`."""
@@ -24,7 +27,8 @@ def _as_tensors(value: Any) -> Any:
         return value
     if isinstance(value, bytes):
         return {KIND: "bytes", "items": torch.from_numpy(np.frombuffer(value, np.uint8).copy())}
-    kind, raw = "array" if isinstance(value, np.ndarray) else "scalar", _as_tensors(value.tobytes())
+    kind, raw = "array" if isinstance(value, np.ndarray) else "scalar", value.tobytes()
+    raw = raw if 0 < len(raw) <= _LONGEST_INLINE_BYTES else _as_tensors(raw)
     return {KIND: kind, "dtype": value.dtype.str, "shape": value.shape, "bytes": raw}
 
 

@@ -21,12 +21,14 @@ class Spaces:
     Attributes:
         objectives: the length of its reward.
         history_steps: how many earlier steps its wrappers show in an observation.
+        batch_size: the environments of a batched simulator, or None for a single one.
     """
 
     observation: gym.Space[Any]
     action: gym.Space[Any]
     objectives: int = 1
     history_steps: int = field(default=0, compare=False)
+    batch_size: int | None = field(default=None, compare=False)
 
     def to_plain(self) -> dict[str, Any]:
         return {
@@ -75,19 +77,21 @@ def choice_counts(space: gym.Space[Any]) -> list[int]:
     return []
 
 
-def action_decoder(space: gym.Space[Any]) -> Callable[[Any], Any]:
+def action_decoder(space: gym.Space[Any], *, batched: bool = False) -> Callable[[Any], Any]:
     """Return the function that turns an algorithm's action into a member of `space`.
 
-    Algorithms count choices from 0 and give a bounded Box's values in [-1, 1].
+    Algorithms count choices from 0 and give a bounded Box's values in [-1, 1]. With `batched`,
+    it takes and returns arrays of [N, ...].
     """
-    if isinstance(space, Discrete):
+    shape = (-1,) * batched + (space.shape or ())
+    if isinstance(space, Discrete) and not batched:
         start = int(space.start)
         return lambda action: int(action) + start
-    if isinstance(space, MultiDiscrete | MultiBinary):
+    if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
         offset = getattr(space, "start", 0)
-        return lambda action: (np.reshape(action, space.shape) + offset).astype(space.dtype)
+        return lambda action: (np.asarray(action).reshape(shape) + offset).astype(space.dtype)
     if isinstance(space, Box):
-        return _box_decoder(space)
+        return _box_decoder(space, shape)
     raise UsageError(
         f"The action space is {space}, which no algorithm can act in. Use Discrete, "
         "MultiDiscrete, MultiBinary or Box, if need be through an action wrapper."
@@ -102,12 +106,12 @@ def middle_and_reach(space: Box) -> tuple[np.ndarray, np.ndarray]:
     return (high + low) / 2, (high - low) / 2
 
 
-def _box_decoder(space: Box) -> Callable[[Any], Any]:
+def _box_decoder(space: Box, shape: tuple[int, ...]) -> Callable[[Any], Any]:
     middle, reach = middle_and_reach(space)
     whole = not np.issubdtype(space.dtype, np.floating)
 
     def decode(action: Any) -> Any:
-        scaled = middle + reach * np.reshape(action, space.shape)
+        scaled = middle + reach * np.reshape(action, shape)
         scaled = np.clip(np.rint(scaled) if whole else scaled, space.low, space.high)
         return np.asarray(scaled, space.dtype)
 

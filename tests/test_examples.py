@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import runs
@@ -15,6 +17,7 @@ def score(capsys):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_maze_is_solved_by_a_shortest_path(capsys):
     assert (
         main(
@@ -35,6 +38,7 @@ def test_the_maze_is_solved_by_a_shortest_path(capsys):
     assert all(policy.act({"cell": cell}) in (1, 3) for cell in cells)  # Down or right.
 
 
+@pytest.mark.slow
 def test_the_custom_network_learns(capsys):
     layer = str(EXAMPLES / "custom_network.yaml")
     assert (
@@ -57,6 +61,7 @@ def test_the_custom_network_learns(capsys):
     assert score(capsys)["mean_return"] > 100  # Random play: 22.
 
 
+@pytest.mark.slow
 def test_the_custom_algorithm_is_short_and_trains_on_two_devices_and_resumes():
     assert len((EXAMPLES / "custom_algorithm.py").read_text().splitlines()) < 60
     line = (

@@ -43,6 +43,7 @@ def assert_exports(run, steps=1000):
     return names, actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [x for x in ROSTER if x not in ("expected_sarsa", "actor_critic")])
 def test_every_algorithm_acts_alike_in_onnx_with_its_normalisation(name):
     model = ROSTER[name].make(normalize_observations=True)
@@ -50,6 +51,7 @@ def test_every_algorithm_acts_alike_in_onnx_with_its_normalisation(name):
     assert names == ["observation"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "space"),
     [

@@ -30,12 +30,14 @@ def test_every_shipped_algorithm_is_on_the_roster():
     assert shipped - bases <= {type(member.make()) for member in ROSTER.values()}
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_a_time_limit_is_not_a_termination(member):
     policy = learned_policy(member, member.tiny(tiny_envs.Tiny, limit=5), total_steps=2000)
     assert policy.value(np.ones(1)) == approx(1 / (1 - 0.9), abs=0.1)
 
 
+@pytest.mark.slow
 @with_cases(("num_envs", "n_step", "limit"), [(1, 1, 3), (4, 1, 3), (1, 3, 2), (4, 3, 4)])
 def test_nothing_is_carried_over_an_episodes_end(member, num_envs, n_step, limit):
     env = member.tiny(tiny_envs.TwoLoops, num_envs, limit=limit)
@@ -43,6 +45,7 @@ def test_nothing_is_carried_over_an_episodes_end(member, num_envs, n_step, limit
     assert [policy.value(one_hot(state, 2)) for state in (0, 1)] == approx([10, 0], abs=0.15)
 
 
+@pytest.mark.slow
 @with_cases(["n_step"], [[1], [10], [3]])
 def test_n_step_windows_start_at_their_observation_and_discount_every_step(member, n_step):
     policy = learned_policy(member, member.tiny(tiny_envs.Chain), n_step=n_step, total_steps=1200)
@@ -58,6 +61,7 @@ def test_a_reset_is_not_a_step(member):
     assert [row["step"] for row in rows] == [12 * (1 + i // 4) for i in range(80)]
 
 
+@pytest.mark.slow
 @every_algorithm
 @pytest.mark.parametrize(
     ("plain", "awkward"),
@@ -78,6 +82,7 @@ def test_an_action_spaces_start_is_respected(member):
     assert policy.act(np.ones(1)) == -1
 
 
+@pytest.mark.slow
 @with_cases(
     ["space"],
     [[name] for name in tiny_envs.SHOWN if name != "far_off"],
@@ -108,6 +113,7 @@ def test_replay_keeps_one_byte_a_pixel_inside_a_dict():
     assert buffer.state_dict()["arrays"]["states"].shape == (96, 8 * 8 * 3 + 8 + 8)
 
 
+@pytest.mark.slow
 @with_cases(
     ("fault", "field"),
     [("reward", "reward"), ("infinite", "reward"), ("observation", r"observation\['x'\]")],
@@ -163,6 +169,7 @@ def test_so_do_priorities_and_weights_that_go_wrong_under_a_finite_loss(spoil, m
     assert runs.clock("run")["steps"] == 48
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_a_larger_budget_continues_the_schedules(member):
     def run(name, total_steps):
@@ -175,6 +182,7 @@ def test_a_larger_budget_continues_the_schedules(member):
     runs.assert_same_run(run("straight", 2000), run("resumed", 2000))
 
 
+@pytest.mark.slow
 @with_cases(["global_draws"], [[True], [False]])
 def test_evaluation_does_not_change_training(member, global_draws):
     def run(every_steps):
@@ -191,6 +199,7 @@ def test_evaluation_does_not_change_training(member, global_draws):
     assert weight_bytes(off) == weight_bytes(frequent)
 
 
+@pytest.mark.slow
 @discrete_algorithms
 def test_the_mask_holds_in_acting_exploring_and_targets(member):
     policy = learned_policy(member, tiny_envs.MaskTrap, lr=2e-2, total_steps=3200)
@@ -200,6 +209,7 @@ def test_the_mask_holds_in_acting_exploring_and_targets(member):
     assert policy.act(one_hot(1, 2), action_mask=[1, 1, 0]) in (0, 1)
 
 
+@pytest.mark.slow
 @continuous_algorithms
 def test_actions_are_scaled_to_their_bounds(member):
     action = learned_policy(member, tiny_envs.Aim).act(np.ones(1))
@@ -207,6 +217,7 @@ def test_actions_are_scaled_to_their_bounds(member):
     assert action[1] == approx(50, abs=15)
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_steps_are_the_environments_however_many_optimizers_there_are(member):
     saves = []

@@ -4,9 +4,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.support import runs
 
 
+@pytest.mark.slow
 def test_a_wheel_holds_the_configs_and_trains_from_an_empty_folder(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
     subprocess.run(build, cwd=runs.ROOT, check=True)

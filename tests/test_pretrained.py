@@ -11,6 +11,7 @@ FOLDER = ROOT / "checkpoints" / "pretrained"
 LISTED = dict(
     re.findall(r"^\| `(\w+\.ckpt)` \| (-?\d+) \|", (FOLDER / "README.md").read_text(), re.M)
 )
+PACKAGES = {"ppo_lunarlander.ckpt": "Box2D", "w_learning_mountaincar.ckpt": "mo_gymnasium"}
 
 
 def test_all_are_listed_and_small():
@@ -21,8 +22,7 @@ def test_all_are_listed_and_small():
 @pytest.mark.parametrize("name", LISTED)
 def test_each_plays_as_well_as_listed(name):
     policy = rl.load_policy(FOLDER / name)
-    try:
-        score = policy.score(range(20))
-    except rl.UsageError as missing_extra:
-        pytest.skip(str(missing_extra))
+    if name in PACKAGES:
+        pytest.importorskip(PACKAGES[name])
+    score = policy.score(range(20))
     assert score.mean_return == pytest.approx(int(LISTED[name]), rel=0.1)

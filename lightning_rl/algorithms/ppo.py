@@ -142,7 +142,8 @@ class PPO(OnPolicyAlgorithm):
             gamma=self.gamma,
             gae_lambda=self.gae_lambda,
         ).ravel()
-        self.explained_variance = explained_variance(value, value + advantage)
+        steps = slice(None) if rollout.valid is None else rollout.valid
+        self.explained_variance = explained_variance(value[steps], (value + advantage)[steps])
         return {
             "log_probability": log_probability,
             "value": value,

@@ -46,6 +46,8 @@ class Buffer(ABC):
     on_policy: ClassVar[bool] = False
     # Whether it honours `BufferNeeds.held_out`.
     holds_out: ClassVar[bool] = False
+    # Whether it leaves out the rows that `Steps.valid` marks as idle.
+    skips_idle_rows: ClassVar[bool] = False
 
     @abstractmethod
     def __len__(self) -> int: ...

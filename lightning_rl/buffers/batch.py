@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from lightning_rl.nested import Tree, map_leaves
+import numpy as np
+
+from lightning_rl.nested import Tree, map_leaves, take_rows
 
 
 @dataclass
@@ -18,6 +20,8 @@ class Steps:
         terminated, truncated: [M].
         action_mask, next_action_mask: [M, choices], or None.
         extras: further fields of [M, ...].
+        valid: [M], or None if all are. A row that is not is no step: a batched simulator spent it
+            on a reset.
     """
 
     obs: Tree
@@ -29,6 +33,13 @@ class Steps:
     action_mask: Any = None
     next_action_mask: Any = None
     extras: dict[str, Any] = field(default_factory=dict)
+    valid: Any = None
+
+    def without_idle_rows(self) -> "Steps":
+        """Return the true steps alone. Their rows no longer tell their environments."""
+        if self.valid is None:
+            return self
+        return Steps(**take_rows(vars(self) | {"valid": None}, np.flatnonzero(self.valid)))
 
 
 @dataclass

@@ -47,7 +47,7 @@ class PrioritizedReplayBuffer(Buffer):
         seed: Seeds the draws. In training it is mixed with the run's seed and the rank.
     """
 
-    holds_out = True
+    holds_out = skips_idle_rows = True
 
     def __init__(
         self,
@@ -134,24 +134,26 @@ class PrioritizedReplayBuffer(Buffer):
         for name, (_, where) in self._specs.items():
             if where is not None and where not in steps.extras:
                 raise UsageError(f"The sampler '{name}' needs the extra field '{where}'.")
+        if steps.valid is not None and not np.any(steps.valid):
+            return
         storage = self._storage
         if storage is None:
             layouts = Storage.layouts_for(steps)
             self._check_memory(sum(map(frames.least_bytes, layouts.values())))
             stacks = frames.stacked_leaves(layouts["obs"])
             storage = Storage(self.capacity, self._n_step, layouts, stacks)
-        written, whole = storage.write(steps, num_envs)
+        written, whole, ticks = storage.write(steps, num_envs)
         if self._storage is None:
             self._open(storage)
-        self._admit(written, whole)
+        self._admit(written, whole, ticks)
         # How many frames are shared, and how many episodes end, shows only in the data.
         if 0 <= storage.added - _MEASURED_TRANSITIONS < len(written):
             self._check_memory(round(storage.bytes_per_transition))
 
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
         if self._storage is not None:
-            whole = self._storage.end_segments(envs)
-            self._admit(whole[:0], whole)
+            whole, ticks = self._storage.end_segments(envs)
+            self._admit(whole[:0], whole, ticks)
 
     def sample(self, batch_size: int, sampler: str = DEFAULT_SAMPLER) -> Batch:
         """Draw `batch_size` transitions, with replacement."""
@@ -334,11 +336,12 @@ class PrioritizedReplayBuffer(Buffer):
         for sampler in self._samplers.values():
             sampler.batches = self._first_batch
 
-    def _admit(self, overwritten: np.ndarray, whole: np.ndarray) -> None:
+    def _admit(self, overwritten: np.ndarray, whole: np.ndarray, ticks: np.ndarray) -> None:
         for name, (_, where) in self._specs.items():
-            eligible = whole[self._stored.extras(whole)[where].astype(bool)] if where else whole
-            if (admits := self._ticks.get(name)) is not None:
-                eligible = eligible[admits[self._stored.ticks(eligible) % len(admits)]]
+            admits = self._ticks.get(name)
+            eligible = whole if admits is None else whole[admits[ticks % len(admits)]]
+            if where:
+                eligible = eligible[self._stored.extras(eligible)[where].astype(bool)]
             self._samplers[name].replace(overwritten, eligible)
 
     def _read(self, source: ProportionalSampler, slots: np.ndarray, betas: list[float]) -> Batch:

@@ -25,6 +25,8 @@ class Ring(NamedTuple):
         free_tails: [T] a stack of unused rows of `tails`.
         waiting: [N] how many of an environment's newest transitions still lack steps of their
             n-step window, or NO_SEGMENT after an episode's end.
+        ticks: [N] how many transitions each environment has added.
+        recent: [N, n_step] the numbers of its newest ones, each at its tick % n_step.
         counters: [2] transitions ever added, and the height of the stack.
     """
 
@@ -36,6 +38,8 @@ class Ring(NamedTuple):
     tails: np.ndarray
     free_tails: np.ndarray
     waiting: np.ndarray
+    ticks: np.ndarray
+    recent: np.ndarray
     counters: np.ndarray
 
 
@@ -69,32 +73,33 @@ def write(
     next_states: np.ndarray,
     terminated: np.ndarray,
     truncated: np.ndarray,
-    n_step: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Add M transitions. Return the slots written, and the slots whose windows became whole.
+    envs: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Add M transitions of the environments `envs` [M]. `ring.tails` must have M free rows.
 
-    `ring.tails` must have M free rows.
+    Returns the slots written, the slots whose windows became whole, and the ticks of those.
     """
     ring = Ring(*arrays)
-    capacity, width, counters = len(ring.states), len(ring.waiting), ring.counters
+    capacity, n_step, counters = len(ring.states), ring.recent.shape[1], ring.counters
     written = np.empty(len(states), np.int64)
-    whole = np.empty(len(states) + n_step * width, np.int64)
+    whole = np.empty(len(states) + ring.recent.size, np.int64)
+    ticks = np.empty_like(whole)
     found = 0
     for row in range(len(states)):
-        env, number = row % width, counters[ADDED] + row
-        slot, previous = number % capacity, (number - width) % capacity
+        env, number = envs[row], counters[ADDED] + row
+        slot, tick, recent = number % capacity, ring.ticks[env], ring.recent[env]
         if number >= capacity and ring.successors[slot] < 0:
             ring.free_tails[counters[FREE_TAILS]] = ~ring.successors[slot]
             counters[FREE_TAILS] += 1
 
-        waiting = ring.waiting[env]
-        is_open = waiting != NO_SEGMENT and width < capacity
+        waiting, last = ring.waiting[env], recent[(tick - 1) % n_step]
+        is_open, previous = waiting != NO_SEGMENT and number - last < capacity, last % capacity
         if is_open and _equal(ring.tails[~ring.successors[previous]], states[row]):
             tail = ~ring.successors[previous]
             ring.successors[previous] = slot
         else:
-            for age in range(waiting, 0, -1):
-                whole[found] = number - age * width
+            for earlier in range(tick - waiting, tick):
+                whole[found], ticks[found] = recent[earlier % n_step], earlier
                 found += 1
             waiting = 0
             counters[FREE_TAILS] -= 1
@@ -106,13 +111,13 @@ def write(
         _copy(next_states, row, ring.tails, tail)
         ring.terminated[slot] = terminated[row]
         ring.successors[slot] = ~tail
-        written[row] = slot
+        written[row], recent[tick % n_step], ring.ticks[env] = slot, number, tick + 1
 
         ended = terminated[row] or truncated[row]
         waiting += 1
         while waiting >= (1 if ended else n_step):
             waiting -= 1
-            whole[found] = number - waiting * width
+            whole[found], ticks[found] = recent[(tick - waiting) % n_step], tick - waiting
             found += 1
         ring.waiting[env] = NO_SEGMENT if ended else waiting
 
@@ -120,9 +125,9 @@ def write(
     kept = 0
     for i in range(found):
         if whole[i] >= counters[ADDED] - capacity:
-            whole[kept] = whole[i] % capacity
+            whole[kept], ticks[kept] = whole[i] % capacity, ticks[i]
             kept += 1
-    return written, whole[:kept]
+    return written, whole[:kept], ticks[:kept]
 
 
 @numba.njit(cache=True)

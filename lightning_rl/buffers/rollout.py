@@ -3,6 +3,7 @@
 import math
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class RolloutBuffer(Buffer):
     padded with rows of weight 0. So no minibatch is a small remainder, and all have one shape.
     """
 
-    on_policy = True
+    on_policy = skips_idle_rows = True
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
@@ -35,15 +36,21 @@ class RolloutBuffer(Buffer):
         self._pieces: list[Steps] = []
         self._rollout: Batch | None = None
         self._undealt = np.zeros((0, 0), np.int64)
+        self._least_size = 0
 
     def extend(self, steps: Steps, num_envs: int) -> None:
         self._pieces.append(steps)
 
-    def close(self, assess: Callable[[Steps], dict[str, np.ndarray]]) -> None:
-        """End the rollout, with the extra fields that `assess` computes from all of its steps."""
+    def close(self, assess: Callable[[Steps], dict[str, np.ndarray]], least_size: int = 0) -> None:
+        """End the rollout, with the extra fields that `assess` computes from all of its rows.
+
+        Idle rows are then dropped. An epoch has the minibatches of at least `least_size` steps.
+        """
         steps = Steps(**nested.join([_arrays(piece) for piece in self._pieces], np.concatenate))
+        extras = steps.extras | assess(steps)
+        steps = replace(steps, next_obs=None, extras=extras).without_idle_rows()
         size = len(steps.reward)
-        self._pieces = []
+        self._pieces, self._least_size = [], least_size
         self._rollout = Batch(
             obs=steps.obs,
             action=steps.action,
@@ -53,7 +60,7 @@ class RolloutBuffer(Buffer):
             weight=np.ones(size, np.float32),
             index=np.arange(size),
             action_mask=steps.action_mask,
-            extras=steps.extras | assess(steps),
+            extras=steps.extras,
         )
 
     def sample_many(self, count: int, batch_size: int, sampler: str = DEFAULT_SAMPLER) -> Batch:
@@ -62,14 +69,15 @@ class RolloutBuffer(Buffer):
         while len(self._undealt) < count:
             self._undealt = np.concatenate((self._undealt, self._shuffled_epoch(batch_size)))
         rows, self._undealt = self._undealt[:count].ravel(), self._undealt[count:]
-        batch = self._closed.map(lambda array: array[rows])
+        batch = self._closed.map(lambda array: array.take(rows, axis=0))
         batch.weight[rows == _PADDING] = 0
         return batch
 
     def _shuffled_epoch(self, batch_size: int) -> np.ndarray:
-        minibatches = math.ceil(len(self) / batch_size)
-        rows = np.full(batch_size * minibatches, _PADDING)
-        rows[: len(self)] = self._rng.permutation(len(self._closed.weight))
+        minibatches = math.ceil(max(len(self), self._least_size) / batch_size)
+        rows, dealt = np.full(batch_size * minibatches, _PADDING), max(len(self), minibatches)
+        # With fewer steps than minibatches some repeat, as padding alone has no mean.
+        rows[:dealt] = np.resize(self._rng.permutation(len(self._closed.weight)), dealt)
         return rows.reshape(batch_size, minibatches).T
 
     @property
@@ -84,7 +92,7 @@ class RolloutBuffer(Buffer):
     def __len__(self) -> int:
         if self._rollout is not None:
             return len(self._rollout.weight)
-        return sum(len(piece.reward) for piece in self._pieces)
+        return sum(len(x.reward) if x.valid is None else int(x.valid.sum()) for x in self._pieces)
 
     def attach(self, needs: BufferNeeds) -> None:
         if any(needs.samplers.values()):
@@ -115,12 +123,14 @@ class RolloutBuffer(Buffer):
 
     def state_dict(self) -> dict[str, Any]:
         rollout = None if self._rollout is None else self._rollout.as_tree()
-        return dict(to_plain({"rng": self._rng, "rollout": rollout, "undealt": self._undealt}))
+        state = {"rng": self._rng, "rollout": rollout, "undealt": self._undealt}
+        return dict(to_plain(state | {"least_size": self._least_size}))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.begin_round()
         state = from_plain(dict(state))
         self._rng, self._undealt = state["rng"], state["undealt"]
+        self._least_size = state.get("least_size", 0)  # Earlier releases had no idle rows.
         self._rollout = state["rollout"] and Batch(*state["rollout"])
 
     def save(self, file: IO[bytes]) -> None:

@@ -1,6 +1,7 @@
 """Transitions of any shape in a ring, each observation kept once."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ class Storage:
             tails=np.zeros((0, state_bytes), np.uint8),
             free_tails=np.zeros(0, np.int64),
             waiting=np.zeros(0, np.int64),
+            ticks=np.zeros(0, np.int64),
+            recent=np.zeros((0, n_step), np.int64),
             counters=np.zeros(2, np.int64),
         )
 
@@ -56,11 +59,13 @@ class Storage:
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def write(self, steps: Steps, num_envs: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the slots written, and the slots whose windows became whole.
+    def write(self, steps: Steps, num_envs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the slots written, the slots whose windows became whole, and the ticks of those.
 
-        Everything is checked before anything is changed.
+        A slot's tick is how many steps its environment had added before it. Everything is checked
+        before anything is changed.
         """
+        valid, steps = steps.valid, steps.without_idle_rows()
         terminated = np.ascontiguousarray(steps.terminated, bool)
         truncated = np.ascontiguousarray(steps.truncated, bool)
         rows = len(terminated)
@@ -87,16 +92,24 @@ class Storage:
 
         closed = None
         if num_envs != len(self._ring.waiting):
-            closed = (self.end_segments() - self.added) % self.capacity
-            # Of those, the slots about to be overwritten must not be offered for sampling.
-            closed = (closed[closed >= rows] + self.added) % self.capacity
-            self._ring = self._ring._replace(waiting=np.full(num_envs, ring.NO_SEGMENT, np.int64))
+            closed = self.end_segments(about_to_add=rows)
+            self._take_turns(np.full(num_envs, ring.NO_SEGMENT, np.int64))
         self._reserve_tails(rows)
-        arrays = tuple(self._ring)
-        written, whole = ring.write(
-            arrays, states, records, rewards, next_states, terminated, truncated, self.n_step
+        envs = _turns(rows, num_envs) if valid is None else np.flatnonzero(valid) % num_envs
+        written, whole, ticks = ring.write(
+            tuple(self._ring), states, records, rewards, next_states, terminated, truncated, envs
         )
-        return written, whole if closed is None else np.concatenate((closed, whole))
+        if closed is not None:
+            whole, ticks = np.concatenate((closed, (whole, ticks)), axis=1)
+        return written, whole, ticks
+
+    def _take_turns(self, waiting: np.ndarray) -> None:
+        """Set the environments' records as if they had always added in turn."""
+        width, ages = len(waiting), np.arange(1, self.n_step + 1)
+        upcoming = self.added + np.arange(width)[:, None]
+        ticks, recent = upcoming // max(width, 1), np.zeros((width, self.n_step), np.int64)
+        np.put_along_axis(recent, (ticks - ages) % self.n_step, upcoming - ages * width, axis=1)
+        self._ring = self._ring._replace(waiting=waiting, ticks=ticks.ravel(), recent=recent)
 
     def _reserve_tails(self, needed: int) -> None:
         free, size = self._ring.counters.item(ring.FREE_TAILS), len(self._ring.tails)
@@ -114,16 +127,19 @@ class Storage:
         tails = np.zeros((size, self._ring.tails.shape[1]), np.uint8)
         self._ring = self._ring._replace(tails=tails, free_tails=np.zeros(size, np.int64))
 
-    def end_segments(self, envs: Sequence[int] | None = None) -> np.ndarray:
-        """End the segments of `envs` (by default, all). Return the slots that were waiting."""
+    def end_segments(self, envs: Sequence[int] | None = None, about_to_add: int = 0) -> np.ndarray:
+        """End the segments of `envs` (by default, all). Return the waiting slots and their ticks.
+
+        Slots that the next `about_to_add` transitions overwrite are left out.
+        """
         waiting, width = self._ring.waiting, len(self._ring.waiting)
-        numbers = []
-        for env in range(width):
-            if envs is None or env in envs:
-                numbers += [self.added + env - age * width for age in range(waiting[env], 0, -1)]
-                waiting[env] = ring.NO_SEGMENT
-        stored = [number for number in numbers if number >= self.added - self.capacity]
-        return np.array(stored, np.int64) % self.capacity
+        oldest, found = self.added + about_to_add - self.capacity, []
+        for env in range(width) if envs is None else sorted(x for x in set(envs) if x < width):
+            for tick in range(self._ring.ticks[env] - waiting[env], self._ring.ticks[env]):
+                if (number := self._ring.recent[env, tick % self.n_step]) >= oldest:
+                    found.append((number % self.capacity, tick))
+            waiting[env] = ring.NO_SEGMENT
+        return np.array(found, np.int64).reshape(-1, 2).T.copy()
 
     def read(self, slots: np.ndarray, gamma: float, weight: np.ndarray) -> Batch:
         states, records, rewards, next_states, discount, index = ring.read(
@@ -137,12 +153,6 @@ class Storage:
         return Batch(
             obs, action, reward, next_obs, discount, weight, index, mask, next_mask, extras or {}
         )
-
-    def ticks(self, slots: np.ndarray) -> np.ndarray:
-        """Return how many steps each slot's environment had added before it."""
-        newest = self.added - 1
-        ticks: np.ndarray = (newest - (newest - slots) % self.capacity) // len(self._ring.waiting)
-        return ticks
 
     def rewards(self) -> np.ndarray:
         """Return each transition's reward, summed over its objectives, oldest first."""
@@ -177,6 +187,8 @@ class Storage:
             "layouts": {name: layout.to_plain() for name, layout in self._layouts.items()},
             "counters": self._ring.counters.tolist(),
             "waiting": self._ring.waiting.tolist(),
+            "ticks": self._ring.ticks.tolist(),
+            "recent": self._ring.recent.tolist(),
             "tails": len(self._ring.tails),
             "frames": {at: pool.state() for at, pool in self._frames.pools.items()},
         }
@@ -190,7 +202,9 @@ class Storage:
         for at, pool in storage._frames.pools.items():
             pool.load_state(frames[at])
         storage._ring.counters[:] = state["counters"]
-        storage._ring = storage._ring._replace(waiting=np.array(state["waiting"], np.int64))
+        storage._take_turns(np.array(state["waiting"], np.int64))
+        if "ticks" in state:  # Earlier releases had no idle rows, and so always added in turn.
+            storage._ring.ticks[:], storage._ring.recent[:] = state["ticks"], state["recent"]
         storage._resize_tails(state["tails"])
         return storage
 
@@ -200,6 +214,11 @@ class Storage:
         for at, pool in self._frames.pools.items():
             filled |= {f"frames{at}/{name}": array for name, array in pool.arrays().items()}
         return filled | {"tails": self._ring.tails, "free_tails": self._ring.free_tails}
+
+
+@lru_cache(maxsize=8)
+def _turns(rows: int, num_envs: int) -> np.ndarray:
+    return np.arange(rows) % num_envs
 
 
 def _joined(main: np.ndarray, optional: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """List the shipped configs."""
 
 import argparse
+import json
 from pathlib import Path
+from typing import Any
 
 from lightning_rl.errors import UsageError, suggest
 from lightning_rl.text import say
@@ -26,9 +28,23 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
+def first_shipped_configs() -> dict[str, Any]:
+    """Return the shipped configs as they were before runs kept a copy of their own."""
+    configs: dict[str, Any] = json.loads(
+        Path(__file__).with_name("first_shipped_configs.json").read_bytes()
+    )
+    return configs
+
+
+def is_file(name: str) -> bool:
+    """A user's file comes before a shipped config of the same name."""
+    path = Path(name).expanduser()
+    return path.exists() and not path.is_dir()
+
+
 def find_config(name: str) -> Path:
     path, shipped = Path(name).expanduser(), shipped_configs()
-    if path.exists() and not path.is_dir():
+    if is_file(name):
         return path
     if name.removesuffix(".yaml") in shipped:
         return shipped[name.removesuffix(".yaml")]

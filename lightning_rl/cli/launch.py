@@ -9,7 +9,7 @@ import jsonargparse
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lightning_rl.cli.configs import find_config
+from lightning_rl.cli.configs import find_config, first_shipped_configs, is_file
 from lightning_rl.cli.parsing import layers, schema
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import read_config
@@ -19,7 +19,12 @@ from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
 from lightning_rl.text import say
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.checkpoint_file import check_resumable, read_checkpoint, run_info
+from lightning_rl.training.checkpoint_file import (
+    SHIPPED_KEY,
+    check_resumable,
+    read_checkpoint,
+    run_info,
+)
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_config, to_yaml
 from lightning_rl.training.saving.run_folder import resolve_checkpoint
@@ -93,7 +98,7 @@ def _own_error(error: BaseException) -> UsageError:
 
 def launch(args: argparse.Namespace) -> None:
     import_allowed(args.allow_import)
-    config = resolved_config(args)
+    config, shipped = resolved_config(args)
     if args.help_settings:
         say(explain_settings(config))
         return
@@ -112,6 +117,7 @@ def launch(args: argparse.Namespace) -> None:
             f"The trainer settings {config['trainer']} are refused: {error}"
         ) from error
     trainer.settings = cli.trainer_settings
+    trainer.keep_shipped_configs(shipped)
     try:
         trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=args.ckpt_path)
     except MisconfigurationException as error:
@@ -119,17 +125,15 @@ def launch(args: argparse.Namespace) -> None:
     trainer.wait_for_ranks()
 
 
-def resolved_config(args: argparse.Namespace) -> Config:
-    given = [
-        *(read_config(find_config(name)) for name in args.config),
-        *layers.flag_layers(args.overrides),
-    ]
+def resolved_config(args: argparse.Namespace) -> tuple[Config, dict[str, Config]]:
+    """Return the checked config, and by name the shipped configs that went into it."""
     run_dir = None if args.run_dir is None else Path(args.run_dir).expanduser()
-    source = resolve_checkpoint(args.ckpt_path, run_dir)
-    if source is None:
-        return schema.checked(layers.merge(given))
-
-    saved = _saved_config(source)
+    source, info = resolve_checkpoint(args.ckpt_path, run_dir), {}
+    if source is not None:
+        check_resumable(checkpoint := read_checkpoint(source))
+        info = run_info(checkpoint)
+    given, shipped = given_layers(args, info)
+    saved = info.get("config")
     # A job script's line is the whole truth, so a key dropped from its config is dropped.
     names_model = any(layers.lookup(layer, "model.class_path") for layer in given)
     if saved is not None and not (args.ckpt_path == "last" and names_model):
@@ -138,11 +142,23 @@ def resolved_config(args: argparse.Namespace) -> Config:
     config = schema.checked(layers.merge(given))
     if saved is not None and not isinstance(config["seed_everything"], bool):
         refuse_changes("", {"seed_everything": saved["seed_everything"]}, config)
-    return config
+    return config, shipped
 
 
-def _saved_config(path: Path) -> Config | None:
-    checkpoint = read_checkpoint(path)
-    check_resumable(checkpoint)
-    config: Config | None = run_info(checkpoint).get("config")
-    return config
+def given_layers(
+    args: argparse.Namespace, run: dict[str, Any]
+) -> tuple[list[Config], dict[str, Config]]:
+    """Return the layers of the command line, and by name those that are shipped configs.
+
+    An upgrade may change a shipped config, so the `run` that is continued gives its own copy.
+    """
+    kept = run.get(SHIPPED_KEY, first_shipped_configs()) if run else {}
+    files: list[Config] = []
+    shipped: dict[str, Config] = {}
+    for name in args.config:
+        stem = None if is_file(name) else name.removesuffix(".yaml")
+        if stem in kept:
+            require_trusted(kept[stem], args.allow_import)
+        files.append(kept[stem] if stem in kept else read_config(find_config(name)))
+        shipped |= {stem: files[-1]} if stem else {}
+    return [*files, *layers.flag_layers(args.overrides)], shipped

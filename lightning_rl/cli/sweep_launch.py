@@ -17,7 +17,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from lightning_rl.cli.launch import RunCLI, resolved_config
+from lightning_rl.cli.launch import RunCLI, given_layers
+from lightning_rl.cli.parsing import layers, schema
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import parse
 from lightning_rl.errors import RunError, UsageError, notices
@@ -115,14 +116,16 @@ def _folder_name(key: str, value: Any) -> str:
 def _check(member: Member, args: argparse.Namespace) -> int:
     """Mark a member that is finished or whose config is wrong. Return how many ranks it has."""
     overrides = member.arguments[member.arguments.index("--ckpt_path=last") + 1 :]
-    given = argparse.Namespace(**vars(args) | {"overrides": overrides, "ckpt_path": None})
+    given = argparse.Namespace(**vars(args) | {"overrides": overrides})
+    run = member.saved()
     try:
+        merged = layers.merge(given_layers(given, run)[0])
         with quiet_lightning():
-            config = RunCLI(resolved_config(given)).with_defaults()
+            config = RunCLI(schema.checked(merged)).with_defaults()
     except UsageError as error:
         member.state, member.refusal = FAILED, str(error)
         return 1
-    if saved := member.saved().get("config"):
+    if saved := run.get("config"):
         _refuse_another_experiment(member, saved, config)
         if member.is_finished() and is_kept_in(saved, config):
             member.state = FINISHED

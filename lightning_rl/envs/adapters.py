@@ -1,14 +1,15 @@
 """How the state of one layer of an environment, a wrapper or the simulator, is saved."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from lightning_rl.savable import is_savable
+from lightning_rl.envs.records import failure_of
+from lightning_rl.savable import is_same, is_savable
 from lightning_rl.settings.class_paths import path_of
 
 
@@ -45,7 +46,7 @@ def adapter_for(layer: Any) -> Adapter | None:
             return adapter
     if hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict"):
         return _OWN_METHODS
-    return _ATTRIBUTES if isinstance(layer, gym.Wrapper) else None
+    return _ATTRIBUTES if isinstance(layer, gym.Wrapper | gym.vector.VectorWrapper) else None
 
 
 def _save_attributes(wrapper: Any) -> dict[str, Any]:
@@ -66,9 +67,32 @@ def _load_attributes(wrapper: Any, state: dict[str, Any]) -> None:
             vars(wrapper)[name] = value
 
 
-def snapshot(adapter: Adapter, layer: Any) -> Any:
-    """Return a state that later steps of `layer` cannot change."""
-    return copy.deepcopy(adapter.save(layer))
+class SavedLayers:
+    """Those of an environment's `layers` that have a way to be saved."""
+
+    def __init__(self, layers: Iterable[Any]) -> None:
+        self._layers = [(adapter, layer) for layer in layers if (adapter := adapter_for(layer))]
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def save(self) -> list[Any]:
+        """Return states that later steps cannot change."""
+        try:
+            return [copy.deepcopy(adapter.save(layer)) for adapter, layer in self._layers]
+        except Exception as error:
+            raise failure_of(error, "state_dict") from error
+
+    def load(self, states: list[Any]) -> None:
+        for (adapter, layer), state in zip(self._layers, states, strict=True):
+            adapter.load(layer, copy.deepcopy(state))
+
+    def hold(self, states: list[Any]) -> bool:
+        """Whether the layers are in `states`. Attributes are set directly, and need no check."""
+        return all(
+            adapter is _ATTRIBUTES or is_same(adapter.save(layer), state)
+            for (adapter, layer), state in zip(self._layers, states, strict=True)
+        )
 
 
 _OWN_METHODS = Adapter(lambda env: env.state_dict(), lambda env, state: env.load_state_dict(state))
@@ -81,5 +105,9 @@ ADAPTERS: dict[str, Adapter] = {
         lambda env: env.game.last_action,
         lambda env, action: setattr(env.game, "last_action", action),
         mid_episode=False,
+    ),
+    "gymnasium.envs.classic_control.cartpole.CartPoleVectorEnv": Adapter(
+        lambda env: {name: vars(env)[name] for name in ("state", "steps", "prev_done")},
+        lambda env, state: vars(env).update(state),
     ),
 }

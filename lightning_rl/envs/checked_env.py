@@ -1,23 +1,29 @@
 """One environment, with everything that it returns copied, checked and added up."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_rl.envs import readers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import close_env, make_env
-from lightning_rl.envs.readers import (
-    BadOutput,
-    observation_reader,
-    read_events,
-    read_mask,
-    read_numbers,
-    read_reward,
-)
-from lightning_rl.envs.records import EnvFailure, Episode, Step, View
-from lightning_rl.errors import describe
-from lightning_rl.spaces import action_decoder, choice_counts
+from lightning_rl.envs.readers import BadOutput, read_events, read_mask, read_numbers, read_reward
+from lightning_rl.envs.records import Episode, View, failure_of, weigh
+from lightning_rl.nested import Tree
+from lightning_rl.spaces import LEAF_SPACES, action_decoder, choice_counts
+
+
+class Step(NamedTuple):
+    """What is learned from one step, and the episode if this step ended it."""
+
+    next_obs: Tree
+    next_action_mask: np.ndarray | None
+    reward: Any
+    terminated: bool
+    truncated: bool
+    episode: Episode | None
+    events: Sequence[dict[str, Any]] = ()
 
 
 class CheckedEnv:
@@ -26,14 +32,17 @@ class CheckedEnv:
     An environment may put `learning_reward` and `learning_terminated` into `info`. They are then
     learned from, while episodes still report the game's own reward and end. It may also put
     in `reward_components`, `episode_metrics` and `events`.
+
+    Args:
+        env: The environment of `config`, if it has been made already.
     """
 
-    view: View
-
-    def __init__(self, config: EnvConfig) -> None:
-        self.env = make_env(config)
+    def __init__(self, config: EnvConfig, env: Any = None) -> None:
+        self.env = make_env(config) if env is None else env
         self._weights = config.reward_weights
-        self._read_observation = observation_reader(self.env.observation_space)
+        self.read_observation = readers.observation_reader(self.env.observation_space)
+        self.has_parts = not isinstance(self.env.observation_space, LEAF_SPACES)
+        self._copy = self.read_observation if self.has_parts else np.array
         self._decode = action_decoder(self.env.action_space)
         self._choices = choice_counts(self.env.action_space)
         self._masked: bool | None = None
@@ -42,49 +51,65 @@ class CheckedEnv:
         self.length = 0
         self.details: dict[str, float] = {}
 
+    @property
+    def view(self) -> View:
+        return View(self.read_observation(self.obs), self.mask, not self.length)
+
     def reset(self, seed: int) -> None:
         try:
             # An environment may draw from its action space, as for an opponent's moves.
             self.env.unwrapped.action_space.seed(seed + 1)
             result = self.env.reset(seed=seed)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-                raise BadOutput("reset must return (observation, info), as in Gymnasium")
-            self.view = View(self._read_observation(result[0]), self._mask(result[1]), True)
+                raise BadOutput(readers.RESET_FORM)
+            self.obs, self.mask = self.read_observation(result[0]), self._mask(result[1])
         except Exception as error:
             raise failure_of(error, "reset") from error
         self.rewards, self.length, self.details = 0.0, 0, {}
 
     def step(self, action: Any) -> Step:
+        _, *rest = self.play(self._decode(action))
         try:
-            result = self.env.step(self._decode(action))
+            return Step(self.view.obs, *rest)
+        except BadOutput as error:
+            raise failure_of(error, "step") from error
+
+    def play(self, member: Any) -> tuple[Any, ...]:
+        """Take a member of the action space, and return the fields of a `Step`.
+
+        An observation without parts is only copied, for the caller to check with its neighbours.
+        """
+        try:
+            result = self.env.step(member)
             if len(result) != 5:
-                raise BadOutput(
-                    "step must return (observation, reward, terminated, truncated, info)"
-                )
+                raise BadOutput(readers.STEP_FORM)
             obs, reward, terminated, truncated, info = result
             terminated, truncated = bool(terminated), bool(truncated)
-            obs = self._read_observation(obs)
-            mask = self._mask(info, terminated) if info or self._masked else None
-            self.view = View(obs, mask, False)
+            self.obs = obs = self._copy(obs)
             learned = reward = read_reward(reward)
             if getattr(reward, "shape", ()) != self._reward_shape:
-                self._fix_reward_shape(reward)
-            if "learning_reward" in info:
-                learned = read_reward(info["learning_reward"], "learning_reward")
-            events = self._read_reports(info) if info else ()
+                readers.check_reward_shape(reward, self._reward_shape, self._weights)
+                self._reward_shape = np.shape(reward)
+            has_ended, events = terminated or truncated, None
+            if info or self._masked or info is None:
+                self.mask = self._mask(info, terminated)
+                if "learning_reward" in info:
+                    learned = read_reward(info["learning_reward"], "learning_reward")
+                terminated = terminated or bool(info.get("learning_terminated"))
+                events = self._read_reports(info)
         except Exception as error:
             raise failure_of(error, "step") from error
         self.rewards = self.rewards + reward
         self.length += 1
-        episode = self.episode() if terminated or truncated else None
-        if info.get("learning_terminated"):
-            terminated = True
-        return Step(obs, mask, learned, terminated, truncated, episode, events)
+        episode = self.episode() if has_ended else None
+        return obs, self.mask, learned, terminated, truncated, episode, events or ()
 
     def episode(self, *, finished: bool = True) -> Episode:
         """Return the result of the episode so far."""
-        objectives = tuple(self.rewards.tolist()) if np.ndim(self.rewards) else ()
-        total = float(weigh(np.reshape(self.rewards, -1), self._weights))
+        total, objectives = self.rewards, ()
+        if not isinstance(total, float) or self._weights is not None:
+            objectives = tuple(total.tolist()) if np.ndim(total) else ()
+            total = float(weigh(np.reshape(total, -1), self._weights))
         return Episode(total, self.length, objectives, finished, self.details.copy())
 
     def close(self) -> None:
@@ -103,23 +128,5 @@ class CheckedEnv:
         if self._masked and terminated:  # Nothing follows, so no mask can matter.
             return np.ones(sum(self._choices), bool)
         if self._masked != (mask is not None):
-            raise BadOutput("info['action_mask'] must come with every reset and step, or with none")
+            raise BadOutput(readers.MASK_COMES_ALWAYS)
         return None if mask is None else read_mask(mask, self._choices)
-
-    def _fix_reward_shape(self, reward: Any) -> None:
-        if self._reward_shape is not None:
-            raise BadOutput(f"reward is {reward}, but earlier ones had shape {self._reward_shape}")
-        if self._weights is not None and len(self._weights) != np.size(reward):
-            raise BadOutput(f"reward is {reward}, but data.env.reward_weights={self._weights}")
-        self._reward_shape = np.shape(reward)
-
-
-def weigh(rewards: np.ndarray, weights: list[float] | None) -> Any:
-    """Turn rewards [..., objectives] into one number each."""
-    return rewards.sum(axis=-1) if weights is None else (rewards * weights).sum(axis=-1)
-
-
-def failure_of(error: Exception, call: str) -> EnvFailure:
-    if isinstance(error, BadOutput):
-        return EnvFailure(f"{error}.")
-    return EnvFailure(f"its {call} raised {describe(error)}")

@@ -25,6 +25,8 @@ class EnvConfig:
         workers: Processes that share the copies. 0 steps them in this process.
         reward_weights: Turn a vector reward into one number; by default its objectives are summed.
         factory: From Python, a function or class to call instead of giving an `id`.
+        vectorized: Step one batched simulator of `num_envs` rows: the id's own, or what the class
+            or function returns when it is also given `num_envs`.
     """
 
     # The settings that may change when a run resumes.
@@ -37,6 +39,7 @@ class EnvConfig:
     workers: int = 0
     reward_weights: list[float] | None = None
     factory: Callable[..., Any] | None = None
+    vectorized: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.id, str) if self.factory is None else self.id is None):
@@ -46,6 +49,7 @@ class EnvConfig:
             )
         self.num_envs = checks.count("data.env.num_envs", self.num_envs)
         self.workers = checks.count("data.env.workers", self.workers, low=0)
+        checks.flag("data.env.vectorized", self.vectorized)
         if self.workers > self.num_envs:
             raise UsageError(
                 f"data.env.workers={self.workers} exceeds data.env.num_envs={self.num_envs}. "

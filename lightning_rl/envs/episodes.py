@@ -1,18 +1,22 @@
 """Whole episodes of a fixed policy, on an environment of their own."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.checked_env import CheckedEnv
+from lightning_rl.envs.batched import layers
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.make import layers
-from lightning_rl.envs.records import EnvFailure, Episode, View
+from lightning_rl.envs.local_runner import Copies
+from lightning_rl.envs.records import EnvFailure, Episode
+from lightning_rl.envs.runner import open_for_playing
+from lightning_rl.envs.vector_runner import VectorRunner
 from lightning_rl.errors import RunError
+from lightning_rl.nested import Tree
 
 # For environments with no time limit. It is the 30 minutes of the usual Atari protocol.
 DEFAULT_MAX_EPISODE_STEPS = 27_000
@@ -20,38 +24,75 @@ DEFAULT_MAX_EPISODE_STEPS = 27_000
 
 def play_episodes(
     config: EnvConfig,
-    act: Callable[[View], Any],
+    act: Callable[[Tree, np.ndarray | None], np.ndarray],
     seeds: Iterable[int],
     max_episode_steps: int | None = None,
 ) -> list[Episode]:
-    """Play one episode a seed. One that reaches `max_episode_steps` is cut off, unfinished."""
-    episodes = []
-    with closing(CheckedEnv(config.for_playing())) as env:
-        cap = episode_cap(env, max_episode_steps)
-        for seed in seeds:
-            with naming_step(env, seed):
-                env.reset(seed)
-                episode = None
-                while episode is None and env.length < cap:
-                    episode = env.step(act(env.view)).episode
-            episodes.append(episode or env.episode(finished=False))
+    """Play one episode a seed. One that reaches `max_episode_steps` is cut off, unfinished.
+
+    A batched simulator plays consecutive seeds at once, and each row's first episode counts. To
+    count whichever end first would favour the short ones.
+    """
+    seeds, episodes = list(seeds), []
+    with closing(open_for_playing(config, len(seeds))) as runner:
+        for batch in _consecutive(seeds, runner.size):
+            game = Game(runner, batch, max_episode_steps)
+            while not game.is_over:
+                game.step(act(*runner.view[:2]))
+            episodes += game.episodes()
     return episodes
 
 
-def episode_cap(env: CheckedEnv, max_episode_steps: int | None) -> float:
-    limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env.env))
-    return max_episode_steps or (np.inf if limited else DEFAULT_MAX_EPISODE_STEPS)
+def _consecutive(seeds: Sequence[int], longest: int) -> Iterator[range]:
+    for _, group in groupby(enumerate(seeds), lambda pair: pair[1] - pair[0]):
+        run = [int(seed) for _, seed in group]
+        yield from (range(x, min(x + longest, run[-1] + 1)) for x in run[::longest])
 
 
-@contextmanager
-def naming_step(env: CheckedEnv, seed: int) -> Iterator[None]:
-    try:
-        yield
-    except EnvFailure as failure:
-        raise RunError(
-            f"The evaluation environment failed at step {env.length + 1} of the episode with "
-            f"seed {seed}: {failure}"
-        ) from failure
+class Game:
+    """The episodes of `seeds`, on the first rows of a runner."""
+
+    def __init__(self, runner: Copies[Any] | VectorRunner, seeds: range, cap: int | None) -> None:
+        self._runner, self._seeds = runner, seeds
+        self._cap = cap or (np.inf if has_time_limit(runner.env) else DEFAULT_MAX_EPISODE_STEPS)
+        self._ended: dict[int, Episode] = {}
+        self.steps = 0
+        try:
+            runner.reset(seeds[0])
+        except EnvFailure as failure:
+            raise self._explain(failure) from failure
+
+    @property
+    def is_over(self) -> bool:
+        return len(self._ended) == len(self._seeds) or self.steps >= self._cap
+
+    def step(self, action: np.ndarray) -> None:
+        try:
+            ended = self._runner.step(action).episodes
+        except EnvFailure as failure:
+            raise self._explain(failure) from failure
+        self.steps += 1
+        if ended:
+            self._ended = {
+                row: x for row, x in ended.items() if row < len(self._seeds)
+            } | self._ended
+
+    def episodes(self) -> list[Episode]:
+        return [
+            self._ended.get(row) or self._runner.episode(row) for row in range(len(self._seeds))
+        ]
+
+    def _explain(self, failure: EnvFailure) -> RunError:
+        return RunError(
+            f"The evaluation environment failed at step {self.steps + 1} of the episode with "
+            f"seed {self._seeds[0] + (failure.env or 0)}: {failure}"
+        )
+
+
+def has_time_limit(env: Any) -> bool:
+    if isinstance(env, gym.vector.VectorEnv):
+        return bool(getattr(env.spec, "max_episode_steps", None))
+    return any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env))
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,39 @@
-"""From an `EnvConfig` to a Gymnasium environment."""
+"""From an `EnvConfig` to a Gymnasium environment, single or batched."""
 
 import difflib
-from collections.abc import Iterator
+import importlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from lightning_rl.envs import optional_packages
+from lightning_rl.envs.batched import AsNumpy, Batched, keep_final_observations, layers
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
+from lightning_rl.envs.games.atari_batched import BatchedAtari
 from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.envs.games.dm_env import DmEnv
+from lightning_rl.envs.games.env_pool import ENVPOOL_PREFIX, SeededPool, is_pool
 from lightning_rl.errors import UsageError, describe, notices
+from lightning_rl.moved import forwarding
 from lightning_rl.settings.class_paths import ClassSpec, import_module, import_path
-from lightning_rl.spaces import Spaces, action_decoder, leaf_spaces
 
 Env = gym.Env[Any, Any]
+_USE_COPIES = "set data.env.vectorized to false, and data.env.num_envs makes the copies"
 
 
-def make_env(config: EnvConfig, **kwargs: Any) -> Env:
-    """Make one environment with its wrappers. `kwargs` add to the config's."""
+def make_env(config: EnvConfig, **kwargs: Any) -> Any:
+    """Make one environment or batched simulator, with wrappers. `kwargs` add to the config's."""
     kwargs = config.kwargs | kwargs
     try:
-        env = config.factory(**kwargs) if config.factory else _make_by_name(config.name, kwargs)
-        if not isinstance(env, gym.Env) and hasattr(env, "observation_spec"):
+        env = _call(config.factory or _maker(config), config, kwargs)
+        if isinstance(env, VectorEnv):
+            env = _adapted(env)
+        elif not isinstance(env, gym.Env) and hasattr(env, "observation_spec"):
             env = DmEnv(env)
     except UsageError:
         raise
@@ -32,70 +42,21 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Env:
             f"Making data.env.id={config.name!r} with data.env.kwargs={kwargs} raised "
             f"{describe(error)}"
         ) from error
-    if not isinstance(env, gym.Env):
-        raise UsageError(
-            f"data.env.id={config.name!r} gave a {type(env).__name__}. It must give one "
-            "gymnasium.Env or dm_env.Environment; data.env.num_envs makes the copies."
+    if not isinstance(env, VectorEnv if config.vectorized else gym.Env | VectorEnv):
+        wanted = (
+            f"a gymnasium.vector.VectorEnv; for a single environment, {_USE_COPIES}"
+            if config.vectorized
+            else "a gymnasium.Env, a gymnasium.vector.VectorEnv or a dm_env.Environment"
         )
-    wrapped: Env = env
+        raise UsageError(
+            f"data.env.id={config.name!r} gave a {type(env).__name__}. It must give {wanted}."
+        )
     for position, wrapper in enumerate(config.wrappers):
-        key = f"data.env.wrappers.{position}"
-        if isinstance(wrapper, dict):
-            wrapper = {name: x for name, x in wrapper.items() if name != TRAINING_ONLY}
-        wrapped = ClassSpec.parse(key, wrapper, gym.Wrapper).build(key, wrapped)
-    return wrapped
+        env = _wrapped(env, f"data.env.wrappers.{position}", wrapper)
+    return AsNumpy(env) if config.wrappers and isinstance(env, VectorEnv) else env
 
 
-def read_spaces(config: EnvConfig) -> Spaces:
-    """Make the environment, to learn its spaces and to refuse what cannot be trained on."""
-    spaces, played = _read_spaces(config), config.for_playing()
-    if len(played.wrappers) < len(config.wrappers) and _read_spaces(played) != spaces:
-        raise UsageError(
-            f"The wrappers marked {TRAINING_ONLY} change the spaces, so the policy could not be "
-            "tested without them. Remove that mark."
-        )
-    return spaces
-
-
-def _read_spaces(config: EnvConfig) -> Spaces:
-    env = make_env(config)
-    try:
-        for layer in layers(env):
-            if isinstance(layer, gym.wrappers.NormalizeObservation):
-                raise UsageError(
-                    "The wrapper NormalizeObservation keeps its statistics in the environment, so "
-                    "a tested policy would see other inputs. Use model.normalize_observations."
-                )
-            if isinstance(layer, gym.wrappers.Autoreset):
-                raise UsageError("Remove the wrapper Autoreset: its reset would be learned from.")
-        for name in ("observation_space", "action_space"):
-            if getattr(env, name, None) is None:
-                raise UsageError(f"data.env.id={config.name!r} has no {name}. Set it in __init__.")
-        leaf_spaces(env.observation_space)
-        action_decoder(env.action_space)
-        objectives = 1
-        if env.has_wrapper_attr("reward_space"):
-            objectives = int(np.prod(env.get_wrapper_attr("reward_space").shape))
-        if config.reward_weights is not None and len(config.reward_weights) != objectives:
-            raise UsageError(
-                f"data.env.reward_weights={config.reward_weights}, but the environment's "
-                f"reward_space shows {objectives} objective(s). Give one weight each."
-            )
-        history = sum(map(_history_steps, layers(env)))
-        return Spaces(env.observation_space, env.action_space, objectives, history)
-    finally:
-        close_env(env)
-
-
-def _history_steps(layer: Env) -> int:
-    if isinstance(layer, gym.wrappers.FrameStackObservation):
-        return int(layer.stack_size) - 1
-    if isinstance(layer, gym.wrappers.DelayObservation):
-        return int(layer.delay)
-    return int(getattr(layer, "history_steps", 0))
-
-
-def close_env(env: Env) -> None:
+def close_env(env: Any) -> None:
     """A failure to close must neither end a run nor hide the error that did."""
     try:
         env.close()
@@ -103,32 +64,107 @@ def close_env(env: Env) -> None:
         notices.warning("Closing the environment raised %s", describe(error))
 
 
-def layers(env: Env) -> Iterator[Env]:
-    """Yield the wrappers from the outside in, then the environment itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
+def _call(maker: Callable[..., Any], config: EnvConfig, kwargs: dict[str, Any]) -> Any:
+    """Without `vectorized`, a maker is given `num_envs` once it is clear that it makes a batch."""
+    sized = partial(maker, **kwargs | {"num_envs": config.num_envs})
+    if config.vectorized:
+        if "num_envs" in kwargs:
+            raise UsageError("Remove data.env.kwargs.num_envs, and set data.env.num_envs.")
+        return sized()
+    size = None
+    with suppress(ValueError):  # A compiled class may have no signature.
+        size = None if "num_envs" in kwargs else inspect.signature(maker).parameters.get("num_envs")
+    if size is not None and size.default is size.empty:
+        return sized()
+    env = maker(**kwargs)
+    if size is not None and isinstance(env, VectorEnv) and config.num_envs not in (1, env.num_envs):
+        close_env(env)
+        return sized()
+    return env
 
 
-def _make_by_name(name: str, kwargs: dict[str, Any]) -> Any:
+def _adapted(env: Batched) -> Batched:
+    keep_final_observations(env)
+    *wrappers, simulator = layers(outermost := AsNumpy(env))
+    if is_pool(simulator):
+        wrappers[-1].env = SeededPool(simulator)
+    return outermost
+
+
+def _wrapped(env: Any, key: str, wrapper: Any) -> Any:
+    if isinstance(wrapper, dict):
+        wrapper = {name: x for name, x in wrapper.items() if name != TRAINING_ONLY}
+    spec: ClassSpec[Any] = ClassSpec.parse(key, wrapper, (gym.Wrapper, VectorWrapper))
+    name, is_batched = spec.cls.__name__, isinstance(env, VectorEnv)
+    if is_batched and not issubclass(spec.cls, VectorWrapper):
+        twin = f".{name}" if name in gym.wrappers.vector.__all__ else ""
+        raise UsageError(
+            f"{key}: {name} wraps a single environment, and this one is batched. Use "
+            f"gymnasium.wrappers.vector{twin} or a VectorWrapper of your own; or {_USE_COPIES}."
+        )
+    if not is_batched and not issubclass(spec.cls, gym.Wrapper):
+        raise UsageError(
+            f"{key}: {name} wraps a batched simulator, and this environment is single. Use a "
+            "gymnasium.Wrapper, or set data.env.vectorized to true."
+        )
+    return spec.build(key, env)
+
+
+def _maker(config: EnvConfig) -> Callable[..., Any]:
+    name = config.name
     module, _, env_id = name.rpartition(":")
     if module:
         import_module("data.env.id", module)
-    kwargs = optional_packages.load_extra(env_id) | kwargs
+    defaults = optional_packages.load_extra(env_id)
+    if env_id.startswith(ENVPOOL_PREFIX):
+        make_pool = importlib.import_module("envpool").make_gymnasium
+        task = env_id.removeprefix(ENVPOOL_PREFIX)
+        return lambda num_envs, **kwargs: make_pool(task, num_envs=num_envs, **kwargs)
+    single: Callable[..., Any]
     if optional_packages.BSUITE_SETTING.fullmatch(env_id):
-        return optional_packages.make_bsuite(env_id, **kwargs)
-    if env_id.startswith(optional_packages.DIAMBRA_PREFIX):
-        return Diambra(env_id.removeprefix(optional_packages.DIAMBRA_PREFIX), **kwargs)
-    if env_id not in gym.registry:
-        if "." in name and all(part.isidentifier() for part in name.split(".")):
-            return import_path("data.env.id", name)(**kwargs)
-        versions = [known for known in gym.registry if known.startswith(f"{env_id}-v")]
-        nearest = versions[-1:] or difflib.get_close_matches(env_id, gym.registry, n=1)
-        hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
+        single = partial(optional_packages.make_bsuite, env_id)
+    elif env_id.startswith(optional_packages.DIAMBRA_PREFIX):
+        single = partial(Diambra, env_id.removeprefix(optional_packages.DIAMBRA_PREFIX))
+    elif env_id in gym.registry:
+        spec = gym.spec(env_id)
+        if spec.entry_point is None or (config.vectorized and _has_batched_form(spec, config)):
+            return _batched_maker(spec)
+        # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
+        single = partial(gym.make, env_id, disable_env_checker=True, **defaults)
+    elif "." in name and all(part.isidentifier() for part in name.split(".")):
+        maker: Callable[..., Any] = import_path("data.env.id", name)
+        return maker
+    else:
+        raise _unknown(name, env_id)
+    if config.vectorized:
         raise UsageError(
-            f"data.env.id={name!r} is not registered. {hint}For an environment of your own, "
-            "write my_module:MyEnv-v0 or my_module.MyEnv, or add --allow_import my_module."
+            f"data.env.id={name!r} has no batched simulator (no vector_entry_point). "
+            f"So {_USE_COPIES}."
         )
-    # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
-    return gym.make(env_id, **({"disable_env_checker": True} | kwargs))
+    return single
+
+
+def _has_batched_form(spec: Any, config: EnvConfig) -> bool:
+    return spec.vector_entry_point is not None or "vectorization_mode" in config.kwargs
+
+
+def _batched_maker(spec: Any) -> Callable[..., Any]:
+    def make(num_envs: int, **kwargs: Any) -> Any:
+        is_ale = str(spec.vector_entry_point).startswith("ale_py.")
+        maker = BatchedAtari if is_ale and "vectorization_mode" not in kwargs else gym.make_vec
+        return maker(spec.id, num_envs, **kwargs)
+
+    return make
+
+
+def _unknown(name: str, env_id: str) -> UsageError:
+    versions = [known for known in gym.registry if known.startswith(f"{env_id}-v")]
+    nearest = versions[-1:] or difflib.get_close_matches(env_id, gym.registry, n=1)
+    hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
+    return UsageError(
+        f"data.env.id={name!r} is not registered. {hint}For an environment of your own, "
+        "write my_module:MyEnv-v0 or my_module.MyEnv, or add --allow_import my_module."
+    )
+
+
+__getattr__ = forwarding(__name__)

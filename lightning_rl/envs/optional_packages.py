@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium as gym
 
 from lightning_rl.envs.games.dm_env import DmEnv
+from lightning_rl.envs.games.env_pool import ENVPOOL_PREFIX
 from lightning_rl.errors import UsageError, suggest
 
 # The mapping of bsuite's own sweep. Without one, each copy would be a different task.
@@ -58,6 +59,11 @@ def _register_minatar() -> None:
         importlib.import_module("minatar.gym").register_envs()
 
 
+def _ignore_float64_bounds() -> None:
+    """Gymnasium would warn of them at every `make`."""
+    warnings.filterwarnings("ignore", ".*precision lowered by casting to float32")
+
+
 _EXTRAS = (
     Extra("atari", r"ALE/.*|.*NoFrameskip-v\d", ("ale_py",), "ale-py", _quieten_atari),
     Extra("minatar", r"MinAtar/.*", ("minatar",), "minatar", _register_minatar),
@@ -73,8 +79,14 @@ _EXTRAS = (
         r"|breakable-bottles|water-reservoir).*",
         ("mo_gymnasium",),
         "mo-gymnasium",
-        # Its reward spaces are declared in float64, which Gymnasium warns of at every `make`.
-        lambda: warnings.filterwarnings("ignore", ".*precision lowered by casting to float32"),
+        _ignore_float64_bounds,
+    ),
+    Extra(
+        "envpool",
+        rf"{ENVPOOL_PREFIX}.*",
+        ("envpool",),
+        "envpool",
+        _ignore_float64_bounds,
     ),
     Extra(
         "diambra",

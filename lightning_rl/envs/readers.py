@@ -7,9 +7,10 @@ import functools
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Real
-from typing import Any
+from typing import Any, SupportsInt
 
 import gymnasium as gym
 import numpy as np
@@ -18,60 +19,82 @@ from lightning_rl import nested
 from lightning_rl.spaces import choice_counts, leaf_spaces
 
 _PLAIN_NUMBERS = (float, int, np.float64, np.float32)
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+RESET_FORM = "reset must return (observation, info), as in Gymnasium"
+STEP_FORM = "step must return (observation, reward, terminated, truncated, info)"
+MASK_COMES_ALWAYS = "info['action_mask'] must come with every reset and step, or with none"
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # A finite sum has finite terms. Up to this length, adding them beats NumPy's check of each.
 _LONGEST_SUMMED_IN_PYTHON = 32
 _OUR_COLUMNS = r"|step|count|unfinished|lengths?|(mean_|std_)?return(s|_std|_\d+)?"
 
 
 class BadOutput(Exception):
-    """The environment returned something that would make the learned values wrong."""
+    """The environment, or this `row` of a batch, returned what would make learned values wrong."""
+
+    row: int | None = None
 
 
-def observation_reader(space: gym.Space[Any]) -> Callable[[Any], nested.Tree]:
+@contextmanager
+def in_row(row: SupportsInt) -> Iterator[None]:
+    try:
+        yield
+    except BadOutput as error:
+        error.row = int(row)
+        raise
+
+
+def observation_reader(space: gym.Space[Any]) -> Callable[..., nested.Tree]:
+    """The reader takes an observation, or a batch of them followed by its size as `(N,)`."""
     return _tree_reader(leaf_spaces(space), "observation")
 
 
-def _tree_reader(spaces: nested.Tree, name: str) -> Callable[[Any], nested.Tree]:
+def _tree_reader(spaces: nested.Tree, name: str) -> Callable[..., nested.Tree]:
     if not isinstance(spaces, dict | tuple):
         return _leaf_reader(spaces, name)
     keys = nested.sorted_keys(spaces) if isinstance(spaces, dict) else range(len(spaces))
     readers = {key: _tree_reader(spaces[key], f"{name}[{key!r}]") for key in keys}
 
-    def read_dict(value: Any) -> nested.Tree:
+    def read_dict(value: Any, rows: tuple[int, ...] = ()) -> nested.Tree:
         if not isinstance(value, Mapping) or value.keys() != readers.keys():
             found = f"keys {list(value)}" if isinstance(value, Mapping) else "no keys"
             raise BadOutput(f"{name} has {found}, but its space has {list(readers)}")
-        return {key: read(value[key]) for key, read in readers.items()}
+        return {key: read(value[key], rows) for key, read in readers.items()}
 
-    def read_tuple(value: Any) -> nested.Tree:
+    def read_tuple(value: Any, rows: tuple[int, ...] = ()) -> nested.Tree:
         if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(readers):
             raise BadOutput(f"{name} is not a tuple of {len(readers)} parts, as its space is")
-        return tuple(read(value[key]) for key, read in readers.items())
+        return tuple(read(value[key], rows) for key, read in readers.items())
 
     return read_dict if isinstance(spaces, dict) else read_tuple
 
 
-def _leaf_reader(space: Any, name: str) -> Callable[[Any], np.ndarray]:
+def _leaf_reader(space: Any, name: str) -> Callable[..., np.ndarray]:
     dtype, shape = space.dtype, space.shape
     counts = np.reshape(choice_counts(space), shape) if choice_counts(space) else None
     start, is_float = getattr(space, "start", 0), dtype.kind == "f"
-    is_short = len(shape) == 1 and shape[0] <= _LONGEST_SUMMED_IN_PYTHON
 
-    def read(value: Any) -> np.ndarray:
-        array = np.array(value)
-        if array.shape != shape:
-            raise BadOutput(f"{name} has shape {array.shape}, but its space has {shape}")
+    def read(value: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
+        array = np.array(value, order="C")
+        if array.shape != rows + shape:
+            raise BadOutput(f"{name} has shape {array.shape}, but its space has {rows + shape}")
         if array.dtype != dtype:
             array = _cast(array, dtype, name)
         if is_float:
-            if not (is_short and math.isfinite(sum(array.tolist()))):
+            is_short = array.size <= _LONGEST_SUMMED_IN_PYTHON
+            if not (is_short and math.isfinite(sum(array.ravel().tolist()))):
                 _require_finite(array, name)
         elif counts is not None and ((array < start) | (array >= start + counts)).any():
             raise BadOutput(f"{name} is {array}, outside its space {space}")
         return array
 
     return read
+
+
+def blame_row(read: Callable[[Any], Any], values: Iterable[tuple[SupportsInt, Any]]) -> None:
+    """After a batch has failed a check, raise what its first wrong row would raise alone."""
+    for row, value in values:
+        with in_row(row):
+            read(value)
 
 
 def _cast(array: np.ndarray, dtype: np.dtype[Any], name: str) -> np.ndarray:
@@ -97,12 +120,20 @@ def _spell(value: float) -> str:
 
 def read_reward(value: Any, name: str = "reward") -> Any:
     """Return a float, or an array [objectives] for a vector reward."""
-    if type(value) in _PLAIN_NUMBERS and abs(value) <= _LARGEST_FLOAT32:
+    if type(value) in _PLAIN_NUMBERS and abs(value) <= LARGEST_FLOAT32:
         return float(value)
     reward = _cast(np.asarray(value), np.dtype(np.float64), name)
-    if reward.ndim > 1 or not reward.size or np.abs(reward).max() > _LARGEST_FLOAT32:
+    if reward.ndim > 1 or not reward.size or np.abs(reward).max() > LARGEST_FLOAT32:
         raise BadOutput(f"{name} is {value!r}, not a float32 number or a vector of them")
     return reward if reward.size > 1 else reward.item()
+
+
+def check_reward_shape(reward: Any, earlier: tuple[int, ...] | None, weights: Any) -> None:
+    """Require of one environment's reward the shape of the `earlier` ones, and a weight each."""
+    if earlier not in (None, np.shape(reward)):
+        raise BadOutput(f"reward is {reward}, but earlier ones had shape {earlier}")
+    if weights is not None and len(weights) != np.size(reward):
+        raise BadOutput(f"reward is {reward}, but data.env.reward_weights={weights}")
 
 
 def read_mask(value: Any, counts: list[int]) -> np.ndarray:
@@ -127,11 +158,11 @@ def read_numbers(value: Any, prefix: str = "") -> dict[str, float]:
     if not isinstance(value, Mapping):
         return {}
     numbers = {name: x for name, x in value.items() if isinstance(x, Real | np.bool_)}
-    return {_column(f"{prefix}{name}"): float(x) for name, x in numbers.items()}
+    return {column_name(f"{prefix}{name}"): float(x) for name, x in numbers.items()}
 
 
 @functools.lru_cache(maxsize=1024)
-def _column(name: str) -> str:
+def column_name(name: str) -> str:
     # A spreadsheet would take a leading =, +, - or @ as a formula.
     column = re.sub(r"\W", "_", name)
     return f"info_{column}" if re.fullmatch(_OUR_COLUMNS, column) else column

@@ -1,34 +1,27 @@
 """An environment that can be saved and restored in mid-episode."""
 
 import copy
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.adapters import Adapter, adapter_for, snapshot
-from lightning_rl.envs.checked_env import CheckedEnv, failure_of
+from lightning_rl.envs.adapters import SavedLayers, adapter_for
+from lightning_rl.envs.batched import layers
+from lightning_rl.envs.checked_env import CheckedEnv, Step
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.make import Env, layers
-from lightning_rl.envs.records import Episode, Step, View
+from lightning_rl.envs.records import LostEpisode
 from lightning_rl.errors import describe
 from lightning_rl.savable import is_same
 
+CODE_CHANGED = "its code has changed since the save"
+NOT_LOADED = "load_state_dict did not bring back the saved state"
 # A reset sets all their state, so they need no snapshot before each episode.
 _RESET_CLEARS = (
     gym.wrappers.TimeLimit,
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
 )
-
-
-@dataclass(frozen=True)
-class LostEpisode:
-    """An episode that could not be restored, as far as it had got."""
-
-    episode: Episode
-    reason: str
 
 
 class RestorableEnv(CheckedEnv):
@@ -38,17 +31,14 @@ class RestorableEnv(CheckedEnv):
     episode's actions from its seed, after its wrappers are put back as they were before the reset.
     """
 
-    def __init__(self, config: EnvConfig, seed: int) -> None:
-        super().__init__(config)
+    def __init__(self, config: EnvConfig, seed: int, env: Any = None) -> None:
+        super().__init__(config, env)
         self._rng = np.random.default_rng(seed)
         simulator = adapter_for(self.env.unwrapped)
         self._direct = simulator is not None and simulator.mid_episode
-        self._layers: list[tuple[Adapter, Env]] = [
-            (adapter, layer)
-            for layer in layers(self.env)
-            if (adapter := adapter_for(layer))
-            and (self._direct or type(layer) not in _RESET_CLEARS)
-        ]
+        self._layers = SavedLayers(
+            x for x in layers(self.env) if self._direct or type(x) not in _RESET_CLEARS
+        )
         self._seed = 0
         self._actions: list[Any] = []
         self._before_reset: list[Any] = []
@@ -56,16 +46,20 @@ class RestorableEnv(CheckedEnv):
     def start_episode(self) -> None:
         self._seed = int(self._rng.integers(2**31))
         self._actions = []
-        self._before_reset = [] if self._direct else self._snapshots()
+        self._before_reset = [] if self._direct else self._layers.save()
         self.reset(self._seed)
 
     def advance(self, action: Any) -> Step:
         step = self.step(action)
-        if step.episode is not None:
+        self.follow(action, step.episode is not None)
+        return step
+
+    def follow(self, action: Any, has_ended: bool) -> None:
+        """Note the step just played with `action`, or start the next episode if it was the last."""
+        if has_ended:
             self.start_episode()
         elif not self._direct:
             self._actions.append(action)
-        return step
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -77,7 +71,7 @@ class RestorableEnv(CheckedEnv):
             "details": self.details.copy(),
             "direct": self._direct,
             "actions": np.array(self._actions),
-            "layers": self._snapshots() if self._direct else self._before_reset,
+            "layers": self._layers.save() if self._direct else self._before_reset,
             "generators": self._generators() if self._direct else None,
         }
 
@@ -88,7 +82,7 @@ class RestorableEnv(CheckedEnv):
         reason: str | None
         try:
             if state["direct"] != self._direct or len(state["layers"]) != len(self._layers):
-                reason = "its code has changed since the save"
+                reason = CODE_CHANGED
             else:
                 reason = self._load(state) if self._direct else self._replay(state)
         except Exception as error:
@@ -96,7 +90,7 @@ class RestorableEnv(CheckedEnv):
         self.rewards, self.length = state["rewards"], state["length"]
         self.details = dict(state.get("details", {}))  # Format 1 had none.
         if reason is None:
-            self.view = View(*state["view"])
+            self.obs, self.mask, _ = state["view"]
             return None
         lost = LostEpisode(self.episode(finished=False), reason)
         self.start_episode()
@@ -106,32 +100,23 @@ class RestorableEnv(CheckedEnv):
         self.reset(self._seed)
         simulator = self.env.unwrapped
         simulator.np_random, simulator.action_space._np_random = state["generators"]
-        self._load_snapshots(state["layers"])
-        restored = is_same(self._snapshots(), state["layers"])
-        return None if restored else "load_state_dict did not bring back the saved state"
+        self._layers.load(state["layers"])
+        return None if self._layers.hold(state["layers"]) else NOT_LOADED
 
     def _replay(self, state: dict[str, Any]) -> str | None:
         self._before_reset = state["layers"]
-        self._load_snapshots(state["layers"])
+        self._layers.load(state["layers"])
         self.reset(self._seed)
         ended = any(self.step(action).episode is not None for action in self._actions)
-        if not ended and is_same(
-            (tuple(self.view), self.rewards), (state["view"], state["rewards"])
-        ):
+        reached = (tuple(self.view), self.rewards)
+        if not ended and is_same(reached, (state["view"], state["rewards"])):
             return None
-        return "replaying its episode from the seed gave another observation or return"
+        return (
+            "replaying its episode from the seed gave another observation or return (give the "
+            "environment state_dict and load_state_dict, or draw only from its np_random)"
+        )
 
     def _generators(self) -> tuple[Any, Any]:
         """A replay brings these back by itself, from the episode's seed."""
         simulator = self.env.unwrapped
         return copy.deepcopy((simulator.np_random, simulator.action_space.np_random))
-
-    def _snapshots(self) -> list[Any]:
-        try:
-            return [snapshot(adapter, layer) for adapter, layer in self._layers]
-        except Exception as error:
-            raise failure_of(error, "state_dict") from error
-
-    def _load_snapshots(self, states: list[Any]) -> None:
-        for (adapter, layer), state in zip(self._layers, states, strict=True):
-            adapter.load(layer, copy.deepcopy(state))

@@ -1,95 +1,58 @@
-"""Steps several environments as one."""
+"""Several environments as one, whose inputs and outputs are columns with a row for each."""
 
-import random
 from collections.abc import Sequence
-from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
+from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.records import EnvFailure, Step, View
-from lightning_rl.envs.restorable import LostEpisode, RestorableEnv
+from lightning_rl.envs.local_runner import Copies, LocalRunner
+from lightning_rl.envs.make import make_env
+from lightning_rl.envs.records import LostEpisode, Tick, View
+from lightning_rl.envs.vector_runner import VectorRunner
+from lightning_rl.envs.worker_runner import WorkerRunner
 
 
 class Runner(Protocol):
-    """Every list has one entry an environment. An episode's end starts the next at once."""
+    """An episode's end starts the next one: at once, or with an idle row in the next tick."""
 
-    @property
-    def views(self) -> list[View]: ...
+    view: View
+    has_idle_rows: bool
 
     def start(self) -> None: ...
 
-    def step(self, actions: Sequence[Any]) -> list[Step]: ...
+    def step(self, action: np.ndarray) -> Tick:
+        """Take the algorithm's actions [N, ...]; see `action_decoder`."""
 
     def render(self) -> Any:
         """Return what the first environment renders."""
 
     def state_dict(self) -> list[dict[str, Any]]: ...
 
-    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]: ...
+    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
+        """Start from `states`, and return for each row the episode that is lost, if it is."""
 
     def close(self) -> None: ...
 
 
-class LocalRunner:
-    """A `Runner` in this process, with one environment a seed.
-
-    Many environments draw from NumPy's or Python's global generator, so it seeds and saves those.
-    """
-
-    def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
-        self._first_seed = seeds[0]
-        self._envs: list[RestorableEnv] = []
-        with ExitStack() as opened:
-            for seed in seeds:
-                self._envs.append(RestorableEnv(config, seed))
-                opened.callback(self._envs[-1].close)
-            self._opened = opened.pop_all()
-
-    @property
-    def views(self) -> list[View]:
-        return [env.view for env in self._envs]
-
-    def start(self) -> None:
-        seed_global_generators(self._first_seed)
-        for position, env in enumerate(self._envs):
-            try:
-                env.start_episode()
-            except EnvFailure as failure:
-                failure.env = position
-                raise
-
-    def step(self, actions: Sequence[Any]) -> list[Step]:
-        steps: list[Step] = []
-        try:
-            for env, action in zip(self._envs, actions, strict=True):
-                steps.append(env.advance(action))
-        except EnvFailure as failure:
-            failure.env = len(steps)
-            raise
-        return steps
-
-    def render(self) -> Any:
-        return self._envs[0].env.render()
-
-    def state_dict(self) -> list[dict[str, Any]]:
-        version, words, gauss = random.getstate()
-        python_state = (version, np.array(words), gauss)  # An array is far quicker to save.
-        shared = {"global_generators": (np.random.get_state(), python_state)}
-        return [env.state_dict() | shared for env in self._envs]
-
-    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
-        lost = [env.load_state_dict(state) for env, state in zip(self._envs, states, strict=True)]
-        numpy_state, (version, words, gauss) = states[0]["global_generators"]
-        np.random.set_state(numpy_state)
-        random.setstate((version, tuple(map(int, words)), gauss))
-        return lost
-
-    def close(self) -> None:
-        self._opened.close()
+def open_runner(config: EnvConfig, seeds: Sequence[int]) -> Runner:
+    """Make the environments to train on, one for each seed."""
+    if config.workers:
+        return WorkerRunner(config, seeds)
+    env = make_env(config)
+    if isinstance(env, VectorEnv):
+        return VectorRunner(config, env, seeds[0])
+    return LocalRunner(config, seeds, env)
 
 
-def seed_global_generators(seed: int) -> None:
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
+def open_for_playing(config: EnvConfig, episodes: int) -> Copies[CheckedEnv] | VectorRunner:
+    """Make one environment, or a batched simulator with no more rows than `episodes` need."""
+    rows = max(1, min(episodes, config.num_envs))
+    config = replace(config.for_playing(), num_envs=rows, workers=0)
+    env = make_env(config)
+    if isinstance(env, VectorEnv):
+        return VectorRunner(config, env)
+    return Copies([CheckedEnv(config, env)])

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -12,10 +13,14 @@ from typing import IO, Any
 
 import gymnasium as gym
 
+from lightning_rl import nested
+from lightning_rl.envs import global_generators
 from lightning_rl.envs.adapters import ADAPTERS
+from lightning_rl.envs.local_runner import LocalRunner
 from lightning_rl.envs.records import EnvFailure
-from lightning_rl.envs.runner import LocalRunner, seed_global_generators
+from lightning_rl.envs.shared_arrays import SharedArrays
 from lightning_rl.errors import RunError, UsageError, describe
+from lightning_rl.spaces import choice_counts, example_observation
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -29,17 +34,33 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             ADAPTERS.update(adapters)
             if spec is not None:
                 gym.registry.setdefault(spec.id, spec)
-            seed_global_generators(0)  # So that a resume builds the same environments.
+            global_generators.seed(0)  # So that a resume builds the same environments.
             runner = LocalRunner(config, seeds)
             opened.callback(runner.close)
-            reply(None)
+            # The file has a name only until the trainer has opened it, so no kill leaves it behind.
+            with tempfile.NamedTemporaryFile(prefix="lightning-rl-") as file:
+                shared = SharedArrays.create(file, _bytes_of_a_step(runner))
+                reply(file.name)
+                pickle.load(requests)
             while True:
                 method, arguments = pickle.load(requests)
-                reply((getattr(runner, method)(*arguments), runner.views))
+                result = getattr(runner, method)(*arguments)
+                reply(
+                    shared.pack((result, runner.view))
+                    if method == "step"
+                    else (result, runner.view)
+                )
         except (UsageError, RunError) as error:
             reply(error)
         except Exception as error:
             reply(EnvFailure(f"its worker process raised {describe(error)}"))
+
+
+def _bytes_of_a_step(runner: LocalRunner) -> int:
+    """Room for the observations and masks from before and after any resets, and the numbers."""
+    obs = nested.leaves(example_observation(runner.env.observation_space))
+    row = sum(leaf.nbytes for leaf in obs) + sum(choice_counts(runner.env.action_space))
+    return 2 * runner.size * (row + 64) + 128 * len(obs)
 
 
 def _exit_with_parent(parent: int) -> None:

@@ -12,11 +12,14 @@ from typing import IO, Any, cast
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 
+from lightning_rl import nested
+from lightning_rl.envs import global_generators
 from lightning_rl.envs.adapters import ADAPTERS
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.records import EnvFailure, Step, View
-from lightning_rl.envs.restorable import LostEpisode
+from lightning_rl.envs.records import EnvFailure, LostEpisode, Tick, View
+from lightning_rl.envs.shared_arrays import SharedArrays
 from lightning_rl.errors import UsageError, describe
 
 _SECONDS_TO_CLOSE = 5
@@ -25,9 +28,11 @@ _SECONDS_TO_CLOSE = 5
 class WorkerRunner:
     """Gives the same steps as a `LocalRunner` with the same seeds."""
 
+    view: View
+    has_idle_rows = False
+
     def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
         bounds = [len(seeds) * worker // config.workers for worker in range(config.workers + 1)]
-        self.views: list[View] = []
         self._workers: list[_Worker] = []
         try:
             for start, stop in pairwise(bounds):
@@ -35,7 +40,8 @@ class WorkerRunner:
             for worker in self._workers:
                 worker.send(_recipe(config, seeds[worker.envs]))
             for worker in self._workers:
-                worker.receive()
+                worker.shared = SharedArrays.open(worker.receive())
+                worker.send(None)
         except BaseException:
             self.close()
             raise
@@ -43,8 +49,20 @@ class WorkerRunner:
     def start(self) -> None:
         self._call("start")
 
-    def step(self, actions: Sequence[Any]) -> list[Step]:
-        return self._call("step", actions)
+    def step(self, action: np.ndarray) -> Tick:
+        for worker in self._workers:
+            worker.send(("step", [action[worker.envs]]))
+        ticks, views = zip(*(x.shared.unpack(*x.receive()) for x in self._workers), strict=True)
+        # Joining copies the arrays out of the shared memory.
+        self.view = View(*nested.join(views, np.concatenate))
+        placed = [(x.envs.start, tick) for x, tick in zip(self._workers, ticks, strict=True)]
+        return Tick._make(
+            (
+                *nested.join([tick[:-2] for tick in ticks], np.concatenate),
+                {first + row: x for first, tick in placed for row, x in tick.episodes.items()},
+                [(first + row, x) for first, tick in placed for row, x in tick.events],
+            )
+        )
 
     def render(self) -> Any:
         self._workers[0].send(("render", []))
@@ -54,7 +72,10 @@ class WorkerRunner:
         return self._call("state_dict")
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
-        return self._call("load_state_dict", states)
+        # Each process saved its global generators with its first row, and the split may be new.
+        key, latest = global_generators.KEY, None
+        filled = [state | {key: (latest := state.get(key, latest))} for state in states]
+        return self._call("load_state_dict", filled)
 
     def close(self) -> None:
         while self._workers:
@@ -64,7 +85,7 @@ class WorkerRunner:
         for worker in self._workers:
             worker.send((method, [values[worker.envs] for values in per_env]))
         replies = [worker.receive() for worker in self._workers]
-        self.views = [view for _, views in replies for view in views]
+        self.view = View(*nested.join([view for _, view in replies], np.concatenate))
         return [result for results, _ in replies for result in results or ()]
 
 
@@ -83,6 +104,8 @@ def _recipe(config: EnvConfig, seeds: Sequence[int]) -> bytes:
 
 class _Worker:
     """A child process that answers on its standard output, and exits when its input closes."""
+
+    shared: SharedArrays
 
     def __init__(self, envs: slice) -> None:
         self.envs = envs
@@ -111,7 +134,7 @@ class _Worker:
             )
             reply = EnvFailure(f"its worker process died: it {how}.")
         if isinstance(reply, EnvFailure):
-            reply.env += self.envs.start
+            reply.env = self.envs.start + (reply.env or 0)
         if isinstance(reply, Exception):
             raise reply
         return reply

@@ -126,7 +126,7 @@ def _settings_of(run: Run) -> dict[str, str]:
         for key, parameter in init_parameters(getattr(lightning_rl, name)).items()
         if not any(x.startswith(f"{prefix}{key}.") for x in given)
     }
-    return defaults | given
+    return defaults | {"data.env.vectorized": "false"} | given
 
 
 def _telling_keys(settings: Sequence[dict[str, str]]) -> tuple[list[str], int]:

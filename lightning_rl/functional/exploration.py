@@ -29,9 +29,9 @@ def kept_per_episode(
     """Return `kept` [N, ...] with new rows from `draw(count)` where an episode starts."""
     if len(kept) != len(episode_start):
         return draw(len(episode_start))
-    if any(episode_start):
+    if count := int(np.count_nonzero(episode_start)):
         kept = kept.copy()
-        kept[list(episode_start)] = draw(sum(episode_start))
+        kept[np.asarray(episode_start)] = draw(count)
     return kept
 
 
@@ -49,11 +49,11 @@ def epsilon_greedy(
         greedy: Returns the greedy actions [N]. It is not called if every environment explores.
         shape: N and A.
     """
-    explores = [rng.random() < epsilon for _ in range(shape[0])]
-    if not any(explores):
+    explores = rng.random(shape[0]) < epsilon
+    if not (count := np.count_nonzero(explores)):
         return greedy()
     random = best_legal(rng.random(shape), mask)
-    return random if all(explores) else np.where(explores, random, greedy())
+    return random if count == shape[0] else np.where(explores, random, greedy())
 
 
 class HeldExploration:

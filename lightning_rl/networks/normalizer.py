@@ -77,6 +77,8 @@ class RunningMoments(nn.Module):
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         batch = torch.as_tensor(values).to(self.mean)
         count = sum_over_ranks(batch.new_tensor(len(batch)))
+        if not (len(batch) or count):
+            return
         mean = sum_over_ranks(batch.sum(dim=0)) / count
         variance = sum_over_ranks((batch - mean).square().sum(dim=0)) / count
         share, shift = count / (self.count + count), mean - self.mean
@@ -120,10 +122,11 @@ class ReturnScale(nn.Module):
         ended: np.ndarray,
         gamma: float,
         sum_over_ranks: Callable[[Tensor], Tensor],
+        valid: np.ndarray | None = None,
     ) -> None:
-        """Take in the rewards and episode ends [T, N] of a rollout."""
+        """Take in the rewards and episode ends [T, N] of a rollout, and its true steps [T * N]."""
         sums = np.empty_like(reward)
         for t in range(len(reward)):
             sums[t] = gamma * self.returns + reward[t]
             self.returns = np.where(ended[t], 0, sums[t])
-        self.moments.update(sums.ravel(), sum_over_ranks)
+        self.moments.update(sums.ravel() if valid is None else sums.ravel()[valid], sum_over_ranks)

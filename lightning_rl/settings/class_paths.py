@@ -37,10 +37,12 @@ def import_module(key: str, name: str) -> Any:
         raise UsageError(f"{key}: importing '{name}' raised {describe(error)}") from error
 
 
-def import_class(key: str, path: str | type, base: type[T]) -> type[T]:
+def import_class(key: str, path: str | type, base: type[T] | tuple[type[T], ...]) -> type[T]:
+    """`base` is the class that it must derive from, or several that will do."""
     found = import_path(key, path) if isinstance(path, str) else path
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise UsageError(f"{key}={path!r} is not a subclass of {path_of(base)}. Name one that is.")
+        named = path_of(base[0] if isinstance(base, tuple) else base)
+        raise UsageError(f"{key}={path!r} is not a subclass of {named}. Name one that is.")
     return found
 
 
@@ -67,7 +69,7 @@ class ClassSpec(Generic[T]):
     init_args: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, key: str, value: Any, base: type[T]) -> "ClassSpec[T]":
+    def parse(cls, key: str, value: Any, base: type[T] | tuple[type[T], ...]) -> "ClassSpec[T]":
         """Read a class, a path, or `{class_path: ..., init_args: {...}}`."""
         if not isinstance(value, dict):
             value = {"class_path": value}

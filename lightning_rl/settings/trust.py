@@ -70,7 +70,13 @@ def import_allowed(modules: Collection[str]) -> None:
 def foreign_modules(settings: Any) -> list[str]:
     """Return the modules that a user must name to open a checkpoint with these `settings`."""
     return sorted(
-        {code.module for code in named_code(settings) if not _is_within(code.module, _OURS)}
+        {
+            code.module
+            for code in named_code(settings)
+            # The second holds for a function such as `gymnasium.make_vec`.
+            if not _is_within(code.module, _OURS)
+            or (code.key == "id" and code.name and not _is_harmless(code))
+        }
     )
 
 
@@ -110,7 +116,7 @@ def _is_harmless(code: Code) -> bool:
     if not isinstance(found, type):
         return False
     if code.key == "id":  # It is called before anything can look at what it gives.
-        return issubclass(found, gym.Env)
+        return issubclass(found, gym.Env | gym.vector.VectorEnv)
     return any(_is_within(base.__module__, _OURS) for base in found.__mro__)
 
 

@@ -20,6 +20,7 @@ from lightning_rl.settings.trust import foreign_modules
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
 FORMAT_VERSION = 2
 INFO_KEY = "lightning_rl"
+SHIPPED_KEY = "shipped_configs"
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
 
 

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pytorch_lightning as pl
@@ -17,7 +18,7 @@ from lightning_rl.buffers.frames import least_bytes
 from lightning_rl.buffers.held_out import HeldOut, checked_ranges
 from lightning_rl.buffers.layout import Layout
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.make import read_spaces
+from lightning_rl.envs.survey import read_spaces
 from lightning_rl.errors import UsageError, notices
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
@@ -135,6 +136,8 @@ class RLDataModule(pl.LightningDataModule):
         for message in _MISPLACED_WARNINGS:
             warnings.filterwarnings("ignore", message)
         self.spaces = read_spaces(self.env)
+        if self.spaces.batch_size not in (None, self.env.num_envs):  # Its factory chose the size.
+            self.env = replace(self.env, num_envs=self.spaces.batch_size)
         if stage == TrainerFn.FITTING:
             # What `seed_everything` or `torch.manual_seed` was last given. Every stream of the
             # run is spawned from it.
@@ -192,6 +195,7 @@ class RLDataModule(pl.LightningDataModule):
         steps = self.total_steps or (self.total_episodes or 1) * _LONGEST_EPISODIC_ROUND
         shortest_round = 1 if self.episodes_per_round else self.steps_per_round
         rounds = (steps // ranks.size + self.env.num_envs) // shortest_round + 2
+        rounds *= 2 if self.spaces.batch_size else 1  # Every other row of a rollout may be idle.
         breaks = [x.first_updates for x in specs if x.first_updates]
         self.dataset = ExperienceDataset(
             buffer,

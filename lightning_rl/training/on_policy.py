@@ -61,7 +61,10 @@ class OnPolicyAlgorithm(Algorithm):
 
     @abstractmethod
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
-        """Return extra fields for a whole rollout, such as advantages, without gradients."""
+        """Return extra fields for a whole rollout, such as advantages, without gradients.
+
+        An idle row (see `Steps.valid`) follows an episode's end, and is dropped afterwards.
+        """
 
     @classmethod
     def default_buffer(cls) -> Buffer:
@@ -86,15 +89,19 @@ class OnPolicyAlgorithm(Algorithm):
 
     def start_learning(self, rounds: int) -> int:
         buffer = cast(RolloutBuffer, data_of(self.trainer).buffer)
-        buffer.close(self._assess_scaled)
-        return self._updates_for(len(buffer))
+        # Idle rows leave the ranks with different numbers of steps, but all must update alike.
+        (steps,) = Ranks(self.trainer).max(len(buffer))
+        buffer.close(self._assess_scaled, steps)
+        return self._updates_for(steps)
 
     def _assess_scaled(self, rollout: Steps) -> dict[str, np.ndarray]:
         num_envs = data_of(self.trainer).env.num_envs
         if self.return_scale is not None:
             ended = (rollout.terminated | rollout.truncated).reshape(-1, num_envs)
             reward = rollout.reward.reshape(-1, num_envs)
-            self.return_scale.observe(reward, ended, self.gamma, Ranks(self.trainer).sum)
+            self.return_scale.observe(
+                reward, ended, self.gamma, Ranks(self.trainer).sum, rollout.valid
+            )
             rollout.reward = rollout.reward / self.return_scale().item()
         return self.assess(rollout, num_envs)
 

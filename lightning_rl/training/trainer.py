@@ -155,6 +155,10 @@ class Trainer(pl.Trainer):
         kwargs["ckpt_path"] = self._folder.named(ckpt_path)
         return super().test(*args, **kwargs)
 
+    def keep_shipped_configs(self, configs: dict[str, Any]) -> None:
+        """Save these with the run, so that its command line means the same after an upgrade."""
+        self._folder.shipped_configs = configs
+
     def wait_for_ranks(self) -> None:
         """Wait until the processes that this one started have exited, before it does itself."""
         self._children.reap(self, _SECONDS_TO_EXIT)

@@ -11,6 +11,7 @@ from tests.support.algorithms import ROSTER, small_branching
 from tests.support.tiny_envs import Dials, one_hot
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dueling", [False, True])
 def test_it_finds_the_best_of_30_joint_actions_and_its_true_value(dueling):
     """A branch's values include what the other branches explore, so exploring must end."""

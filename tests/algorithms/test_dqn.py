@@ -32,6 +32,7 @@ def test_the_loss_by_hand(settings, target, loss):
     assert (result.value.item(), result.errors.tolist()) == (loss, [target - 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -135,6 +135,7 @@ class Switches(tiny_envs.Tiny):
         return float(np.sum(action == np.eye(2))), True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "best"), [(tiny_envs.Dials, 6), (tiny_envs.Buttons, 1), (Switches, 4)]
 )

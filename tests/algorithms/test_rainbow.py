@@ -86,6 +86,7 @@ def test_each_part_alone_finds_the_true_values(part):
     assert values == approx([0.9 ** (4 - state) for state in range(5)], abs=0.02)
 
 
+@pytest.mark.slow
 def test_an_atari_run_resumes_exactly_in_mid_game(caplog):
     pytest.importorskip("ale_py")
     line = (

@@ -4,6 +4,7 @@ import itertools
 import statistics
 
 import numpy as np
+import pytest
 
 import lightning_rl as rl
 
@@ -44,6 +45,7 @@ def median_updates(**settings):
     return statistics.median(updates_to_learn(seed, **settings) for seed in range(5))
 
 
+@pytest.mark.slow
 def test_priorities_need_a_third_of_uniform_replays_updates():
     uniform = median_updates(alpha=0)
     proportional = median_updates(alpha=0.6)

@@ -13,6 +13,7 @@ from tests.support.algorithms import small_dqn
 from tests.support.runs import SHORT, run_program
 
 
+@pytest.mark.slow
 def test_a_normal_run_prints_plain_lines_and_no_warning():
     result = run_program("fit", *SHORT, "--run_dir", "my runs/été")
     assert result.stderr == ""

@@ -42,6 +42,7 @@ def written(content, name="config.yaml"):
     return "--config", name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_trains_and_resolves_to_itself(name, resolve):
     config = resolve("--config", name)

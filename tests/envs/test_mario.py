@@ -69,6 +69,7 @@ def test_holding_right_dies_at_the_first_enemy_which_ends_the_bootstrap():
     assert info["reward_components"]["death"] == -30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "config"), [("gym_super_mario_bros", "mario"), ("ale_py", "branching_dqn_atari")]
 )

@@ -16,6 +16,7 @@ LINE = ("sweep", *SHORT, "--seeds", "1", "--grid", "data.buffer.alpha=0,0.6", "-
 NAMES = ["data.buffer.alpha=0/seed=0", "data.buffer.alpha=0.6/seed=0"]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_and_run_again_gives_the_runs_of_fit(capsys, monkeypatch):
     pace = ("--data.total_steps", "3200", "--checkpoint.every_steps", "320")
     sweep = runs.start(*LINE, *pace, "--run_dir", "killed")
@@ -43,6 +44,7 @@ def test_a_sweep_that_is_killed_and_run_again_gives_the_runs_of_fit(capsys, monk
     assert "buffer.alpha=0.6" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_failed_run_does_not_stop_the_others(capsys, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(runs.ROOT))
     env = json.dumps({"id": "tests.support.tiny_envs.Faulty", "kwargs": {"fault": "raise"}})
@@ -55,6 +57,7 @@ def test_a_failed_run_does_not_stop_the_others(capsys, monkeypatch):
     assert runs.clock("runs/data.env.kwargs.at=9999/data.env.num_envs=1/seed=0")["steps"] == 640
 
 
+@pytest.mark.slow
 def test_an_index_runs_one_member_and_any_value_gets_a_folder_of_its_own(capsys):
     line = ("sweep", *SHORT, "--seeds", "2", "--first_seed", "7", "--run_dir", "runs")
     line += ("--grid", "model.hidden_sizes=[4,4],[8]", "--data.total_steps", "32")

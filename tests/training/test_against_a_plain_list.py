@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import pytorch_lightning as pl
 import torch
 from gymnasium import spaces
@@ -105,6 +106,7 @@ class Witness(rl.Algorithm):
     greedy = value = None
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     observation_space=observation_spaces,

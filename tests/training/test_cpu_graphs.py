@@ -22,6 +22,7 @@ def test_a_product_is_right_for_every_mix_of_thin_sides_and_layouts(members):
         assert_close(product(left, right), left @ right)
 
 
+@pytest.mark.slow
 @runs.needs_compiler
 def test_a_thin_product_can_be_viewed_and_can_have_masked_rows():
     def layers(x, weight, bias):

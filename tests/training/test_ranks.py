@@ -34,6 +34,7 @@ def assert_no_rank_is_left():
     assert not any(psutil.pid_exists(int(path.read_text())) for path in Path().glob("pid*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "signalled_rank"),
     [
@@ -57,6 +58,7 @@ def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signall
     runs.assert_same_run("straight", "stopped")
 
 
+@pytest.mark.slow
 def test_so_do_those_of_every_algorithm():
     assert run_program("-m", "tests.support.on_two_ranks", program=[sys.executable]).stderr == ""
     for name in CASES:
@@ -66,6 +68,7 @@ def test_so_do_those_of_every_algorithm():
         assert first["experience"] != second["experience"], name
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_cartpole_and_log_the_episodes_of_both():
     run_program(
         "fit",
@@ -83,6 +86,7 @@ def test_two_ranks_learn_cartpole_and_log_the_episodes_of_both():
     assert 12_000 - 2 * 500 < sum(row["length"] for row in runs.episodes("run")) <= 12_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_failing_rank_ends_the_run_with_its_cause(rank):
     env = {
@@ -98,6 +102,7 @@ def test_a_failing_rank_ends_the_run_with_its_cause(rank):
     assert_no_rank_is_left()
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_with_more_ranks_and_then_with_fewer(caplog):
     assert main(["fit", *SHORT, "--run_dir", "run"]) == 0
     resume = ("fit", "--ckpt_path", "run/last.ckpt", "--data.total_steps")
@@ -109,6 +114,7 @@ def test_a_run_goes_on_with_more_ranks_and_then_with_fewer(caplog):
     assert runs.clock("run")["updates"] == updates + 3 * 8
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_give_the_same_run_as_two_devices():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -43,6 +43,7 @@ def assert_resumes_exactly(member, caplog, **settings):
     assert "not exact" not in caplog.text
 
 
+@pytest.mark.slow
 @every_algorithm
 @pytest.mark.parametrize(
     "settings",
@@ -56,6 +57,7 @@ def test_a_run_stopped_several_times_is_the_same_run(member, settings, caplog):
     assert_resumes_exactly(member, caplog, **settings)
 
 
+@pytest.mark.slow
 @runs.needs_compiler
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_so_is_a_compiled_one(name, caplog):
@@ -70,6 +72,7 @@ def test_so_is_one_with_workers_and_a_wrapper_that_remembers(caplog):
     assert_same_run(straight, "stopped")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_so_is_one_whose_environment_draws_from_the_global_generators(workers):
     env = rl.EnvConfig(factory=tiny_envs.Untidy, num_envs=2, kwargs={"limit": 7}, workers=workers)

@@ -26,6 +26,7 @@ class PowerCut(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_a_crash_before_any_rename_or_sync_loses_nothing(monkeypatch):
     straight = saving_run("straight")
     for fatal_call in itertools.count():
@@ -110,6 +111,7 @@ def test_damage_is_named_with_the_line_that_resumes_from_the_save_before(damage,
     assert runs.clock("run", "previous.ckpt")["steps"] == 608
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
 def test_a_full_disk_ends_the_run_with_the_last_checkpoint_whole():
     import resource
@@ -169,6 +171,7 @@ def test_a_used_folder_is_refused():
     assert runs.weight_bytes("run") == before
 
 
+@pytest.mark.slow
 def test_two_processes_cannot_write_one_folder():
     results = []
 

@@ -19,6 +19,7 @@ def signalled(name, after, **kwargs):
     return as_flag((SignalAt, {"name": name, "after": after} | kwargs))
 
 
+@pytest.mark.slow
 def test_each_signal_saves_and_exits_with_128_more_and_slurms_also_requeues(tmp_path):
     scontrol = tmp_path / "scontrol"
     scontrol.write_text('#!/bin/sh\necho "$@" >> scontrol.log\n')
@@ -48,6 +49,7 @@ def test_the_handlers_are_put_back():
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == before
 
 
+@pytest.mark.slow
 def test_a_few_sigkills_at_random_moments():
     script = runs.ROOT / "benchmarks" / "kills.py"
     assert "same run" in run_program("--kills", 2, program=(sys.executable, script)).stdout

@@ -130,6 +130,7 @@ def short_data(env, total_steps=320, **given):
     return rl.RLDataModule(env, total_steps=total_steps, **pace, **given)
 
 
+@pytest.mark.slow
 @every_algorithm
 def test_a_stock_trainer_fits_validates_and_tests_like_ours(member):
     data = short_data(member.classic, updates_per_round=None if member.on_policy else 8)

@@ -146,6 +146,7 @@ BATCH_NORM = {"class_path": NoisyEncoder, "init_args": {"dropout": 0.0}}
 LR = rl.Schedule(2e-3, 1e-4, steps=200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "env", "updates", "trainer"),
     [
@@ -181,6 +182,7 @@ def test_compiled_and_eager_updates_agree(make, env, updates, trainer):
     )
 
 
+@pytest.mark.slow
 @runs.needs_compiler
 def test_a_compiled_loss_that_reads_the_clock_is_an_error_and_not_a_stale_value():
     class ReadsClock(rl.DQN):

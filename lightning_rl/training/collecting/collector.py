@@ -2,6 +2,7 @@
 
 import math
 from itertools import chain
+from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
@@ -12,14 +13,11 @@ from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
-from lightning_rl.envs.checked_env import weigh
-from lightning_rl.envs.records import EnvFailure, Step, View, stack_views
-from lightning_rl.envs.runner import LocalRunner, Runner
-from lightning_rl.envs.worker_runner import WorkerRunner
+from lightning_rl.envs.records import EnvFailure, Tick, weigh
+from lightning_rl.envs.runner import Runner, open_runner
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.training.agent import Actions
 from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.context import agent_of, callbacks_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
@@ -38,12 +36,13 @@ class Collector(pl.Callback):
     def __init__(self) -> None:
         self.rank_state = RankState()
         self._runner: Runner | None = None
-        self._surplus = self._refill_start = 0
+        self._surplus: float = 0
+        self._refill_start = 0
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
             self.rank_state = RankState()
-            self._surplus = self._refill_start = 0
+            self._surplus, self._refill_start = 0, 0
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Start or restore this rank, before anything is written that a failure would spoil."""
@@ -57,6 +56,7 @@ class Collector(pl.Callback):
         self._events: list[GameEvent] = []
         try:
             self._runner = self._open_runner()
+            self._require_fitting_buffer(self._runner)
             lost_replay, self._cut_short = self.rank_state.restore(trainer, self._runner)
         except EnvFailure as failure:
             raise self._explain(failure, self._clock.steps) from failure
@@ -104,7 +104,15 @@ class Collector(pl.Callback):
     def _open_runner(self) -> Runner:
         env, path = self._data.env, ("env", self._ranks.rank, self._clock.steps)
         seeds = [spawn_seed(self._data.seed, *path, i) for i in range(env.num_envs)]
-        return WorkerRunner(env, seeds) if env.workers else LocalRunner(env, seeds)
+        return open_runner(env, seeds)
+
+    def _require_fitting_buffer(self, runner: Runner) -> None:
+        if runner.has_idle_rows and not self._buffer.skips_idle_rows:
+            raise UsageError(
+                f"A {type(self._buffer).__name__} would learn from the rows that this simulator "
+                "spends on resets. Let it leave out those that `Steps.valid` marks, and set its "
+                "`skips_idle_rows`; or give the simulator another autoreset mode."
+            )
 
     def _close(self) -> None:
         if self._runner is not None:
@@ -118,98 +126,102 @@ class Collector(pl.Callback):
             self._collect_round()
 
     def _collect_round(self) -> None:
-        clock, data, width = self._clock, self._data, self._data.env.num_envs
-        # Environments step together, so a round may overshoot. The surplus shortens the next one,
-        # which keeps the ratio of updates to steps exact.
-        ticks = max(1, -((self._surplus - data.steps_per_round) // width))
-        rounds, self._surplus = divmod(self._surplus + ticks * width, data.steps_per_round)
+        clock, data = self._clock, self._data
         clock.begin_round()
-        self._episodes_left = wanted = (data.episodes_per_round or math.inf) * self._ranks.size
         ended: list[EpisodeEnd] = []
-        piece = max(1, _STEPS_PER_PIECE // width)
         with torch.no_grad():
             self._buffer.begin_round()
             for normalizer in self._normalizers:
                 normalizer.commit()
-            for done in range(0, ticks, piece):
-                self._collect(min(piece, ticks - done), ended)
-                if self._episodes_left <= 0:
-                    rounds, self._surplus = int(1 - self._episodes_left / wanted), 0
-                    break
+            rounds = self._fill_round(ended)
             unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
             if not unready and clock.steps >= self._refill_start + data.warmup_steps:
                 with self._stopwatch.timing("updating"):
                     clock.owe_updates(self._module.start_learning(rounds))
             self._module.after_collect()
 
+    def _fill_round(self, ended: list[EpisodeEnd]) -> int:
+        """Collect until the round is full, and return how many rounds' worth that was.
+
+        Environments step together, so a round may overshoot. The surplus shortens the next one,
+        which keeps the ratio of updates to steps exact.
+        """
+        clock, data, width = self._clock, self._data, self._data.env.num_envs
+        self._episodes_left = wanted = (data.episodes_per_round or math.inf) * self._ranks.size
+        while True:
+            missing = math.ceil((data.steps_per_round - self._surplus) / width)
+            ticks, before = max(1, min(missing, _STEPS_PER_PIECE // width)), clock.steps
+            self._collect(ticks, ended)
+            if self._episodes_left <= 0:
+                self._surplus = 0
+                return int(1 - self._episodes_left / wanted)
+            # A rollout keeps its length in ticks, and so holds fewer steps if some rows are idle.
+            steps = (clock.steps - before) / self._ranks.size
+            self._surplus += ticks * width if self._module.on_policy else steps
+            if self._surplus >= data.steps_per_round:
+                rounds, self._surplus = divmod(self._surplus, data.steps_per_round)
+                return int(rounds)
+
     def _collect(self, ticks: int, ended: list[EpisodeEnd]) -> None:
-        runner, clock, width = self._runner, self._clock, self._data.env.num_envs
+        runner, clock, ranks = self._runner, self._clock, self._ranks
         assert runner is not None
-        first, stride = clock.steps, width * self._ranks.size
-        seen: list[View] = []
-        choices: list[Actions] = []
-        results: list[Step] = []
+        width, rows = self._data.env.num_envs, []
         act, lap, now = self._module.act, self._stopwatch.add, perf_counter()
         for _ in range(ticks):
-            views = runner.views
-            chosen = act(*stack_views(views))
+            obs, mask, starts = runner.view
+            # Copies, since what is stored must not change if an encoder works in place.
+            own_obs = obs.copy() if type(obs) is np.ndarray else nested.map_leaves(np.copy, obs)
+            action, extras, reports = act(own_obs, None if mask is None else mask.copy(), starts)
             now = lap("acting", now)
             try:
-                results += runner.step(chosen.action.tolist())
+                tick = runner.step(action)
             except EnvFailure as failure:
-                position = self._ranks.rank * width + failure.env
+                position = ranks.rank * width + (failure.env or 0)
                 raise self._explain(failure, clock.steps + position + 1) from failure
-            seen += views
-            choices.append(chosen)
-            clock.count_steps(stride)
+            rows.append((obs, action, mask, extras, *tick[:6]))
+            if tick.valid is None:
+                clock.count_steps(width * ranks.size)
+            else:
+                clock.count_steps(ranks.total(int(np.count_nonzero(tick.valid))))
             for watcher in self._watchers:
                 watcher.on_tick(self._trainer, runner.render)
             now = lap("environment", now)
-            if self._data.episodes_per_round and self._has_enough_episodes(results[-width:]):
-                break
-        action, extras, reports = nested.join(choices, np.concatenate)
-        episodes = self.rank_state.reports.complete(results, reports, width, self._module)
-        for row, result in enumerate(results):
-            if result.episode is not None or result.events:
-                step, env = (
-                    first + (row // width + 1) * stride,
-                    self._ranks.rank * width + row % width,
-                )
-                self._events += [GameEvent(step, env, fields) for fields in result.events]
-                ended += [EpisodeEnd(step, episodes[row])] if row in episodes else []
-        steps = self._as_steps(seen, action, extras, results)
-        self._buffer.extend(steps, width)
-        for normalizer in self._normalizers:
-            normalizer.update(steps.obs, self._ranks.sum)
+            if tick.episodes or tick.events or reports:
+                ended += self._note(tick, reports)
+                now = lap("storing", now)
+            if self._data.episodes_per_round:
+                # The ranks count together after every step, so that their rounds are equally long.
+                self._episodes_left -= ranks.total(len(tick.episodes))
+                if self._episodes_left <= 0:
+                    break
+        steps = self._store(rows)
         lap("storing", now)
         for listener in self._listeners:
             listener.on_steps(self._trainer, steps)
 
-    def _has_enough_episodes(self, latest: list[Step]) -> bool:
-        """The ranks count together after every step, so that their rounds are equally long."""
-        self._episodes_left -= self._ranks.total(sum(x.episode is not None for x in latest))
-        return self._episodes_left <= 0
+    def _note(self, tick: Tick, reports: dict[str, np.ndarray] | None) -> list[EpisodeEnd]:
+        """Keep a tick's events, and return its episodes."""
+        step, first = self._clock.steps, self._ranks.rank * self._data.env.num_envs
+        self._events += [GameEvent(step, first + row, fields) for row, fields in tick.events]
+        episodes = self.rank_state.reports.complete(tick, reports, self._module)
+        return [EpisodeEnd(step, episode) for episode in episodes.values()]
 
-    def _as_steps(self, seen: list[View], action: Any, extras: Any, results: list[Step]) -> Steps:
-        obs, masks, _ = stack_views(seen)
-        self._module.has_action_masks = masks is not None
-        next_obs, next_masks, rewards, terminated, truncated, *_ = zip(*results, strict=True)
-        reward = np.array(rewards)
+    def _store(self, rows: list[tuple[Any, ...]]) -> Steps:
+        obs, action, mask, extras, *outcome = nested.join(rows, np.concatenate)
+        next_obs, next_mask, reward, terminated, truncated, valid = outcome
+        self._module.has_action_masks = mask is not None
         if self._module.vector_reward:
             reward = reward.reshape(len(reward), -1)
         elif reward.ndim > 1 or self._data.env.reward_weights:
             reward = weigh(reward.reshape(len(reward), -1), self._data.env.reward_weights)
-        return Steps(
-            obs=obs,
-            action=action,
-            reward=reward,
-            next_obs=nested.join(next_obs),
-            terminated=terminated,
-            truncated=truncated,
-            action_mask=masks,
-            next_action_mask=nested.join(next_masks),
-            extras=extras or {},
-        )
+        optional = (mask, next_mask, extras or {}, valid)
+        steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
+        self._buffer.extend(steps, self._data.env.num_envs)
+        for normalizer in self._normalizers:
+            normalizer.update(
+                obs if valid is None else nested.take_rows(obs, valid), self._ranks.sum
+            )
+        return steps
 
     def _report(self, ended: list[EpisodeEnd], unready: bool = False) -> bool:
         """Tell listeners of all ranks' episodes and events. Return if any rank is `unready`."""
@@ -228,8 +240,9 @@ class Collector(pl.Callback):
         return bool(any_unready)
 
     def _of_all_ranks(self, records: list[Any]) -> list[Any]:
-        return sorted(chain.from_iterable(self._ranks.gather(records)), key=lambda x: x.step)
+        return sorted(chain.from_iterable(self._ranks.gather(records)), key=itemgetter(0))
 
     def _explain(self, failure: EnvFailure, step: int) -> RunError:
+        which = "The environment" if failure.env is None else f"Environment {failure.env}"
         rank = f" of rank {self._ranks.rank}" if self._ranks.size > 1 else ""
-        return RunError(f"Environment {failure.env}{rank} failed at step {step}: {failure}")
+        return RunError(f"{which}{rank} failed at step {step}: {failure}")

@@ -1,54 +1,57 @@
 """What an algorithm adds to the record of each episode."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lightning_rl.envs.records import Episode, Step
+from lightning_rl.envs.records import Episode, Tick
 from lightning_rl.training.agent import Agent
 
 
 class EpisodeReports:
-    """`totals` holds, by environment, the sums of `Actions.reports` over its episode so far."""
+    """`totals` [N, columns] holds the sums of `Actions.reports` over each episode so far."""
 
     def __init__(self) -> None:
-        self.totals: dict[int, Any] = {}
+        self.totals: np.ndarray | None = None
 
     def complete(
-        self,
-        results: Sequence[Step],
-        reports: dict[str, np.ndarray] | None,
-        num_envs: int,
-        module: Agent,
-    ) -> dict[int, Episode]:
-        """Take in some steps and their reports, and return the episodes that they end, by row."""
-        episodes = {row: x.episode for row, x in enumerate(results) if x.episode is not None}
-        means = self._means(reports, episodes, num_envs) if reports else {}
-        current = module.episode_metrics() if episodes else {}
+        self, tick: Tick, reports: dict[str, np.ndarray] | None, module: Agent
+    ) -> Mapping[int, Episode]:
+        """Take in a tick and its reports, and return the episodes that it ends, by row."""
+        means = self._means(tick, reports) if reports else {}
+        current = module.episode_metrics() if tick.episodes else {}
         if not (means or current):
-            return episodes
+            return tick.episodes
         return {
             row: replace(episode, details=episode.details | means.get(row, {}) | current)
-            for row, episode in episodes.items()
+            for row, episode in tick.episodes.items()
         }
 
-    def _means(
-        self, reports: dict[str, np.ndarray], episodes: dict[int, Episode], num_envs: int
-    ) -> dict[int, dict[str, float]]:
+    def restore(self, totals: Any, num_envs: int, lost: Collection[int]) -> None:
+        if isinstance(totals, dict):  # Earlier releases kept a row under each environment's number.
+            rows = [totals.get(env, 0) for env in range(num_envs)]
+            totals = np.array(np.broadcast_arrays(*rows)) if totals else None
+        self.totals = totals
+        if totals is not None:
+            totals[list(lost)] = 0
+
+    def _means(self, tick: Tick, reports: dict[str, np.ndarray]) -> dict[int, dict[str, float]]:
+        values = np.column_stack(list(reports.values())).astype(np.float64)
+        if tick.valid is not None:
+            values[~tick.valid] = 0
+        self.totals = totals = values if self.totals is None else self.totals + values
+        if not tick.episodes:
+            return {}
         names = [
             column
             for name, x in reports.items()
             for column in ([name] if x.ndim == 1 else [f"{name}_{k}" for k in range(x.shape[1])])
         ]
-        values = np.column_stack(list(reports.values())).astype(np.float64)
-        firsts, means = list(range(num_envs)), {}
-        for row, episode in episodes.items():
-            env = row % num_envs
-            total = self.totals.pop(env, 0) + values[firsts[env] : row + 1 : num_envs].sum(axis=0)
-            means[row] = dict(zip(names, (total / episode.length).tolist(), strict=True))
-            firsts[env] = row + num_envs
-        for env, first in enumerate(firsts):
-            self.totals[env] = self.totals.get(env, 0) + values[first::num_envs].sum(axis=0)
+        means = {
+            row: dict(zip(names, (totals[row] / episode.length).tolist(), strict=True))
+            for row, episode in tick.episodes.items()
+        }
+        totals[list(means)] = 0
         return means

@@ -132,17 +132,14 @@ class RankState:
         lost = {env: result for env, result in enumerate(results) if result is not None}
         data_of(trainer).dataset.buffer.end_episodes(list(lost))
         cut_short += [result.episode for result in lost.values() if result.episode.length]
-        totals = from_plain(state.get("reports", {}))  # Format 1 had none.
-        self.reports.totals = {env: total for env, total in totals.items() if env not in lost}
+        totals = from_plain(state.get("reports"))  # Format 1 had none.
+        self.reports.restore(totals, len(results), lost)
         module.load_rank_state(from_plain(state["algorithm"]))
         torch.set_rng_state(state["torch"])
         if device.type == "cuda" and state["cuda"] is not None:
             torch.cuda.set_rng_state(state["cuda"], device)
-        return [
-            f"an environment's episode was closed as truncated, as {result.reason} (give the "
-            "environment state_dict and load_state_dict, or draw only from its np_random)"
-            for result in lost.values()
-        ]
+        reasons = dict.fromkeys(result.reason for result in lost.values())
+        return [f"an environment's episode was closed as truncated, as {x}" for x in reasons]
 
 
 def _read(trainer: pl.Trainer, saved: dict[str, Any]) -> tuple[Any, bool, list[str]]:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl.envs.checked_env import CheckedEnv
+from lightning_rl import nested
+from lightning_rl.envs.batched import layers
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.episodes import episode_cap, naming_step
-from lightning_rl.envs.make import layers
-from lightning_rl.envs.records import Episode, stack_views
+from lightning_rl.envs.episodes import Game
+from lightning_rl.envs.records import Episode
+from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.errors import UsageError, describe
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
@@ -49,48 +50,45 @@ class Camera:
         self._module, self._overlay = module, overlay
         kwargs = config.kwargs | {"render_mode": "rgb_array"}
         try:
-            self._env = CheckedEnv(dataclasses.replace(config.for_playing(), kwargs=kwargs))
+            self._runner = open_for_playing(dataclasses.replace(config, kwargs=kwargs), 1)
         except UsageError as error:
             if "render" not in str(error.__cause__).lower():
                 raise
             raise UsageError(
                 f"{config.name} cannot be shown, as it does not take render_mode='rgb_array'."
             ) from error
-        skips = [getattr(layer, "frames_per_step", 1) for layer in layers(self._env.env)]
-        self.fps = (self._env.env.metadata.get("render_fps") or _DEFAULT_FPS) / np.prod(skips)
+        skips = [getattr(layer, "frames_per_step", 1) for layer in layers(self._runner.env)]
+        self.fps = (self._runner.env.metadata.get("render_fps") or _DEFAULT_FPS) / np.prod(skips)
 
     def film(self, seed: int, max_episode_steps: int | None = None) -> Iterator[np.ndarray]:
         """Yield a picture of each state, the last one too, and leave the result in `episode`."""
-        env, cap = self._env, episode_cap(self._env, max_episode_steps or self._cap)
-        episode, reward = None, 0.0
-        with naming_step(env, seed):
-            env.reset(seed)
-            while True:
-                action = self._module.greedy_action(env.view)
-                yield self._picture(action, reward)
-                if episode is not None or env.length >= cap:
-                    break
-                before = env.rewards
-                episode = env.step(action).episode
-                reward = env.rewards - before
-        self.episode = episode or env.episode(finished=False)
+        runner = self._runner
+        game, before = Game(runner, range(seed, seed + 1), max_episode_steps or self._cap), 0.0
+        # A simulator that resets by itself may already show the next episode.
+        while not (game.is_over and runner.view.episode_start[0]):
+            action = self._module.greedy_actions(*runner.view[:2])
+            (self.episode,) = game.episodes()
+            earned: Any = np.array(self.episode.objectives or self.episode.total)
+            numbers = {"step": game.steps, "return": earned, "reward": earned - before}
+            picture, before = picture_of(runner.render), earned
+            yield self._annotated(picture, action[0], numbers) if self._overlay else picture
+            if game.is_over:
+                break
+            game.step(action)
+        (self.episode,) = game.episodes()
 
     def close(self) -> None:
-        self._env.close()
-
-    def _picture(self, action: Any, reward: Any) -> np.ndarray:
-        picture = picture_of(self._env.env.render)
-        return self._annotated(picture, action, reward) if self._overlay else picture
+        self._runner.close()
 
     @torch.no_grad()
-    def _annotated(self, picture: np.ndarray, action: Any, reward: Any) -> np.ndarray:
-        env, module = self._env, self._module
-        obs, mask = module.tensors(stack_views([env.view])[:2])
-        numbers = {"step": env.length, "return": env.rewards, "reward": reward}
+    def _annotated(self, picture: np.ndarray, action: Any, numbers: dict[str, Any]) -> np.ndarray:
+        module = self._module
+        assert module.spaces is not None
+        obs, mask = module.tensors(nested.take_rows(self._runner.view[:2], [0]))
         numbers["value"] = module.value(obs, mask)[0].numpy(force=True)
         if (scores := module.action_scores(obs, mask)) is None:
             return with_overlay(picture, numbers)
-        branches = scores[0].cpu().split(choice_counts(env.env.action_space))
+        branches = scores[0].cpu().split(choice_counts(module.spaces.action))
         return with_overlay(
             picture, numbers, [x.numpy() for x in branches], np.ravel(action).tolist()
         )

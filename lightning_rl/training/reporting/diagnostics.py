@@ -65,13 +65,14 @@ class Diagnostics(Listener):
         if not (self.every_steps or self.plots_every_steps) or not trainer.is_global_zero:
             return
         module, stride = agent_of(trainer), data_of(trainer).env.num_envs
+        rows = np.arange(0, len(steps.reward), stride)
+        if not len(rows := rows if steps.valid is None else rows[steps.valid[rows]]):
+            return
 
         def first_env(*trees: nested.Tree) -> Any:
-            return nested.map_leaves(lambda x: np.array(x[::stride]), trees)
+            return nested.take_rows(trees, rows)
 
-        reward, terminated, truncated = first_env(
-            steps.reward, np.array(steps.terminated), np.array(steps.truncated)
-        )
+        reward, terminated, truncated = first_env(steps.reward, steps.terminated, steps.truncated)
         inputs = first_env(steps.obs, steps.action_mask)
         scores = module.action_scores(*module.tensors(inputs))
         value = module.value(*module.tensors(first_env(steps.next_obs, steps.next_action_mask)))

@@ -102,10 +102,12 @@ def score_episodes(module: Agent, seeds: range) -> Score:
     """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
     trainer, ranks = module.trainer, Ranks(module.trainer)
     cap = next((each.max_episode_steps for each in callbacks_of(trainer, Evaluator)), None)
-    share = seeds[ranks.rank :: ranks.size]
+    share = seeds[
+        len(seeds) * ranks.rank // ranks.size : len(seeds) * (ranks.rank + 1) // ranks.size
+    ]
     with _apart(module):
         played = ranks.each(
-            lambda: play_episodes(data_of(trainer).env, module.greedy_action, share, cap)
+            lambda: play_episodes(data_of(trainer).env, module.greedy_actions, share, cap)
         )
     return Score([episode for episodes in played for episode in episodes])
 

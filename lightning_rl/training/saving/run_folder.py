@@ -21,6 +21,7 @@ from lightning_rl.training.checkpoint_file import (
     INFO_KEY,
     LAST,
     PREVIOUS,
+    SHIPPED_KEY,
     read_checkpoint,
     run_info,
 )
@@ -53,6 +54,8 @@ class RunFolder(Listener):
     ) -> None:
         self._run_dir, self._root, self._config = run_dir, root, config
         self._tensorboard = tensorboard
+        # None in a run from before they were kept.
+        self.shipped_configs: dict[str, Any] | None = {}
         self._opened = ExitStack()
         self._csv: EpisodesCsv | None = None
         self._logger: RunLogger | None = None
@@ -133,6 +136,12 @@ class RunFolder(Listener):
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(INFO_KEY, {})["config"] = self.config
+        if self.shipped_configs is not None:
+            checkpoint[INFO_KEY][SHIPPED_KEY] = self.shipped_configs
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        kept = run_info(checkpoint).get(SHIPPED_KEY)
+        self.shipped_configs = None if kept is None else kept | (self.shipped_configs or {})
 
     def close(self, trainer: pl.Trainer) -> None:
         trainer.loggers = [logger for logger in trainer.loggers if logger is not self._logger]

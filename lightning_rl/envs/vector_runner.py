@@ -1,0 +1,234 @@
+"""The `Runner` of a batched simulator: a Gymnasium `VectorEnv`, in any autoreset mode."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from lightning_rl import nested
+from lightning_rl.envs import global_generators, readers
+from lightning_rl.envs.adapters import SavedLayers, adapter_for
+from lightning_rl.envs.batch_reader import BatchReader, Info, given_rows
+from lightning_rl.envs.batched import Batched, declared_mode, layers
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.make import close_env
+from lightning_rl.envs.readers import BadOutput
+from lightning_rl.envs.records import Episode, LostEpisode, Tick, View, failure_of
+from lightning_rl.envs.restorable import CODE_CHANGED, NOT_LOADED
+from lightning_rl.envs.tally import Tally
+from lightning_rl.errors import describe
+from lightning_rl.spaces import action_decoder
+
+# Simulators add the row to the seed, and some keep the sum in 32 bits.
+_SEEDS = 2**30
+_NO_STATE = "the batched simulator has no state_dict and load_state_dict, and no adapter"
+_DECLARE_MODE = "Set its metadata['autoreset_mode'] to the gymnasium.vector.AutoresetMode it has"
+
+
+class VectorRunner:
+    """The modes differ in what follows the step that ends a row's episode.
+
+    Next step: the following step only resets that row, which is then idle. Same step: the row is
+    reset at once, and its last observation is in `info`. Disabled: the runner resets it.
+    """
+
+    view: View
+
+    def __init__(self, config: EnvConfig, env: Batched, seed: int = 0) -> None:
+        self.env, self.size, self._seed = env, env.num_envs, seed
+        self._declared = declared_mode(env)
+        self._mode = self._declared or AutoresetMode.NEXT_STEP
+        self.has_idle_rows = self._mode is AutoresetMode.NEXT_STEP
+        self._read = BatchReader(env, config.reward_weights)
+        self._decode = action_decoder(env.single_action_space, batched=True)
+        self._tally = Tally(self.size, config.reward_weights)
+        self._layers = SavedLayers(layers(env))
+        simulator = adapter_for(env.unwrapped)
+        self._saves_itself = simulator is not None and simulator.mid_episode
+        self._idle = np.zeros(self.size, bool)
+
+    def start(self) -> None:
+        global_generators.seed(self._seed)
+        self.reset(self._seed % _SEEDS)
+
+    def reset(self, seed: int) -> None:
+        everyone = np.ones(self.size, bool)
+        try:
+            obs, info = self._reset(seed=seed)
+            self.view = View(
+                self._read.observations(obs), self._read.masks(info, everyone), everyone
+            )
+        except Exception as error:
+            raise failure_of(error, "reset") from error
+        self._idle = ~everyone
+        self._tally.clear(everyone)
+
+    def step(self, action: np.ndarray) -> Tick:
+        try:
+            result = self.env.step(self._decode(action))
+            if len(result) != 5 or not isinstance(result[4], Mapping):
+                raise BadOutput(readers.STEP_FORM)
+            tick, ended = self._read_step(*result)
+        except Exception as error:
+            raise failure_of(error, "step") from error
+        if self._mode is AutoresetMode.DISABLED and tick.episodes:
+            self._reset_rows(ended)
+        return tick
+
+    def episode(self, row: int) -> Episode:
+        """Return a row's episode so far."""
+        return self._tally.episodes([row], finished=False)[0]
+
+    def render(self) -> Any:
+        pictures: Any = self.env.render()
+        return None if pictures is None else pictures[0]
+
+    def close(self) -> None:
+        close_env(self.env)
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        state = {
+            "view": tuple(self.view) if self._saves_itself else None,
+            "idle": self._idle,
+            "tally": self._tally.state_dict(),
+            "layers": self._layers.save(),
+            "generator": self.env.unwrapped._np_random if self._saves_itself else None,
+            global_generators.KEY: global_generators.save(),
+        }
+        return [copy.deepcopy(state)]
+
+    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
+        (state,) = states
+        self.start()
+        try:
+            reason = self._load_layers(state)
+        except Exception as error:
+            reason = f"restoring it raised {describe(error)}"
+        self._tally.load_state_dict(state["tally"])
+        if reason is not None:
+            lost = self._tally.episodes(np.arange(self.size), finished=False)
+            self.start()
+            return [LostEpisode(episode, reason) for episode in lost]
+        self.view, self._idle = View(*state["view"]), state["idle"]
+        global_generators.load(state[global_generators.KEY])
+        return [None] * self.size
+
+    def _load_layers(self, state: dict[str, Any]) -> str | None:
+        """Wrappers get their state back even where the simulator cannot."""
+        had_state = state["view"] is not None
+        if had_state != self._saves_itself or len(state["layers"]) != len(self._layers):
+            return CODE_CHANGED
+        if had_state:
+            self.env.unwrapped._np_random = state["generator"]
+        self._layers.load(state["layers"])
+        if not had_state:
+            return _NO_STATE
+        return None if self._layers.hold(state["layers"]) else NOT_LOADED
+
+    def _reset(self, **arguments: Any) -> tuple[Any, Info]:
+        result = self.env.reset(**arguments)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise BadOutput(readers.RESET_FORM)
+        return result
+
+    def _reset_rows(self, rows: np.ndarray) -> None:
+        try:
+            obs, info = self._reset(options={"reset_mask": rows.copy()})
+            obs = self._read.with_observations(self.view.obs, rows, obs)
+            masks = _with_masks(self.view.action_mask, rows, self._read.masks(info, rows))
+        except Exception as error:
+            raise failure_of(error, "reset") from error
+        self.view = View(obs, masks, rows)
+
+    def _read_step(
+        self, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Info
+    ) -> tuple[Tick, np.ndarray]:
+        """Set the view, and return the tick with the rows [N] whose episodes it ended."""
+        read, idle, valid = self._read, self._idle, ~self._idle
+        terminated = read.flags(terminated, "terminated")
+        truncated = read.flags(truncated, "truncated")
+        if self._declared is None:
+            _require_next_step(idle, reward, terminated | truncated, info)
+        terminated, truncated = terminated & valid, truncated & valid
+        ended, next_obs, reward = (
+            terminated | truncated,
+            read.observations(obs),
+            read.rewards(reward, valid),
+        )
+        self._tally.add_step(reward, valid)
+
+        reports = [(info, valid)]
+        if self._mode is AutoresetMode.SAME_STEP and ended.any():
+            self.view = View(next_obs, read.masks(info, valid), ended)
+            next_obs, masks = self._last_states(info, ended, ended & ~terminated)
+            if isinstance(info.get("final_info"), Mapping):
+                reports = [(info, ~ended), (info["final_info"], ended)]
+        else:
+            masks = read.masks(info, ~terminated)
+            self.view = View(next_obs, masks, idle)
+        if self.has_idle_rows:
+            self._idle = ended
+
+        events = [
+            x for of_rows in reports for x in self._read_reports(*of_rows, reward, terminated)
+        ]
+        episodes = {}
+        if (rows := np.flatnonzero(ended)).size:
+            episodes = dict(
+                zip(rows.tolist(), self._tally.episodes(rows, finished=True), strict=True)
+            )
+            self._tally.clear(rows)
+        flags = (terminated, truncated, valid if self.has_idle_rows else None)
+        return Tick(next_obs, masks, reward, *flags, episodes, events), ended
+
+    def _last_states(self, info: Info, ended: np.ndarray, cut: np.ndarray) -> tuple[Any, Any]:
+        """Return the observations and masks from before a same-step reset.
+
+        Rows that were `cut` by a time limit bootstrap from theirs, so only those cannot do without.
+        """
+        obs, masks, _ = self.view
+        if (last := info.get("final_obs", info.get("final_observation"))) is not None:
+            obs = self._read.with_observations(obs, ended, last)
+        elif cut.any():
+            raise BadOutput("a time limit in same-step mode must come with info['final_obs']")
+        if masks is None:
+            return obs, None
+        last_info = info.get("final_info")
+        last_info = last_info if isinstance(last_info, Mapping) else {}
+        if cut.any() and last_info.get("action_mask") is None:
+            raise BadOutput(
+                "a time limit in same-step mode must come with info['final_info']['action_mask']"
+            )
+        return obs, _with_masks(masks, ended, self._read.masks(last_info, cut))
+
+    def _read_reports(
+        self, info: Info, rows: np.ndarray, reward: np.ndarray, terminated: np.ndarray
+    ) -> list[tuple[int, dict[str, Any]]]:
+        """Take in what `info` says of `rows`, changing `reward` and `terminated`; return events."""
+        if not info:
+            return []
+        if (given := rows & given_rows(info, "learning_reward")).any():
+            reward[given] = self._read.rewards(info["learning_reward"], given, "learning_reward")[
+                given
+            ]
+        if (given := rows & given_rows(info, "learning_terminated")).any():
+            terminated |= given & self._read.flags(
+                info["learning_terminated"], "learning_terminated"
+            )
+        for key, prefix in (("reward_components", "reward_"), ("episode_metrics", "")):
+            for name, numbers, given in self._read.numbers(info, key, rows):
+                column = readers.column_name(prefix + name)
+                self._tally.add_detail(column, numbers, given, sums=bool(prefix))
+        return self._read.events(info, rows)
+
+
+def _with_masks(masks: Any, rows: np.ndarray, others: Any) -> Any:
+    return nested.with_rows(masks, rows, nested.take_rows(others, rows))
+
+
+def _require_next_step(idle: np.ndarray, reward: Any, ended: np.ndarray, info: Info) -> None:
+    """A simulator that names no mode is taken to have the default, until it shows another."""
+    if "final_obs" in info or ended[idle].any() or np.asarray(reward)[idle].any():
+        raise BadOutput(f"it does not reset a row in the step after its episode. {_DECLARE_MODE}")
