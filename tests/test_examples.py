@@ -85,3 +85,13 @@ def test_the_custom_algorithm_is_short_and_trains_on_two_devices_and_resumes():
     )
     assert runs.run_program(*resume).stderr == ""
     assert runs.clock("run")["updates"] == 10 * 8
+
+
+@pytest.mark.slow
+def test_the_batched_simulator_is_learned_and_exported(capsys):
+    layer = str(EXAMPLES / "batched_env.yaml")
+    assert main(["fit", "-c", "ppo", "-c", layer, "--run_dir", "run"]) == 0
+    assert score(capsys)["docked"] >= 0.9
+    pytest.importorskip("onnxscript")
+    assert main(["export", "--ckpt_path", "run/last.ckpt", "--out", "docking.onnx"]) == 0
+    assert "[batch, 4]" in capsys.readouterr().out

@@ -86,11 +86,9 @@ class CheckedEnv:
             obs, reward, terminated, truncated, info = result
             terminated, truncated = bool(terminated), bool(truncated)
             self.obs = obs = self._copy(obs)
-            learned = reward = read_reward(reward)
-            if getattr(reward, "shape", ()) != self._reward_shape:
-                readers.check_reward_shape(reward, self._reward_shape, self._weights)
-                self._reward_shape = np.shape(reward)
-            has_ended, events = terminated or truncated, None
+            if not (type(reward) is float and self._reward_shape == () and -1e38 < reward < 1e38):
+                reward = self._read_reward(reward)
+            learned, has_ended, events = reward, terminated or truncated, None
             if info or self._masked or info is None:
                 self.mask = self._mask(info, terminated)
                 if "learning_reward" in info:
@@ -114,6 +112,13 @@ class CheckedEnv:
 
     def close(self) -> None:
         close_env(self.env)
+
+    def _read_reward(self, value: Any) -> Any:
+        reward = read_reward(value)
+        if getattr(reward, "shape", ()) != self._reward_shape:
+            readers.check_reward_shape(reward, self._reward_shape, self._weights)
+            self._reward_shape = np.shape(reward)
+        return reward
 
     def _read_reports(self, info: dict[str, Any]) -> Sequence[dict[str, Any]]:
         for name, value in read_numbers(info.get("reward_components"), "reward_").items():

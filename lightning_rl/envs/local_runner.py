@@ -132,7 +132,7 @@ class LocalRunner(Copies[RestorableEnv]):
         return tick
 
     def state_dict(self) -> list[dict[str, Any]]:
-        states = [env.state_dict() for env in self._envs]
+        states = [env.state_dict() | {global_generators.KEY: None} for env in self._envs]
         states[0][global_generators.KEY] = global_generators.save()
         return states
 

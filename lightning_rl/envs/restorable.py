@@ -70,7 +70,7 @@ class RestorableEnv(CheckedEnv):
             "length": self.length,
             "details": self.details.copy(),
             "direct": self._direct,
-            "actions": np.array(self._actions),
+            "actions": np.array(self._actions, np.float64),
             "layers": self._layers.save() if self._direct else self._before_reset,
             "generators": self._generators() if self._direct else None,
         }

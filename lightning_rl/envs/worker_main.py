@@ -17,6 +17,7 @@ from lightning_rl import nested
 from lightning_rl.envs import global_generators
 from lightning_rl.envs.adapters import ADAPTERS
 from lightning_rl.envs.local_runner import LocalRunner
+from lightning_rl.envs.optional_packages import load_extra
 from lightning_rl.envs.records import EnvFailure
 from lightning_rl.envs.shared_arrays import SharedArrays
 from lightning_rl.errors import RunError, UsageError, describe
@@ -33,6 +34,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             config, seeds, spec, adapters = pickle.loads(pickle.load(requests))
             ADAPTERS.update(adapters)
             if spec is not None:
+                load_extra(spec.id)  # Its own package would warn of finding the id taken.
                 gym.registry.setdefault(spec.id, spec)
             global_generators.seed(0)  # So that a resume builds the same environments.
             runner = LocalRunner(config, seeds)

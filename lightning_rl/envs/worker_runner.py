@@ -74,7 +74,7 @@ class WorkerRunner:
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
         # Each process saved its global generators with its first row, and the split may be new.
         key, latest = global_generators.KEY, None
-        filled = [state | {key: (latest := state.get(key, latest))} for state in states]
+        filled = [state | {key: (latest := state[key] or latest)} for state in states]
         return self._call("load_state_dict", filled)
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
+_SMALLEST_TANH_BY_SIGMOID = 8192
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 
 
@@ -21,6 +22,20 @@ def in_float32(layer: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             return layer(x.float(), *others)
     return layer(x, *others)
+
+
+def _tanh_in_place(x: Tensor) -> Tensor:
+    """On a CPU, torch's tanh of a large batch takes twice as long as its sigmoid form."""
+    is_plain = x.requires_grad or torch.compiler.is_compiling() or x.dtype != torch.float32
+    if is_plain or not x.is_cpu or x.numel() < _SMALLEST_TANH_BY_SIGMOID:
+        return torch.tanh(x)
+    return x.mul_(2).sigmoid_().mul_(2).sub_(1)
+
+
+_IN_PLACE: dict[Any, Callable[[Tensor], Tensor]] = {
+    torch.relu: torch.relu_,
+    torch.tanh: _tanh_in_place,
+}
 
 
 class MLP(nn.Module):
@@ -46,7 +61,7 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self._weights
-        activation = torch.relu_ if self._activation is torch.relu else self._activation
+        activation = _IN_PLACE.get(self._activation, self._activation)
         for layer in hidden:
             x = activation(F.linear(x, layer["weight"], layer["bias"]))
         return in_float32(F.linear, x, last["weight"], last["bias"])

@@ -6,6 +6,7 @@ Starting the ranks takes longer than the runs do, so one pair of processes makes
 import lightning_rl as rl
 from tests.support import tiny_envs
 from tests.support.algorithms import ROSTER
+from tests.support.batched import SavedLoops
 from tests.support.callbacks import RankReport
 from tests.support.runs import StopAfter, train
 
@@ -14,11 +15,19 @@ CASES = {
     "rainbow": ({}, {}),
     "branching_dqn": ({}, {"env": tiny_envs.Dials, "held_out": [[10, 50]]}),
     "ppo": ({"target_kl": 1e-4, "normalize_observations": True}, {}),
-    "ppo_box": ({}, {"trainer": {"devices": 2, "precision": "bf16-mixed"}}),
+    "ppo_box": (
+        {"normalize_observations": True},
+        {
+            "trainer": {"devices": 2, "precision": "bf16-mixed"},
+            "env": ROSTER["ppo_box"].tiny(SavedLoops, 4),
+        },
+    ),
     "w_learning": ({}, {}),
     "pin": ({"redraw_prior_episodes": 3}, {"episodes_per_round": 1, "steps_per_round": None}),
     "bootstrapped_dqn": ({}, {}),
     "sac": ({}, {}),
+    # Each rank has its own number of idle rows.
+    "dqn": ({"n_step": 3}, {"env": rl.EnvConfig(factory=SavedLoops, num_envs=3)}),
     "actor_critic": ({}, {}),
 }
 

@@ -249,3 +249,11 @@ def test_a_newer_format_is_refused():
     torch.save(saved, "newer.ckpt")
     with pytest.raises(rl.UsageError, match="format version 3, which is newer"):
         rl.load_policy("newer.ckpt")
+
+
+def test_many_copies_resume_exactly_from_their_columns(caplog):
+    env = rl.EnvConfig(factory=tiny_envs.Walk, num_envs=20, kwargs={"keys": "fixed"})
+    for stop in (3, 11):
+        busy_run(ROSTER["dqn"], "stopped", stop, env=env)
+    assert_same_run(*(busy_run(ROSTER["dqn"], name, env=env) for name in ("straight", "stopped")))
+    assert "not exact" not in caplog.text

@@ -21,6 +21,7 @@ from lightning_rl.seeds import spawn_seed
 from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.training.checkpoint_file import load_file, naming_damage
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
+from lightning_rl.training.collecting.state_columns import as_columns, as_rows
 from lightning_rl.training.context import agent_of, data_of
 from lightning_rl.training.ranks import Ranks
 
@@ -110,7 +111,7 @@ class RankState:
         if self._runner is None:
             return self._kept_envs
         try:
-            return to_plain(self._runner.state_dict(), "the environment's state")
+            return to_plain(as_columns(self._runner.state_dict()), "the environment's state")
         except EnvFailure as failure:
             raise RunError(f"An environment could not be saved: {failure}") from failure
 
@@ -128,7 +129,7 @@ class RankState:
         self, trainer: pl.Trainer, runner: Runner, state: dict[str, Any], cut_short: list[Episode]
     ) -> list[str]:
         module, device = agent_of(trainer), trainer.strategy.root_device
-        results = runner.load_state_dict(from_plain(state["envs"]))
+        results = runner.load_state_dict(as_rows(from_plain(state["envs"])))
         lost = {env: result for env, result in enumerate(results) if result is not None}
         data_of(trainer).dataset.buffer.end_episodes(list(lost))
         cut_short += [result.episode for result in lost.values() if result.episode.length]
