@@ -1,4 +1,4 @@
-"""The table of scores in docs/results.md: trains each row's seeds, and tests their best.ckpt.
+"""The table of scores in docs/results.md: trains each row's seeds, and tests their policies.
 
     python benchmarks/learning.py [--only ppo_cartpole sac_pendulum] [--jobs 2] [--run_dir DIR]
 
@@ -33,6 +33,7 @@ class Row:
     episodes: int = 20
     measure: str = "return"
     flags: tuple[str, ...] = ()
+    checkpoint: str = "best.ckpt"
 
 
 ROWS = {
@@ -41,6 +42,7 @@ ROWS = {
     "dqn_mountaincar": Row("dqn_mountaincar", range(3), "-101"),
     "dqn_lunarlander": Row("dqn_lunarlander", range(3), "154"),
     "ppo_cartpole": Row("ppo_cartpole", range(5), "500"),
+    "ppo_cartpole_batched": Row("ppo_cartpole_batched", range(5), checkpoint="last.ckpt"),
     "ppo_lunarlander": Row("ppo_lunarlander", range(3), "242"),
     "ppo_pendulum": Row("ppo_pendulum", range(3), "-172"),
     "sac_pendulum": Row("sac_pendulum", range(5), "-157"),
@@ -59,7 +61,7 @@ ROWS = {
 
 
 def score(run: Run, row: Row) -> float:
-    played = rl.load_policy(run.folder / "best.ckpt").score(range(row.episodes))
+    played = rl.load_policy(run.folder / row.checkpoint).score(range(row.episodes))
     return played.metrics("test")[f"test/{row.measure}"]
 
 

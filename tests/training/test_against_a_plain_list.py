@@ -13,6 +13,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl import nested
+from lightning_rl.buffers.batch import Steps
 
 GAMMA = 0.9
 
@@ -215,3 +216,35 @@ def test_the_buffer_alone_offers_exactly_the_whole_windows(capacity, n_step, wid
                 assert [obs, *found] == approx(
                     [steps[start]["obs"], reward, discount, last["next_obs"]]
                 )
+
+
+@settings(max_examples=300)
+@given(
+    spare=st.integers(0, 25),
+    n_step=st.integers(1, 4),
+    width=st.integers(1, 5),
+    ticks=st.integers(1, 30),
+    seed=st.integers(0, 99),
+)
+def test_idle_rows_leave_no_trace_in_the_buffer(spare, n_step, width, ticks, seed):
+    rng, capacity = np.random.default_rng(seed), n_step * width + spare
+    buffer = rl.PrioritizedReplayBuffer(capacity, alpha=0, gamma=GAMMA, n_step=n_step, seed=0)
+    streams, places, obs, idle = defaultdict(list), [], rng.random(width), np.zeros(width, bool)
+    for _ in range(ticks):
+        columns = {"obs": obs, "action": np.arange(width), "reward": rng.random(width)}
+        columns |= {"next_obs": rng.random(width)}
+        columns |= {name: (rng.random(width) < 0.2) & ~idle for name in ("terminated", "truncated")}
+        buffer.extend(Steps(**columns, valid=~idle), width)
+        for env in np.flatnonzero(~idle):
+            places.append((streams[env], len(streams[env])))
+            streams[env].append({name: column[env] for name, column in columns.items()})
+        obs, idle = columns["next_obs"], columns["terminated"] | columns["truncated"]
+
+        stored = range(max(0, len(places) - capacity), len(places))
+        whole = {i: found for i in stored if (found := window(*places[i], n_step))}
+        assert (len(buffer), buffer.total_priority()) == (len(stored), len(whole))
+        for i, (reward, discount, last) in whole.items():
+            found = buffer.get(np.array([i]))
+            assert [*found.reward, *found.discount, *found.next_obs] == approx(
+                [reward, discount, last["next_obs"]]
+            )
