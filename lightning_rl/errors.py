@@ -4,9 +4,11 @@ import difflib
 import logging
 import traceback
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 # For what a user should know, but that stops nothing.
 notices = logging.getLogger("lightning_rl")
+is_command_line = ContextVar("is_command_line", default=False)
 
 
 class UsageError(ValueError):
@@ -15,6 +17,16 @@ class UsageError(ValueError):
 
 class RunError(RuntimeError):
     """A failure during a run. The command line exits with 1."""
+
+    # Whether every rank has raised it at the same point, so that they can still save together.
+    is_shared = False
+
+
+def spelled(name: str, value: str | None = None) -> str:
+    """Return an argument as a flag of the command line, or else as in Python."""
+    if is_command_line.get():
+        return f"--{name} {value}" if value else f"--{name}"
+    return f"{name}={value!r}" if value else name
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -14,8 +14,8 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from lightning_rl import nested
-from lightning_rl.errors import UsageError, describe
-from lightning_rl.files import write_atomically
+from lightning_rl.errors import UsageError, describe, spelled
+from lightning_rl.files import write_output
 from lightning_rl.spaces import choice_counts, example_observation, middle_and_reach
 from lightning_rl.text import aligned
 from lightning_rl.training.algorithm import Algorithm
@@ -32,6 +32,7 @@ class _Graph(nn.Module):
         assert module.spaces is not None
         self.module, self._example = module, example
         self._space: Any = module.spaces.action
+        self._range = module.spaces.action_range
         self._dtype = torch.from_numpy(np.zeros(0, self._space.dtype)).dtype
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -42,7 +43,7 @@ class _Graph(nn.Module):
             return (action + torch.tensor(getattr(space, "start", 0)).long()).to(self._dtype)
         middle, reach, low, high = (
             torch.tensor(x, dtype=torch.float64)
-            for x in (*middle_and_reach(space), space.low, space.high)
+            for x in (*middle_and_reach(space, self._range), space.low, space.high)
         )
         action = middle + reach * action.double()
         action = action if self._dtype.is_floating_point else action.round()
@@ -75,7 +76,7 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
         raise UsageError(f"This {type(module).__name__} cannot be exported: {cause}") from error
     assert program is not None
     _tidy(program.model.graph, [*names, ACTION])
-    write_atomically(path, lambda file: file.write(program.model_proto.SerializeToString()))
+    write_output(path, lambda file: file.write(program.model_proto.SerializeToString()))
     rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
     rows.append(("output", ACTION, module.spaces.action.dtype, module.spaces.action.shape))
     return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])
@@ -98,7 +99,7 @@ def _check_exportable(module: Algorithm, path: Path, masks_a_box: bool) -> None:
     if module.is_baseline:
         raise UsageError(f"A {type(module).__name__} has no greedy policy to export.")
     if masks_a_box:
-        raise UsageError("Box actions have no mask. Leave --action_mask out.")
+        raise UsageError(f"Box actions have no mask. Leave {spelled('action_mask')} out.")
     try:
         importlib.import_module("onnxscript")
     except ImportError as error:

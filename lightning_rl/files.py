@@ -1,12 +1,13 @@
 """Files that are written whole or not at all."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from lightning_rl.errors import RunError
+from lightning_rl.errors import RunError, UsageError
 
 TEMPORARY_SUFFIX = ".tmp"
 
@@ -30,6 +31,32 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
     with naming_write_failure(path), replacing(path, temporary), temporary.open("wb") as file:
         write(file)
+
+
+def write_output(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """`write_atomically`, for a file that the user has asked for by name."""
+    temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
+    with naming_bad_output(path), replacing(path, temporary), temporary.open("wb") as file:
+        write(file)
+
+
+@contextmanager
+def naming_bad_output(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = RunError if error.errno == errno.ENOSPC else UsageError
+        raise kind(f"Cannot write {path}: {error}. Choose another place.") from error
+
+
+@contextmanager
+def naming_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise UsageError(
+            f"Cannot open {error.filename}: {error.strerror}. Check its permissions and its folder's."
+        ) from error
 
 
 @contextmanager

@@ -11,9 +11,10 @@ import torch
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episodes import Score, play_episodes
 from lightning_rl.envs.make import make_env
+from lightning_rl.envs.masks import mask_key
 from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask
 from lightning_rl.envs.records import View, stack_views
-from lightning_rl.errors import UsageError, notices
+from lightning_rl.errors import UsageError, notices, spelled
 from lightning_rl.exporting import export_onnx
 from lightning_rl.serialization import from_plain
 from lightning_rl.settings.class_paths import import_class, import_module
@@ -42,7 +43,10 @@ class Policy:
         self._allow_import = allow_import
         self._max_episode_steps = max_episode_steps
         self._read = observation_reader(self.observation_space)
-        self._decode = action_decoder(self.action_space)
+        self._decode = action_decoder(self.action_space, module.spaces.action_range)
+        finds_masks = (module.env_settings or {}).get("find_masks") is not False
+        self._mask_key = finds_masks and mask_key(self.observation_space, self.action_space)
+        self._misses_masks = bool(module.has_action_masks)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return the best legal action, a member of the environment's action space."""
@@ -74,7 +78,7 @@ class Policy:
         """
         is_masked = self.module.has_action_masks if action_mask is None else action_mask
         if is_masked is None:
-            notices.warning("This checkpoint does not say if it needs --action_mask.")
+            notices.warning("This checkpoint does not say if it needs %s.", spelled("action_mask"))
         return export_onnx(self.module, Path(path).expanduser(), masked=bool(is_masked))
 
     def camera(self, *, overlay: bool = True) -> Camera:
@@ -92,8 +96,17 @@ class Policy:
 
     def _view(self, observation: Any, mask: Any) -> View:
         try:
+            obs = self._read(observation)
+            if mask is None and self._mask_key:
+                mask = obs[self._mask_key]
+            elif mask is None and self._misses_masks:
+                self._misses_masks = False
+                notices.warning(
+                    "This policy was trained with action masks, and is given none, so it may "
+                    "choose an illegal action. Pass action_mask=info['action_mask']."
+                )
             mask = None if mask is None else read_mask(mask, choice_counts(self.action_space))
-            return View(self._read(observation), mask, episode_start=False)
+            return View(obs, mask, episode_start=False)
         except BadOutput as error:
             raise UsageError(f"The policy cannot act on this: {error}.") from error
 

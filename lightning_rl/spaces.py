@@ -12,6 +12,11 @@ from lightning_rl import nested
 from lightning_rl.errors import UsageError
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+# Environments write the largest number of a dtype, or the like, for no bound at all.
+_LARGEST_REAL_BOUND, _LARGEST_BOUND_BY_DEFAULT = 1e9, 1e18
+_HALF_OPEN_WIDTH = 10
+# What every action without two finite bounds had, before `action_range` was a setting.
+FIRST_ACTION_RANGE = [-1, 1]
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Spaces:
         objectives: the length of its reward.
         history_steps: how many earlier steps its wrappers show in an observation.
         batch_size: the environments of a batched simulator, or None for a single one.
+        action_range: `EnvConfig.action_range`.
+        finds_masks: whether its masks come from elsewhere than `info`.
     """
 
     observation: gym.Space[Any]
@@ -29,6 +36,8 @@ class Spaces:
     objectives: int = 1
     history_steps: int = field(default=0, compare=False)
     batch_size: int | None = field(default=None, compare=False)
+    action_range: Any = field(default=None, compare=False)
+    finds_masks: bool = field(default=False, compare=False)
 
     def to_plain(self) -> dict[str, Any]:
         return {
@@ -77,11 +86,13 @@ def choice_counts(space: gym.Space[Any]) -> list[int]:
     return []
 
 
-def action_decoder(space: gym.Space[Any], *, batched: bool = False) -> Callable[[Any], Any]:
+def action_decoder(
+    space: gym.Space[Any], action_range: Any = None, *, batched: bool = False
+) -> Callable[[Any], Any]:
     """Return the function that turns an algorithm's action into a member of `space`.
 
-    Algorithms count choices from 0 and give a bounded Box's values in [-1, 1]. With `batched`,
-    it takes and returns arrays of [N, ...].
+    Algorithms count choices from 0 and give a Box's values in [-1, 1]; see `middle_and_reach`.
+    With `batched`, it takes and returns arrays of [N, ...].
     """
     shape = (-1,) * batched + (space.shape or ())
     if isinstance(space, Discrete) and not batched:
@@ -91,23 +102,63 @@ def action_decoder(space: gym.Space[Any], *, batched: bool = False) -> Callable[
         offset = getattr(space, "start", 0)
         return lambda action: (np.asarray(action).reshape(shape) + offset).astype(space.dtype)
     if isinstance(space, Box):
-        return _box_decoder(space, shape)
+        return _box_decoder(space, action_range, shape)
     raise UsageError(
         f"The action space is {space}, which no algorithm can act in. Use Discrete, "
         "MultiDiscrete, MultiBinary or Box, if need be through an action wrapper."
     )
 
 
-def middle_and_reach(space: Box) -> tuple[np.ndarray, np.ndarray]:
-    """Return what an algorithm's 0 stands for, and how far from that its 1 lies."""
-    bounded = space.bounded_below & space.bounded_above
-    low = np.where(bounded, space.low, -1).astype(np.float64)
-    high = np.where(bounded, space.high, 1).astype(np.float64)
+def real_bounds(space: Box, largest: float = _LARGEST_REAL_BOUND) -> tuple[np.ndarray, np.ndarray]:
+    """Return flags of the entries that have a bound below, and of those that have one above."""
+    low, high = (np.abs(x.astype(np.float64)) < largest for x in (space.low, space.high))
+    return low, high
+
+
+def middle_and_reach(space: Box, action_range: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return what an algorithm's 0 stands for, and how far from that its 1 lies.
+
+    An action that lacks a bound takes `action_range`. Without that it starts from the bound that
+    it has, or else lies around 0.
+    """
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    has_low, has_high = real_bounds(space)
+    if action_range is None:
+        has_low, has_high = real_bounds(space, _LARGEST_BOUND_BY_DEFAULT)
+        bound = np.where(has_low, low, np.where(has_high, high, 0))
+        width = np.maximum(np.abs(bound), _HALF_OPEN_WIDTH)
+        action_range = (
+            np.select([has_low, has_high], [bound, bound - width], -1),
+            np.select([has_low, has_high], [bound + width, bound], 1),
+        )
+    low, high = (
+        np.where(has_low & has_high, own, given)
+        for own, given in zip((low, high), action_range, strict=True)
+    )
     return (high + low) / 2, (high - low) / 2
 
 
-def _box_decoder(space: Box, shape: tuple[int, ...]) -> Callable[[Any], Any]:
-    middle, reach = middle_and_reach(space)
+def action_encoder(space: gym.Space[Any], action_range: Any = None) -> Callable[[Any], Any]:
+    """Return the inverse of a batched `action_decoder`, which refuses what is not in `space`."""
+
+    def encode(actions: np.ndarray) -> np.ndarray:
+        members = actions.reshape(-1, *(space.shape or ()))
+        low: Any = getattr(space, "low", getattr(space, "start", 0))
+        if isinstance(space, Box):
+            middle, reach = middle_and_reach(space, action_range)
+            high, encoded = space.high, (members - middle) / np.where(reach > 0, reach, 1)
+        else:
+            high, encoded = low + np.reshape(choice_counts(space), space.shape) - 1, members - low
+        members = members.astype(space.dtype)
+        if (outside := members[~((low <= members) & (members <= high))]).size:
+            raise UsageError(f"The action {outside[0]} is outside the space {space}.")
+        return np.reshape(encoded, actions.shape)
+
+    return encode
+
+
+def _box_decoder(space: Box, action_range: Any, shape: tuple[int, ...]) -> Callable[[Any], Any]:
+    middle, reach = middle_and_reach(space, action_range)
     whole = not np.issubdtype(space.dtype, np.floating)
 
     def decode(action: Any) -> Any:

@@ -1,10 +1,13 @@
-"""Text for people and spreadsheets: printed lines, tables and CSV."""
+"""Text for people and spreadsheets: printed lines, tables, CSV and JSON."""
 
 import csv
 import io
+import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -17,6 +20,13 @@ def say(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def read_lines(path: Path) -> list[str]:
+    """Read a text file in whichever encoding and line ending an editor has left it."""
+    raw = path.read_bytes()
+    text = raw.decode(json.detect_encoding(raw), errors="replace")
+    return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+
+
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe, and so stays text."""
     text = io.StringIO()
@@ -25,6 +35,14 @@ def as_csv(rows: Iterable[Sequence[object]]) -> str:
         for row in rows
     )
     return text.getvalue()
+
+
+def as_json_data(value: Any) -> Any:
+    """Return a copy that JSON can hold. It has no NaN or infinity, so those become null."""
+    text = json.dumps(
+        value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x), skipkeys=True
+    )
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:

@@ -1,7 +1,7 @@
 """What the training loop asks of a buffer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar
 
@@ -59,6 +59,13 @@ class Buffer(ABC):
     @abstractmethod
     def begin(self, seed: int, updates: int) -> None:
         """Start the random streams from `seed`, and any schedule as if after `updates` updates."""
+
+    def adopt(self, encode_actions: Callable[[np.ndarray], np.ndarray]) -> list[Callable[[], Any]]:
+        """Prepare what it was filled with before a new run. Return its observations, in pieces.
+
+        `encode_actions` turns the environment's actions [M, ...] into an algorithm's.
+        """
+        return []
 
     def begin_round(self) -> None:  # noqa: B027
         """Called before each round's steps."""

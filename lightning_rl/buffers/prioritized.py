@@ -92,6 +92,7 @@ class PrioritizedReplayBuffer(Buffer):
         self._specs: dict[str, tuple[str, str | None]] = {DEFAULT_SAMPLER: (prioritization, None)}
         self._attached, self._per_machine = False, 1
         self._first_batch = 0
+        self._first_by_hand: int | None = None
         self._ticks: dict[str, np.ndarray] = {}
         self._optional: set[str] = set()
         self._storage: Storage | None = None
@@ -128,7 +129,21 @@ class PrioritizedReplayBuffer(Buffer):
         """
         optional = (action_mask, next_action_mask, extras or {})
         steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
+        before = 0 if self._storage is None else self._storage.added
         self.extend(steps, np.asarray(terminated).size)
+        self._first_by_hand = before if self._first_by_hand is None else self._first_by_hand
+
+    def adopt(self, encode_actions: Callable[[np.ndarray], np.ndarray]) -> list[Callable[[], Any]]:
+        if self._storage is None:
+            return []
+        self.end_episodes()
+        numbers = np.arange(self._storage.added - len(self), self._storage.added)
+        if self._first_by_hand is not None:  # Any before it are a run's, and so encoded already.
+            slots = numbers[numbers >= self._first_by_hand] % self.capacity
+            self._storage.change_actions(slots, encode_actions)
+            self._first_by_hand = None
+        pieces = np.array_split(numbers, -(-len(numbers) // _MEASURED_TRANSITIONS))
+        return [lambda x=x: self.get(x, next(iter(self._specs))).obs for x in pieces]  # type: ignore[misc]
 
     def extend(self, steps: Steps, num_envs: int) -> None:
         for name, (_, where) in self._specs.items():
@@ -292,6 +307,7 @@ class PrioritizedReplayBuffer(Buffer):
             "settings": self.settings() | {"n_step": self._n_step},
             "seed": self._seed,
             "specs": self._specs.copy(),
+            "first_by_hand": self._first_by_hand,
             "storage": None if self._storage is None else self._storage.state(),
             "samplers": {name: sampler.state() for name, sampler in self._samplers.items()},
         }
@@ -306,6 +322,7 @@ class PrioritizedReplayBuffer(Buffer):
         current = self.settings() | {"n_step": self._n_step}
         refuse_changes(_KEY, header["settings"], current, (*_ADJUSTABLE, "seed"))
         self._seed, self._specs = header["seed"], dict(header["specs"])
+        self._first_by_hand = header.get("first_by_hand")
         self._storage, self._samplers = None, {}
         if header["storage"] is None:
             return

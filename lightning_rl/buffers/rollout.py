@@ -40,6 +40,7 @@ class RolloutBuffer(Buffer):
 
     def extend(self, steps: Steps, num_envs: int) -> None:
         self._pieces.append(steps)
+        self._num_envs = num_envs
 
     def close(self, assess: Callable[[Steps], dict[str, np.ndarray]], least_size: int = 0) -> None:
         """End the rollout, with the extra fields that `assess` computes from all of its rows.
@@ -104,7 +105,9 @@ class RolloutBuffer(Buffer):
         self._rng = np.random.default_rng(seed)
 
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
-        """Nothing reaches from one rollout into the next."""
+        if self._pieces:  # Nothing reaches from one rollout into the next.
+            last_tick = self._pieces[-1].truncated[-self._num_envs :]
+            last_tick[slice(None) if envs is None else list(envs)] = True
 
     def can_sample(self, batch_size: int) -> bool:
         return len(self) > 0

@@ -1,6 +1,6 @@
 """Transitions of any shape in a ring, each observation kept once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -153,6 +153,14 @@ class Storage:
         return Batch(
             obs, action, reward, next_obs, discount, weight, index, mask, next_mask, extras or {}
         )
+
+    def change_actions(self, slots: np.ndarray, change: Callable[[Any], Any]) -> None:
+        layout, records = self._layouts["action"], self._ring.records
+        actions = layout.unpack(self._split(records[slots], "extras")[0])
+        changed = change(actions)
+        if actions.dtype.kind != "f" and changed.dtype.kind == "f":
+            raise UsageError("The buffer was filled with whole numbers for a Box. Give it floats.")
+        records[slots, : layout.nbytes] = layout.pack(changed.astype(actions.dtype), len(slots))
 
     def rewards(self) -> np.ndarray:
         """Return each transition's reward, summed over its objectives, oldest first."""

@@ -99,11 +99,11 @@ def _own_error(error: BaseException) -> UsageError:
 def launch(args: argparse.Namespace) -> None:
     import_allowed(args.allow_import)
     config, shipped = resolved_config(args)
-    if args.help_settings:
-        say(explain_settings(config))
-        return
     with quiet_lightning():
         cli = RunCLI(config)
+    if args.help_settings:
+        say(explain_settings(cli.with_defaults()))
+        return
     if args.print_config:
         say(to_yaml(cli.with_defaults()).rstrip())
         return

@@ -10,11 +10,13 @@ import sys
 from collections.abc import Sequence
 
 import lightning_rl
-from lightning_rl.cli import configs, export, fit, play, plot, sweep, test
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.cli import check, configs, export, fit, play, plot, sweep, test
+from lightning_rl.errors import RunError, UsageError, is_command_line
+from lightning_rl.files import naming_unreadable
 
 _COMMANDS = {
     "fit": fit,
+    "check": check,
     "test": test,
     "play": play,
     "sweep": sweep,
@@ -28,19 +30,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 when done, 2 for a wrong command, config or file, and 1 for a failed run."""
     parser = _parser()
     args, overrides = parser.parse_known_args(argv)
-    if overrides and args.command not in ("fit", "sweep"):
+    if overrides and args.command not in ("fit", "check", "sweep"):
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     args.overrides = overrides
     # A user's own modules are found in the current folder, as under `python -m`.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    outside = is_command_line.set(True)
     try:
-        _COMMANDS[args.command].run(args)
+        with naming_unreadable():
+            _COMMANDS[args.command].run(args)
     except (UsageError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:
+        is_command_line.reset(outside)
     return 0
 
 

@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from lightning_rl.experiments import objective_plots, plots, runs
-    from lightning_rl.files import write_atomically
+    from lightning_rl.files import write_output
 
     out = Path(args.out).expanduser()
     if out.suffix.lower() not in _FORMATS or out.is_dir():
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         figure, rows = objective_plots.draw_winners(groups, args.allow_import)
     plots.save_figure(figure, out)
-    write_atomically(table, lambda file: file.write(as_csv(rows).encode()))
+    write_output(table, lambda file: file.write(as_csv(rows).encode()))
     say(f"{aligned(rows)}\nThe picture is {out}, and the table {table}")
 
 

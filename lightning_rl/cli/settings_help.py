@@ -1,12 +1,13 @@
-"""`fit --help_settings`: each key with its meaning, from the constructors' own docstrings."""
+"""`fit --help_settings`: each key with its value, and its meaning from the docstrings."""
 
+import json
 import textwrap
 from typing import Any
 
 import docstring_parser
 import pytorch_lightning as pl
 
-from lightning_rl.cli.parsing.layers import Config
+from lightning_rl.cli.parsing.layers import Config, lookup
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.settings.class_paths import import_path
 from lightning_rl.settings.recording import as_setting, init_parameters
@@ -26,12 +27,13 @@ def explain_settings(config: Config) -> str:
     }
     lines = []
     for section, cls in sections.items():
-        meanings = _meanings(cls)
+        meanings, in_force = _meanings(cls), lookup(config, section)
+        in_force = in_force.get("init_args", in_force)
         for name, parameter in init_parameters(cls).items():
             if name in meanings and name not in ("run_dir", "factory"):
-                required = parameter.default is parameter.empty
-                default = "" if required else f"  (default: {as_setting(parameter.default)})"
-                lines.append(f"--{section}.{name}{default}")
+                value = json.dumps(in_force.get(name, as_setting(parameter.default)))
+                is_section = f"{section}.{name}" in sections
+                lines.append(f"--{section}.{name}{'' if is_section else f' {value}'}")
                 lines += textwrap.wrap(
                     meanings[name], 96, initial_indent="    ", subsequent_indent="    "
                 )

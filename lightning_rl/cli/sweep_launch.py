@@ -21,6 +21,7 @@ from lightning_rl.cli.launch import RunCLI, given_layers
 from lightning_rl.cli.parsing import layers, schema
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import parse
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.experiments import sweep
 from lightning_rl.experiments.sweep import FAILED, FINISHED, RUNNING, STOPPED, WAITING, Member
@@ -33,7 +34,10 @@ from lightning_rl.training.trainer import quiet_lightning
 
 _MOST_MEMBERS, _LONGEST_NAME = 100_000, 100
 _SECONDS_PER_LINE = 30.0
-_FREE_TO_CHANGE = ("data.total_", "data.env.workers", "model.init_args.compile")
+_FREE_TO_CHANGE = (
+    *("data.total_", "model.init_args.compile"),
+    *(f"data.env.{name}" for name in EnvConfig.adjustable),
+)
 _ARGUMENT_LISTS = (
     *("model", "model.init_args"),
     *("data", "data.env", "data.buffer", "data.buffer.init_args"),
@@ -126,6 +130,8 @@ def _check(member: Member, args: argparse.Namespace) -> int:
         member.state, member.refusal = FAILED, str(error)
         return 1
     if saved := run.get("config"):
+        env = config["data"]["env"]
+        env |= {x: saved["data"]["env"].get(x) for x in EnvConfig.kept if env[x] is None}
         _refuse_another_experiment(member, saved, config)
         if member.is_finished() and is_kept_in(saved, config):
             member.state = FINISHED

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lightning_rl.cli.arguments import add_episode_arguments, episodes_asked, load_for_playing
 from lightning_rl.moved import forwarding
-from lightning_rl.text import say
+from lightning_rl.text import as_json_data, say
 
 if TYPE_CHECKING:
     from lightning_rl.envs.episodes import Score
@@ -28,9 +28,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _as_json(score: "Score") -> str:
     names = ("mean_return", "std_return", "returns", "lengths", "unfinished")
-    return json.dumps(
-        {name: getattr(score, name) for name in names} | score.objectives | score.details
-    )
+    fields = {name: getattr(score, name) for name in names} | score.objectives | score.details
+    return json.dumps(as_json_data(fields))
 
 
 def _as_text(score: "Score") -> str:

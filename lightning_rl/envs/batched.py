@@ -25,6 +25,12 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
+def all_layers(env: Any) -> list[Any]:
+    """Return `layers`, and after a `SyncVectorEnv` those of its first copy."""
+    stack = list(layers(env))
+    return [*stack, *layers(stack[-1].envs[0])] if isinstance(stack[-1], SyncVectorEnv) else stack
+
+
 def declared_mode(env: Batched) -> AutoresetMode | None:
     """An instance's own word counts first, since ALE's instances all share one `metadata`."""
     for layer in layers(env):
@@ -49,6 +55,8 @@ def keep_final_observations(env: Batched) -> None:
 
 
 class _CopyLastStep(gym.Wrapper[Any, Any, Any, Any]):
+    holds_no_state = True
+
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         return copy.deepcopy(result) if result[2] or result[3] else result
@@ -60,6 +68,7 @@ class AsNumpy(BatchedWrapper):
     The first reset shows which library and device the simulator's actions must be in.
     """
 
+    holds_no_state = True
     _library: tuple[Any, Any] | None = None
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:

@@ -7,9 +7,11 @@ import numpy as np
 
 from lightning_rl.envs import readers
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.make import close_env, make_env
+from lightning_rl.envs.make import claim, close_env, make_env
 from lightning_rl.envs.readers import BadOutput, read_events, read_mask, read_numbers, read_reward
-from lightning_rl.envs.records import Episode, View, failure_of, weigh
+from lightning_rl.envs.records import ENV_ERRORS, Episode, View, failure_of, weigh
+from lightning_rl.envs.seeding import Seeder
+from lightning_rl.envs.timeout import limited
 from lightning_rl.nested import Tree
 from lightning_rl.spaces import LEAF_SPACES, action_decoder, choice_counts
 
@@ -39,11 +41,15 @@ class CheckedEnv:
 
     def __init__(self, config: EnvConfig, env: Any = None) -> None:
         self.env = make_env(config) if env is None else env
-        self._weights = config.reward_weights
+        claim(self.env)
+        self.config, self._weights = config, config.reward_weights
+        self._seeder = Seeder(self.env)
+        self._step = limited(self.env.step, config.step_timeout)
+        self._reset = limited(self.env.reset, config.step_timeout)
         self.read_observation = readers.observation_reader(self.env.observation_space)
         self.has_parts = not isinstance(self.env.observation_space, LEAF_SPACES)
         self._copy = self.read_observation if self.has_parts else np.array
-        self._decode = action_decoder(self.env.action_space)
+        self._decode = action_decoder(self.env.action_space, config.action_range)
         self._choices = choice_counts(self.env.action_space)
         self._masked: bool | None = None
         self._reward_shape: tuple[int, ...] | None = None
@@ -57,18 +63,18 @@ class CheckedEnv:
 
     def reset(self, seed: int) -> None:
         try:
-            # An environment may draw from its action space, as for an opponent's moves.
-            self.env.unwrapped.action_space.seed(seed + 1)
-            result = self.env.reset(seed=seed)
-            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-                raise BadOutput(readers.RESET_FORM)
+            self._seeder(seed)
+            readers.check_form(result := self._reset(seed=seed), 2, readers.RESET_FORM)
             self.obs, self.mask = self.read_observation(result[0]), self._mask(result[1])
-        except Exception as error:
-            raise failure_of(error, "reset") from error
+        except ENV_ERRORS as error:
+            raise failure_of(error, "reset", f"seed={seed}") from error
         self.rewards, self.length, self.details = 0.0, 0, {}
 
     def step(self, action: Any) -> Step:
-        _, *rest = self.play(self._decode(action))
+        return self.checked_play(self._decode(action))
+
+    def checked_play(self, member: Any) -> Step:
+        _, *rest = self.play(member)
         try:
             return Step(self.view.obs, *rest)
         except BadOutput as error:
@@ -80,23 +86,23 @@ class CheckedEnv:
         An observation without parts is only copied, for the caller to check with its neighbours.
         """
         try:
-            result = self.env.step(member)
-            if len(result) != 5:
-                raise BadOutput(readers.STEP_FORM)
+            result = self._step(member)
+            if not (type(result) is tuple and len(result) == 5 and type(result[4]) is dict):
+                readers.check_form(result, 5, readers.STEP_FORM)
             obs, reward, terminated, truncated, info = result
             terminated, truncated = bool(terminated), bool(truncated)
             self.obs = obs = self._copy(obs)
             if not (type(reward) is float and self._reward_shape == () and -1e38 < reward < 1e38):
                 reward = self._read_reward(reward)
             learned, has_ended, events = reward, terminated or truncated, None
-            if info or self._masked or info is None:
+            if info or self._masked:
                 self.mask = self._mask(info, terminated)
                 if "learning_reward" in info:
                     learned = read_reward(info["learning_reward"], "learning_reward")
                 terminated = terminated or bool(info.get("learning_terminated"))
                 events = self._read_reports(info)
-        except Exception as error:
-            raise failure_of(error, "step") from error
+        except ENV_ERRORS as error:
+            raise failure_of(error, "step", f"the action {member!r}") from error
         self.rewards = self.rewards + reward
         self.length += 1
         episode = self.episode() if has_ended else None
@@ -111,7 +117,7 @@ class CheckedEnv:
         return Episode(total, self.length, objectives, finished, self.details.copy())
 
     def close(self) -> None:
-        close_env(self.env)
+        close_env(self.env, self.config.step_timeout)
 
     def _read_reward(self, value: Any) -> Any:
         reward = read_reward(value)
@@ -128,6 +134,8 @@ class CheckedEnv:
 
     def _mask(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
         mask = info.get("action_mask")
+        if mask is None and self.config.find_masks is not False:
+            mask = info.get("action_masks")
         if self._masked is None:
             self._masked = mask is not None
         if self._masked and terminated:  # Nothing follows, so no mask can matter.

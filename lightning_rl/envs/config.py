@@ -7,7 +7,12 @@ from typing import Any, ClassVar
 from lightning_rl.errors import UsageError
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import path_of
-from lightning_rl.settings.recording import init_parameters, refuse_placeholders, settings_of
+from lightning_rl.settings.recording import (
+    as_setting,
+    init_parameters,
+    refuse_placeholders,
+    settings_of,
+)
 
 TRAINING_ONLY = "training_only"
 
@@ -27,10 +32,18 @@ class EnvConfig:
         factory: From Python, a function or class to call instead of giving an `id`.
         vectorized: Step one batched simulator of `num_envs` rows: the id's own, or what the class
             or function returns when it is also given `num_envs`.
+        action_range: [low, high] for Box actions that lack a bound; each a number, or a list with
+            one for each action. SAC acts within it, and PPO starts there.
+        find_masks: Obey a mask that the environment has in `action_masks()` or in its observation,
+            as one in `info` always is. By default true.
+        max_restarts: How often in a run each rank may rebuild an environment that fails, and go on.
+        step_timeout: Seconds after which a step or a reset counts as failed.
     """
 
     # The settings that may change when a run resumes.
-    adjustable: ClassVar[tuple[str, ...]] = ("workers",)
+    adjustable: ClassVar[tuple[str, ...]] = ("workers", "max_restarts", "step_timeout")
+    # Those that a resume takes from its run, where they are not set.
+    kept: ClassVar[tuple[str, ...]] = ("action_range", "find_masks")
 
     id: str | None = None
     num_envs: int = 1
@@ -40,8 +53,14 @@ class EnvConfig:
     reward_weights: list[float] | None = None
     factory: Callable[..., Any] | None = None
     vectorized: bool = False
+    action_range: list[Any] | None = None
+    find_masks: bool | None = None
+    max_restarts: int = 0
+    step_timeout: float | None = None
 
     def __post_init__(self) -> None:
+        if callable(self.id) and self.factory is None:
+            self.id, self.factory = None, self.id
         if not (isinstance(self.id, str) if self.factory is None else self.id is None):
             raise UsageError(
                 f"data.env.id={self.id!r} is not allowed. Give an id such as CartPole-v1, or from "
@@ -50,6 +69,11 @@ class EnvConfig:
         self.num_envs = checks.count("data.env.num_envs", self.num_envs)
         self.workers = checks.count("data.env.workers", self.workers, low=0)
         checks.flag("data.env.vectorized", self.vectorized)
+        self.action_range = as_setting(self.action_range)
+        if self.find_masks is not None:
+            checks.flag("data.env.find_masks", self.find_masks)
+        self.max_restarts = checks.count("data.env.max_restarts", self.max_restarts, low=0)
+        self.step_timeout = checks.limit("data.env.step_timeout", self.step_timeout)
         if self.workers > self.num_envs:
             raise UsageError(
                 f"data.env.workers={self.workers} exceeds data.env.num_envs={self.num_envs}. "

@@ -1,21 +1,22 @@
 """Whole episodes of a fixed policy, on an environment of their own."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.envs import global_generators
 from lightning_rl.envs.batched import layers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.local_runner import Copies
 from lightning_rl.envs.records import EnvFailure, Episode
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.envs.vector_runner import VectorRunner
-from lightning_rl.errors import RunError
+from lightning_rl.errors import RunError, notices
 from lightning_rl.nested import Tree
 
 # For environments with no time limit. It is the 30 minutes of the usual Atari protocol.
@@ -33,13 +34,23 @@ def play_episodes(
     A batched simulator plays consecutive seeds at once, and each row's first episode counts. To
     count whichever end first would favour the short ones.
     """
-    seeds, episodes = list(seeds), []
-    with closing(open_for_playing(config, len(seeds))) as runner:
+    seeds, episodes, restarts = list(seeds), [], 0
+    with ExitStack() as opened:
+        runner = opened.enter_context(closing(open_for_playing(config, len(seeds))))
         for batch in _consecutive(seeds, runner.size):
             game = Game(runner, batch, max_episode_steps)
-            while not game.is_over:
-                game.step(act(*runner.view[:2]))
-            episodes += game.episodes()
+            try:
+                with game.played():
+                    while not game.is_over:
+                        game.step(act(*runner.view[:2]))
+                episodes += game.episodes()
+            except EnvFailure as failure:
+                if (restarts := restarts + 1) > config.max_restarts:
+                    raise RunError(f"{failure}{failure.advice(config.max_restarts)}") from failure
+                notices.warning("%s That episode counts as unfinished.", failure)
+                episodes += game.episodes()
+                opened.close()
+                runner = opened.enter_context(closing(open_for_playing(config, len(seeds))))
     return episodes
 
 
@@ -57,20 +68,27 @@ class Game:
         self._cap = cap or (np.inf if has_time_limit(runner.env) else DEFAULT_MAX_EPISODE_STEPS)
         self._ended: dict[int, Episode] = {}
         self.steps = 0
-        try:
-            runner.reset(seeds[0])
-        except EnvFailure as failure:
-            raise self._explain(failure) from failure
+
+    @contextmanager
+    def played(self) -> Iterator[None]:
+        """Start the episodes. Within this block the global generators follow their seed too."""
+        with global_generators.apart(self._seeds[0]):
+            try:
+                self._runner.reset(self._seeds[0])
+                yield
+            except EnvFailure as failure:
+                failure.args = (
+                    f"The evaluation environment failed at step {self.steps + 1} of the episode "
+                    f"with seed {self._seeds[0] + (failure.env or 0)}: {failure}",
+                )
+                raise
 
     @property
     def is_over(self) -> bool:
         return len(self._ended) == len(self._seeds) or self.steps >= self._cap
 
     def step(self, action: np.ndarray) -> None:
-        try:
-            ended = self._runner.step(action).episodes
-        except EnvFailure as failure:
-            raise self._explain(failure) from failure
+        ended = self._runner.step(action).episodes
         self.steps += 1
         if ended:
             self._ended = {
@@ -78,15 +96,11 @@ class Game:
             } | self._ended
 
     def episodes(self) -> list[Episode]:
+        if not self.steps:  # The runner may still show the game before.
+            return [Episode(0.0, 0, finished=False) for _ in self._seeds]
         return [
             self._ended.get(row) or self._runner.episode(row) for row in range(len(self._seeds))
         ]
-
-    def _explain(self, failure: EnvFailure) -> RunError:
-        return RunError(
-            f"The evaluation environment failed at step {self.steps + 1} of the episode with "
-            f"seed {self._seeds[0] + (failure.env or 0)}: {failure}"
-        )
 
 
 def has_time_limit(env: Any) -> bool:
@@ -122,7 +136,8 @@ class Score:
     @property
     def objectives(self) -> dict[str, float]:
         """The mean of each objective, as `return_0`, `return_1`, ...; empty for a plain reward."""
-        means = np.mean([episode.objectives for episode in self.episodes], axis=0)
+        columns = zip_longest(*(episode.objectives for episode in self.episodes), fillvalue=0.0)
+        means = map(np.mean, columns)
         return {f"return_{i}": float(mean) for i, mean in enumerate(means)}
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from lightning_rl import nested
 from lightning_rl.envs import global_generators
 from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.make import make_copy
 from lightning_rl.envs.readers import BadOutput, blame_row
 from lightning_rl.envs.records import (
     EnvFailure,
@@ -21,6 +23,7 @@ from lightning_rl.envs.records import (
     failure_of,
     stack_views,
 )
+from lightning_rl.envs.restarts import rebuilt
 from lightning_rl.envs.restorable import RestorableEnv
 from lightning_rl.spaces import action_decoder
 
@@ -34,8 +37,11 @@ class Copies(Generic[Copy]):
     has_idle_rows = False
 
     def __init__(self, envs: Sequence[Copy]) -> None:
-        self._envs, self.env, self.size = envs, envs[0].env, len(envs)
-        self._decode = action_decoder(self.env.action_space, batched=True)
+        self._envs, self.env, self.size = list(envs), envs[0].env, len(envs)
+        self._config = envs[0].config
+        self._decode = action_decoder(
+            self.env.action_space, self._config.action_range, batched=True
+        )
         self._takes_integers = isinstance(self.env.action_space, Discrete)
 
     def reset(self, seed: int) -> None:
@@ -55,7 +61,7 @@ class Copies(Generic[Copy]):
         tick = Tick(
             self._checked(obs),
             None if masks[0] is None else np.array(masks),
-            np.array(reward),
+            np.array(np.broadcast_arrays(*reward) if self.has_idle_rows else reward),
             np.array(terminated),
             np.array(truncated),
             None,
@@ -70,7 +76,7 @@ class Copies(Generic[Copy]):
         return self._envs[row].episode(finished=False)
 
     def render(self) -> Any:
-        return self.env.render()
+        return self._envs[0].env.render()
 
     def close(self) -> None:
         for env in self._envs:
@@ -101,14 +107,23 @@ class Copies(Generic[Copy]):
 
 
 class LocalRunner(Copies[RestorableEnv]):
-    """A `Runner` with one copy for each seed. `first` is one that has been made already."""
+    """A `Runner` with one copy for each seed.
 
-    def __init__(self, config: EnvConfig, seeds: Sequence[int], first: Any = None) -> None:
-        self._first_seed = seeds[0]
+    Args:
+        first: A copy that has been made already.
+        first_number: That of the first copy, among those of all workers and ranks.
+    """
+
+    def __init__(
+        self, config: EnvConfig, seeds: Sequence[int], first: Any = None, first_number: int = 0
+    ) -> None:
+        self._first_seed, self._first_number = seeds[0], first_number
+        self.has_idle_rows = config.max_restarts > 0
         envs: list[RestorableEnv] = []
         with ExitStack() as opened:
-            for seed in seeds:
-                envs.append(RestorableEnv(config, seed, None if envs else first))
+            for number, seed in enumerate(seeds, first_number):
+                env = make_copy(config, number) if envs or first is None else first
+                envs.append(RestorableEnv(config, seed, env))
                 opened.callback(envs[-1].close)
             super().__init__(envs)
             opened.pop_all()
@@ -124,12 +139,17 @@ class LocalRunner(Copies[RestorableEnv]):
         self._look()
 
     def step(self, action: np.ndarray) -> Tick:
+        self._lost: dict[int, Episode] = {}
+        self._failures: list[EnvFailure] = []
         tick = super().step(action)
-        if tick.episodes:
-            rows = list(tick.episodes)
+        if rows := [*tick.episodes, *self._lost]:
             fresh = [(self._envs[row].obs, self._envs[row].mask, True) for row in rows]
             self.view = View(*nested.with_rows(self.view, rows, nested.join(fresh)))
-        return tick
+        if not self.has_idle_rows:
+            return tick
+        valid = np.ones(self.size, bool)
+        valid[list(self._lost)] = False
+        return tick._replace(valid=valid, lost=self._lost, restarts=self._failures)
 
     def state_dict(self) -> list[dict[str, Any]]:
         states = [env.state_dict() | {global_generators.KEY: None} for env in self._envs]
@@ -143,7 +163,37 @@ class LocalRunner(Copies[RestorableEnv]):
         return lost
 
     def _play(self, action: np.ndarray, steps: list[tuple[Any, ...]]) -> None:
-        for env, chosen, member in zip(self._envs, action.tolist(), self._members(action)):  # noqa: B905
+        chosen, members = action.reshape(self.size, -1).tolist(), self._members(action)
+        if self.has_idle_rows:
+            steps.extend(map(self._play_or_restart, range(self.size), chosen, members))
+            return
+        for env, numbers, member in zip(self._envs, chosen, members):  # noqa: B905
             step = env.play(member)
-            env.follow(chosen, step[5] is not None)
+            env.follow(numbers, step[5] is not None)
             steps.append(step)
+
+    def _play_or_restart(self, row: int, numbers: list[float], member: Any) -> tuple[Any, ...]:
+        env, step = self._envs[row], None
+        so_far = env.episode(finished=False)
+        try:
+            step = env.checked_play(member)
+            env.follow(numbers, step.episode is not None)
+        except EnvFailure as failure:
+            failure.env = row
+            self._failures.append(failure)
+            env.close()
+            build = partial(self._successor, row)
+            self._envs[row] = env = rebuilt(build, self._failures, self._config.max_restarts)
+        if step is not None:  # Only the reset after it can have failed.
+            return step
+        self._lost[row] = so_far
+        return env.obs, env.mask, 0.0, False, False, None, ()
+
+    def _successor(self, row: int) -> RestorableEnv:
+        env = RestorableEnv(self._config, 0, make_copy(self._config, self._first_number + row))
+        with ExitStack() as opened:
+            opened.callback(env.close)
+            env.take_over_from(self._envs[row])
+            env.start_episode()
+            opened.pop_all()
+        return env

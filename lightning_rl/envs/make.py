@@ -3,32 +3,62 @@
 import difflib
 import importlib
 import inspect
+import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
-from lightning_rl.envs import optional_packages
+from lightning_rl.envs import global_generators, optional_packages
 from lightning_rl.envs.batched import AsNumpy, Batched, keep_final_observations, layers
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
+from lightning_rl.envs.game_reward import with_game_rewards
 from lightning_rl.envs.games.atari_batched import BatchedAtari
 from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.envs.games.dm_env import DmEnv
 from lightning_rl.envs.games.env_pool import ENVPOOL_PREFIX, SeededPool, is_pool
-from lightning_rl.errors import UsageError, describe, notices
+from lightning_rl.envs.masks import with_found_masks
+from lightning_rl.envs.records import ENV_ERRORS
+from lightning_rl.envs.timeout import limited
+from lightning_rl.errors import UsageError, describe, is_command_line, notices
 from lightning_rl.moved import forwarding
 from lightning_rl.settings.class_paths import ClassSpec, import_module, import_path
 
 Env = gym.Env[Any, Any]
 _USE_COPIES = "set data.env.vectorized to false, and data.env.num_envs makes the copies"
+_DISPLAY_VARIABLES = {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"}
+_claimed: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def make_env(config: EnvConfig, **kwargs: Any) -> Any:
     """Make one environment or batched simulator, with wrappers. `kwargs` add to the config's."""
-    kwargs = config.kwargs | kwargs
+    return make_copy(config, 0, **kwargs)
+
+
+def make_copy(config: EnvConfig, number: int, /, **kwargs: Any) -> Any:
+    """What a constructor draws from the global generators depends on the copy's `number` alone.
+
+    So a resume and a worker build the same copies, and evaluation builds the first of them.
+    """
+    with global_generators.apart(number):
+        env = _unwrapped(config, config.kwargs | kwargs)
+        find_masks = with_found_masks if config.find_masks is not False else lambda env: env
+        for position, wrapper in enumerate(config.wrappers):
+            env = _wrapped(find_masks(env), f"data.env.wrappers.{position}", wrapper)
+    if config.wrappers and isinstance(env, VectorEnv):
+        env = AsNumpy(env)
+    return with_game_rewards(find_masks(env))
+
+
+def _unwrapped(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
+    if sys.platform == "linux" and not os.environ.keys() & _DISPLAY_VARIABLES:
+        os.environ["SDL_VIDEODRIVER"] = "KMSDRM,offscreen,dummy"  # SDL's search would complain.
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     try:
         env = _call(config.factory or _maker(config), config, kwargs)
         if isinstance(env, VectorEnv):
@@ -37,7 +67,7 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Any:
             env = DmEnv(env)
     except UsageError:
         raise
-    except Exception as error:
+    except ENV_ERRORS as error:
         raise UsageError(
             f"Making data.env.id={config.name!r} with data.env.kwargs={kwargs} raised "
             f"{describe(error)}"
@@ -51,16 +81,33 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Any:
         raise UsageError(
             f"data.env.id={config.name!r} gave a {type(env).__name__}. It must give {wanted}."
         )
-    for position, wrapper in enumerate(config.wrappers):
-        env = _wrapped(env, f"data.env.wrappers.{position}", wrapper)
-    return AsNumpy(env) if config.wrappers and isinstance(env, VectorEnv) else env
+    return env
 
 
-def close_env(env: Any) -> None:
+def claim(env: Any) -> None:
+    """Refuse an environment that is being stepped already, as another copy or for evaluation."""
+    for simulator in _simulators(env):
+        if id(simulator) in _claimed:
+            raise UsageError(
+                f"The same {type(simulator).__name__} was given for two environments, whose steps "
+                "would be mixed. Each copy and each evaluation needs its own: let the factory make "
+                "a new one at every call."
+            )
+        _claimed[id(simulator)] = simulator
+
+
+def _simulators(env: Any) -> list[Any]:
+    copies = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else []
+    return [x.unwrapped for x in (env, *copies)]
+
+
+def close_env(env: Any, timeout: float | None = None) -> None:
     """A failure to close must neither end a run nor hide the error that did."""
+    for simulator in _simulators(env):
+        _claimed.pop(id(simulator), None)
     try:
-        env.close()
-    except Exception as error:
+        limited(env.close, timeout)()
+    except ENV_ERRORS as error:
         notices.warning("Closing the environment raised %s", describe(error))
 
 
@@ -160,10 +207,11 @@ def _batched_maker(spec: Any) -> Callable[..., Any]:
 def _unknown(name: str, env_id: str) -> UsageError:
     versions = [known for known in gym.registry if known.startswith(f"{env_id}-v")]
     nearest = versions[-1:] or difflib.get_close_matches(env_id, gym.registry, n=1)
+    registering = "add --allow_import my_module" if is_command_line.get() else "import my_module"
     hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return UsageError(
         f"data.env.id={name!r} is not registered. {hint}For an environment of your own, "
-        "write my_module:MyEnv-v0 or my_module.MyEnv, or add --allow_import my_module."
+        f"write my_module:MyEnv-v0 or my_module.MyEnv, or {registering}."
     )
 
 

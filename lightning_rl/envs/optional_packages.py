@@ -117,7 +117,8 @@ def load_extra(env_id: str) -> dict[str, Any]:
     for extra in _EXTRAS:
         if re.fullmatch(extra.ids, env_id):
             extra.load(env_id)
-    return {"mapping_seed": _BSUITE_MAPPING_SEED} if env_id.startswith("bsuite/deep_sea") else {}
+    draws_its_task = re.match("bsuite/(bandit|deep_sea|discounting_chain)", env_id)
+    return {"mapping_seed": _BSUITE_MAPPING_SEED} if draws_its_task else {}
 
 
 def make_bsuite(setting: str) -> gym.Env[Any, Any]:

@@ -4,7 +4,6 @@ Everything is copied, since an environment may reuse its arrays.
 """
 
 import functools
-import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,9 +16,14 @@ import numpy as np
 
 from lightning_rl import nested
 from lightning_rl.spaces import choice_counts, leaf_spaces
+from lightning_rl.text import as_json_data
 
 _PLAIN_NUMBERS = (float, int, np.float64, np.float32)
 RESET_FORM = "reset must return (observation, info), as in Gymnasium"
+RESET_SIGNATURE = (
+    "reset must be written as `def reset(self, *, seed=None, options=None)`, call "
+    "`super().reset(seed=seed)` and return (observation, info)"
+)
 STEP_FORM = "step must return (observation, reward, terminated, truncated, info)"
 MASK_COMES_ALWAYS = "info['action_mask'] must come with every reset and step, or with none"
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -41,6 +45,14 @@ def in_row(row: SupportsInt) -> Iterator[None]:
     except BadOutput as error:
         error.row = int(row)
         raise
+
+
+def check_form(result: Any, length: int, form: str) -> None:
+    """Require of what a step or a reset returned its `length`, and a dict at its end."""
+    if not isinstance(result, tuple | list) or len(result) != length:
+        raise BadOutput(form)
+    if not isinstance(result[-1], Mapping):
+        raise BadOutput(f"info is {result[-1]!r:.60}, but must be a dict, if only {{}}: {form}")
 
 
 def observation_reader(space: gym.Space[Any]) -> Callable[..., nested.Tree]:
@@ -175,9 +187,5 @@ def read_events(value: Any) -> list[dict[str, Any]]:
     events = [
         {str(key): x for key, x in item.items()} for item in value if isinstance(item, Mapping)
     ]
-    plain: list[dict[str, Any]] = json.loads(json.dumps(events, default=_as_json, skipkeys=True))
+    plain: list[dict[str, Any]] = as_json_data(events)
     return plain
-
-
-def _as_json(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -1,14 +1,21 @@
 """What environments give the loop: columns with a row for each, and their episodes."""
 
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_rl.envs.readers import BadOutput
+from lightning_rl.envs.readers import RESET_SIGNATURE, BadOutput
+from lightning_rl.envs.timeout import Timeout
 from lightning_rl.errors import RunError, describe
 from lightning_rl.nested import Tree, join
+
+# An environment that calls `sys.exit` has failed too.
+ENV_ERRORS = (Exception, SystemExit)
+_LONGEST_SHOWN = 200
 
 
 class EnvFailure(RunError):
@@ -18,14 +25,27 @@ class EnvFailure(RunError):
     """
 
     env: int | None = None
+    is_bad_output = False
+
+    def advice(self, max_restarts: int) -> str:
+        if max_restarts:
+            return f" All of data.env.max_restarts={max_restarts} are used up."
+        if self.is_bad_output:
+            return ""
+        return " To rebuild the environment and go on, set data.env.max_restarts."
 
 
-def failure_of(error: BaseException, call: str) -> EnvFailure:
-    if not isinstance(error, BadOutput):
-        return EnvFailure(f"its {call} raised {describe(error)}")
-    failure = EnvFailure(f"{error}.")
-    failure.env = error.row
-    return failure
+def failure_of(error: BaseException, call: str, given: str = "") -> EnvFailure:
+    """`given` names the arguments of the `call` that raised `error`."""
+    if isinstance(error, TypeError) and re.search("reset.*keyword.*'(seed|options)'", str(error)):
+        error = BadOutput(f"{RESET_SIGNATURE} ({error})")
+    if isinstance(error, BadOutput):
+        failure = EnvFailure(f"{error}.")
+        failure.env, failure.is_bad_output = error.row, True
+        return failure
+    what = error if isinstance(error, Timeout) else f"raised {describe(error)}"
+    given = given and f" It was given {textwrap.shorten(given, _LONGEST_SHOWN)}."
+    return EnvFailure(f"its {call} {what}.{given}")
 
 
 class View(NamedTuple):
@@ -64,7 +84,7 @@ class Episode:
 
 @dataclass(frozen=True)
 class LostEpisode:
-    """An episode that could not be restored, as far as it had got."""
+    """An episode that failed or could not be restored, as far as it had got."""
 
     episode: Episode
     reason: str
@@ -77,9 +97,12 @@ class Tick(NamedTuple):
         next_obs, next_action_mask: [N, ...] where the step led, before any reset.
         reward: [N] or [N, objectives], as it is learned from.
         terminated, truncated: [N].
-        valid: [N], false in an idle row: one that spent the step on a reset. None if none can be.
+        valid: [N], false in an idle row: one that spent the step on a reset, or on being rebuilt.
+            None if none can be.
         episodes: those that ended, by row.
         events: each with its row.
+        lost: by row, those that ended because their environment failed, which was then rebuilt.
+        restarts: the failures that made that necessary.
     """
 
     next_obs: Tree
@@ -90,8 +113,22 @@ class Tick(NamedTuple):
     valid: np.ndarray | None
     episodes: Mapping[int, Episode]
     events: Sequence[tuple[int, dict[str, Any]]]
+    lost: Mapping[int, Episode] = {}
+    restarts: Sequence[EnvFailure] = ()
 
 
 def weigh(rewards: np.ndarray, weights: list[float] | None) -> Any:
     """Turn rewards [..., objectives] into one number each."""
     return rewards.sum(axis=-1) if weights is None else (rewards * weights).sum(axis=-1)
+
+
+def idle_tick(view: View) -> Tick:
+    """Return the tick in which all of a runner's environments were rebuilt, and now show `view`."""
+    terminated, truncated, valid = np.zeros((3, len(view.episode_start)), bool)
+    return Tick(*view[:2], np.zeros(len(valid)), terminated, truncated, valid, {}, ())
+
+
+def with_like_rewards(columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Give rewards [N] of idle rows alone the shape of the others, which may be [N, objectives]."""
+    shape = max(column.shape[1:] for column in columns)
+    return [x if x.shape[1:] == shape else np.zeros((len(x), *shape)) for x in columns]

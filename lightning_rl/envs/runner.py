@@ -10,7 +10,7 @@ from gymnasium.vector import VectorEnv
 from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.local_runner import Copies, LocalRunner
-from lightning_rl.envs.make import make_env
+from lightning_rl.envs.make import make_copy, make_env
 from lightning_rl.envs.records import LostEpisode, Tick, View
 from lightning_rl.envs.vector_runner import VectorRunner
 from lightning_rl.envs.worker_runner import WorkerRunner
@@ -38,20 +38,20 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-def open_runner(config: EnvConfig, seeds: Sequence[int]) -> Runner:
-    """Make the environments to train on, one for each seed."""
+def open_runner(config: EnvConfig, seeds: Sequence[int], first_number: int = 0) -> Runner:
+    """Make the environments to train on, one for each seed. See `make_copy` for their numbers."""
     if config.workers:
-        return WorkerRunner(config, seeds)
-    env = make_env(config)
+        return WorkerRunner(config, seeds, first_number)
+    env = make_copy(config, first_number)
     if isinstance(env, VectorEnv):
-        return VectorRunner(config, env, seeds[0])
-    return LocalRunner(config, seeds, env)
+        return VectorRunner(config, env, seeds[0], first_number)
+    return LocalRunner(config, seeds, env, first_number)
 
 
 def open_for_playing(config: EnvConfig, episodes: int) -> Copies[CheckedEnv] | VectorRunner:
     """Make one environment, or a batched simulator with no more rows than `episodes` need."""
     rows = max(1, min(episodes, config.num_envs))
-    config = replace(config.for_playing(), num_envs=rows, workers=0)
+    config = replace(config.for_playing(), num_envs=rows, workers=0, max_restarts=0)
     env = make_env(config)
     if isinstance(env, VectorEnv):
         return VectorRunner(config, env)

@@ -7,12 +7,20 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lightning_rl.envs.batched import declared_mode, layers
+from lightning_rl.envs.batched import all_layers, declared_mode, layers
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.atari_batched import BatchedAtari, is_ale
 from lightning_rl.envs.make import close_env, make_env
+from lightning_rl.envs.masks import finds_masks
 from lightning_rl.errors import UsageError, notices
-from lightning_rl.spaces import Spaces, action_decoder, leaf_spaces
+from lightning_rl.spaces import (
+    FIRST_ACTION_RANGE,
+    Spaces,
+    action_decoder,
+    leaf_spaces,
+    middle_and_reach,
+    real_bounds,
+)
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 
@@ -20,6 +28,7 @@ _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.Normalize
 def read_spaces(config: EnvConfig) -> Spaces:
     """Make the environment, to learn its spaces and to refuse what cannot be trained on."""
     spaces, played = _read_spaces(config), config.for_playing()
+    _check_action_range(spaces.action, config.action_range)
     if len(played.wrappers) < len(config.wrappers) and _read_spaces(played) != spaces:
         raise UsageError(
             f"The wrappers marked {TRAINING_ONLY} change the spaces, so the policy could not be "
@@ -32,21 +41,20 @@ def _read_spaces(config: EnvConfig) -> Spaces:
     with ExitStack() as opened:
         opened.callback(close_env, env := make_env(config))
         is_batched = isinstance(env, VectorEnv)
-        prefix, stack = "single_" * is_batched, list(layers(env))
+        prefix, stack = "single_" * is_batched, all_layers(env)
         observation, action = (
             _required(env, config, f"{prefix}{name}_space") for name in ("observation", "action")
         )
-        size = None
-        if is_batched:
-            size = _batch_size(env, config)
-            stack += layers(
-                getattr(env.unwrapped, "envs", [None])[0]
-            )  # A `SyncVectorEnv`'s copies.
+        size = _batch_size(env, config) if is_batched else None
         _refuse_misleading_wrappers(stack)
+        _check_time_limits(stack)
         leaf_spaces(observation)
         action_decoder(action)
         history = sum(map(_history_steps, stack))
-        return Spaces(observation, action, _objectives(stack, config, size), history, size)
+        objectives, has_finder = _objectives(stack, config, size), finds_masks(env)
+        return Spaces(
+            observation, action, objectives, history, size, config.action_range, has_finder
+        )
 
 
 def _required(env: Any, config: EnvConfig, name: str) -> Any:
@@ -85,13 +93,57 @@ def _batch_size(env: Any, config: EnvConfig) -> int:
 
 def _refuse_misleading_wrappers(stack: list[Any]) -> None:
     for layer in stack:
-        if isinstance(layer, _NORMALIZERS):
+        is_apart = isinstance(layer, gym.vector.AsyncVectorEnv)
+        if isinstance(layer, _NORMALIZERS) or (
+            is_apart and layer.call("has_wrapper_attr", "obs_rms")[0]
+        ):
             raise UsageError(
                 "The wrapper NormalizeObservation keeps its statistics in the environment, so "
                 "a tested policy would see other inputs. Use model.normalize_observations."
             )
         if isinstance(layer, gym.wrappers.Autoreset):
             raise UsageError("Remove the wrapper Autoreset: its reset would be learned from.")
+
+
+def _check_time_limits(stack: list[Any]) -> None:
+    limits = [x._max_episode_steps for x in stack if isinstance(x, gym.wrappers.TimeLimit)]
+    if limits and min(limits) < limits[0]:
+        notices.warning(
+            "The wrapper TimeLimit(%d) has no effect, as the environment's own limit of %d steps "
+            "comes first. Set data.env.kwargs.max_episode_steps instead.",
+            limits[0],
+            min(limits),
+        )
+
+
+def _check_action_range(space: Any, action_range: Any) -> None:
+    is_open = isinstance(space, gym.spaces.Box) and ~np.logical_and(*real_bounds(space))
+    if action_range is None:
+        if np.any(is_open):
+            middle, reach = (x[is_open].flat[0] for x in middle_and_reach(space))
+            notices.warning(
+                "The action space %s lacks a real bound, so SAC acts only within [%g, %g], and PPO "
+                "starts there. Give the range as data.env.action_range: [low, high]; or remove the "
+                "wrapper ClipAction, if that hides the bounds.",
+                *(space, middle - reach, middle + reach),
+            )
+        return
+    key = f"data.env.action_range={action_range}"
+    if not np.any(is_open):
+        raise UsageError(f"{key} is for Box actions that lack a bound, not {space}. Remove it.")
+    try:
+        middle, reach = middle_and_reach(space, [np.array(x, float) for x in action_range])
+        is_range = middle.shape == space.shape and (np.isfinite(reach) & (reach > 0))[is_open].all()
+    except (TypeError, ValueError):
+        is_range = False
+    if not is_range:
+        raise UsageError(
+            f"{key} is not allowed. Give [low, high] with low below high, each a number or a list "
+            f"of shape {space.shape}."
+        )
+    is_outside = (middle + reach <= space.low) | (middle - reach >= space.high)
+    if is_outside[is_open].any() and action_range != FIRST_ACTION_RANGE:
+        raise UsageError(f"{key} lies outside the action space {space}. Move it inside.")
 
 
 def _objectives(stack: list[Any], config: EnvConfig, batch_size: int | None) -> int:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,30 @@ from gymnasium.vector import AutoresetMode
 
 from lightning_rl import nested
 from lightning_rl.envs import global_generators, readers
-from lightning_rl.envs.adapters import SavedLayers, adapter_for
+from lightning_rl.envs.adapters import adapter_for
 from lightning_rl.envs.batch_reader import BatchReader, Info, given_rows
 from lightning_rl.envs.batched import Batched, declared_mode, layers
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.make import close_env
+from lightning_rl.envs.make import claim, close_env, make_copy
 from lightning_rl.envs.readers import BadOutput
-from lightning_rl.envs.records import Episode, LostEpisode, Tick, View, failure_of
-from lightning_rl.envs.restorable import CODE_CHANGED, NOT_LOADED
+from lightning_rl.envs.records import (
+    ENV_ERRORS,
+    EnvFailure,
+    Episode,
+    LostEpisode,
+    Tick,
+    View,
+    failure_of,
+    idle_tick,
+)
+from lightning_rl.envs.restarts import rebuilt
+from lightning_rl.envs.restorable import AFTER_FAILURE, CODE_CHANGED, NOT_LOADED
+from lightning_rl.envs.saved_layers import SavedLayers
+from lightning_rl.envs.seeding import Seeder
 from lightning_rl.envs.tally import Tally
+from lightning_rl.envs.timeout import limited
 from lightning_rl.errors import describe
+from lightning_rl.seeds import spawn_seed
 from lightning_rl.spaces import action_decoder
 
 # Simulators add the row to the seed, and some keep the sum in 32 bits.
@@ -36,15 +51,15 @@ class VectorRunner:
 
     view: View
 
-    def __init__(self, config: EnvConfig, env: Batched, seed: int = 0) -> None:
-        self.env, self.size, self._seed = env, env.num_envs, seed
+    def __init__(self, config: EnvConfig, env: Batched, seed: int = 0, number: int = 0) -> None:
+        self._config, self.size, self._seed, self._number = config, env.num_envs, seed, number
         self._declared = declared_mode(env)
         self._mode = self._declared or AutoresetMode.NEXT_STEP
-        self.has_idle_rows = self._mode is AutoresetMode.NEXT_STEP
+        self.has_idle_rows = self._mode is AutoresetMode.NEXT_STEP or config.max_restarts > 0
         self._read = BatchReader(env, config.reward_weights)
-        self._decode = action_decoder(env.single_action_space, batched=True)
+        self._decode = action_decoder(env.single_action_space, config.action_range, batched=True)
         self._tally = Tally(self.size, config.reward_weights)
-        self._layers = SavedLayers(layers(env))
+        self._take(env)
         simulator = adapter_for(env.unwrapped)
         self._saves_itself = simulator is not None and simulator.mid_episode
         self._idle = np.zeros(self.size, bool)
@@ -56,25 +71,32 @@ class VectorRunner:
     def reset(self, seed: int) -> None:
         everyone = np.ones(self.size, bool)
         try:
+            self._seeder(seed)
             obs, info = self._reset(seed=seed)
             self.view = View(
                 self._read.observations(obs), self._read.masks(info, everyone), everyone
             )
-        except Exception as error:
-            raise failure_of(error, "reset") from error
+        except ENV_ERRORS as error:
+            raise failure_of(error, "reset", f"seed={seed}") from error
         self._idle = ~everyone
         self._tally.clear(everyone)
 
     def step(self, action: np.ndarray) -> Tick:
+        tick, members = None, self._decode(action)
         try:
-            result = self.env.step(self._decode(action))
-            if len(result) != 5 or not isinstance(result[4], Mapping):
-                raise BadOutput(readers.STEP_FORM)
-            tick, ended = self._read_step(*result)
-        except Exception as error:
-            raise failure_of(error, "step") from error
-        if self._mode is AutoresetMode.DISABLED and tick.episodes:
-            self._reset_rows(ended)
+            try:
+                readers.check_form(result := self._step(members), 5, readers.STEP_FORM)
+                tick, ended = self._read_step(*result)
+            except ENV_ERRORS as error:
+                raise failure_of(error, "step", f"the actions {members!r}") from error
+            if self._mode is AutoresetMode.DISABLED and tick.episodes:
+                self._reset_rows(ended)
+        except EnvFailure as failure:
+            if not self._config.max_restarts:
+                raise
+            lost = dict(enumerate(self._tally.episodes(np.arange(self.size), finished=False)))
+            restarts = self._restart(failure)
+            return (tick or idle_tick(self.view))._replace(lost=lost, restarts=restarts)
         return tick
 
     def episode(self, row: int) -> Episode:
@@ -86,7 +108,7 @@ class VectorRunner:
         return None if pictures is None else pictures[0]
 
     def close(self) -> None:
-        close_env(self.env)
+        close_env(self.env, self._config.step_timeout)
 
     def state_dict(self) -> list[dict[str, Any]]:
         state = {
@@ -96,6 +118,8 @@ class VectorRunner:
             "layers": self._layers.save(),
             "generator": self.env.unwrapped._np_random if self._saves_itself else None,
             global_generators.KEY: global_generators.save(),
+            "unsaved": self._layers.unsaved()
+            + [f"the batched {type(self.env.unwrapped).__name__}"] * (not self._saves_itself),
         }
         return [copy.deepcopy(state)]
 
@@ -104,7 +128,7 @@ class VectorRunner:
         self.start()
         try:
             reason = self._load_layers(state)
-        except Exception as error:
+        except ENV_ERRORS as error:
             reason = f"restoring it raised {describe(error)}"
         self._tally.load_state_dict(state["tally"])
         if reason is not None:
@@ -115,11 +139,34 @@ class VectorRunner:
         global_generators.load(state[global_generators.KEY])
         return [None] * self.size
 
+    def _take(self, env: Batched) -> None:
+        claim(env)
+        self.env, self._layers, self._seeder = env, SavedLayers(layers(env)), Seeder(env)
+        self._step = limited(env.step, self._config.step_timeout)
+
+    def _restart(self, failure: EnvFailure) -> list[EnvFailure]:
+        """Rebuild the simulator, and return the failures that that took."""
+        failures, broken = [failure], self._layers
+
+        def build() -> None:
+            self.close()
+            self._take(make_copy(self._config, self._number))
+            with suppress(*ENV_ERRORS):
+                self._layers.load(broken.save(), only_wrappers=True)
+            self._seed = spawn_seed(self._seed, "restart")
+            self.reset(self._seed % _SEEDS)
+
+        rebuilt(build, failures, self._config.max_restarts)
+        return failures
+
     def _load_layers(self, state: dict[str, Any]) -> str | None:
         """Wrappers get their state back even where the simulator cannot."""
         had_state = state["view"] is not None
         if had_state != self._saves_itself or len(state["layers"]) != len(self._layers):
             return CODE_CHANGED
+        if state.get("has_failed"):
+            self._layers.load(state["layers"], only_wrappers=True)
+            return AFTER_FAILURE
         if had_state:
             self.env.unwrapped._np_random = state["generator"]
         self._layers.load(state["layers"])
@@ -128,9 +175,8 @@ class VectorRunner:
         return None if self._layers.hold(state["layers"]) else NOT_LOADED
 
     def _reset(self, **arguments: Any) -> tuple[Any, Info]:
-        result = self.env.reset(**arguments)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise BadOutput(readers.RESET_FORM)
+        result: tuple[Any, Info] = limited(self.env.reset, self._config.step_timeout)(**arguments)
+        readers.check_form(result, 2, readers.RESET_FORM)
         return result
 
     def _reset_rows(self, rows: np.ndarray) -> None:
@@ -138,8 +184,8 @@ class VectorRunner:
             obs, info = self._reset(options={"reset_mask": rows.copy()})
             obs = self._read.with_observations(self.view.obs, rows, obs)
             masks = _with_masks(self.view.action_mask, rows, self._read.masks(info, rows))
-        except Exception as error:
-            raise failure_of(error, "reset") from error
+        except ENV_ERRORS as error:
+            raise failure_of(error, "reset", f"the reset_mask {rows}") from error
         self.view = View(obs, masks, rows)
 
     def _read_step(
@@ -164,11 +210,13 @@ class VectorRunner:
             self.view = View(next_obs, read.masks(info, valid), ended)
             next_obs, masks = self._last_states(info, ended, ended & ~terminated)
             if isinstance(info.get("final_info"), Mapping):
-                reports = [(info, ~ended), (info["final_info"], ended)]
+                # What a wrapper of the whole batch adds has no flags, and is about the last step.
+                added = {k: x for k, x in info.items() if "_" + k.lstrip("_") not in info}
+                reports = [(info, ~ended), (added | dict(info["final_info"]), ended)]
         else:
             masks = read.masks(info, ~terminated)
             self.view = View(next_obs, masks, idle)
-        if self.has_idle_rows:
+        if self._mode is AutoresetMode.NEXT_STEP:
             self._idle = ended
 
         events = [

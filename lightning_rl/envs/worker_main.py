@@ -31,27 +31,30 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
     with ExitStack() as opened, suppress(EOFError, BrokenPipeError):
         try:
-            config, seeds, spec, adapters = pickle.loads(pickle.load(requests))
+            config, seeds, first_number, spec, adapters = pickle.loads(pickle.load(requests))
             ADAPTERS.update(adapters)
             if spec is not None:
                 load_extra(spec.id)  # Its own package would warn of finding the id taken.
                 gym.registry.setdefault(spec.id, spec)
-            global_generators.seed(0)  # So that a resume builds the same environments.
-            runner = LocalRunner(config, seeds)
+            runner = LocalRunner(config, seeds, None, first_number)
             opened.callback(runner.close)
             # The file has a name only until the trainer has opened it, so no kill leaves it behind.
             with tempfile.NamedTemporaryFile(prefix="lightning-rl-") as file:
                 shared = SharedArrays.create(file, _bytes_of_a_step(runner))
                 reply(file.name)
                 pickle.load(requests)
+            draws = b""
             while True:
                 method, arguments = pickle.load(requests)
                 result = getattr(runner, method)(*arguments)
-                reply(
-                    shared.pack((result, runner.view))
-                    if method == "step"
-                    else (result, runner.view)
-                )
+                if method == "step":
+                    # If this process dies, the trainer must know how far its episodes had got.
+                    rows = range(runner.size * runner.has_idle_rows)
+                    reply(shared.pack((result, runner.view, list(map(runner.episode, rows)))))
+                    continue
+                if method in ("start", "load_state_dict"):
+                    draws = global_generators.fingerprint()
+                reply((result, runner.view, global_generators.fingerprint() != draws))
         except (UsageError, RunError) as error:
             reply(error)
         except Exception as error:

@@ -2,11 +2,13 @@
 
 import fnmatch
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -14,12 +16,19 @@ from matplotlib.ticker import EngFormatter
 
 from lightning_rl.errors import UsageError, suggest
 from lightning_rl.experiments.runs import Curve, Run
-from lightning_rl.experiments.statistics import across, estimate, smoothed
-from lightning_rl.files import write_atomically
+from lightning_rl.experiments.statistics import (
+    Estimate,
+    across,
+    deviation_within,
+    estimate,
+    smoothed,
+)
+from lightning_rl.files import write_output
 
 Groups = Mapping[str, Sequence[Run]]
 _X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "seconds of training"}
 _PANELS_PER_ROW, _POINTS_PER_WINDOW = 3, 40
+_LETTERS_PER_INCH = 11
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,19 @@ class Reading:
     smooth: int | None = None
 
     def curves(self, runs: Sequence[Run], quantity: str) -> list[Curve]:
-        found = [curve for run in runs if (curve := run.curve(quantity, self.x_axis)) is not None]
-        return [smoothed(x, self.smooth or max(1, len(x.y) // _POINTS_PER_WINDOW)) for x in found]
+        return [smoothed(x, self._window(x)) for x in self._raw(runs, quantity)]
+
+    def deviation(self, runs: Sequence[Run], quantity: str) -> Curve | None:
+        """Return the band of a single run, which has no others to deviate from."""
+        found = self._raw(runs, quantity)
+        is_due = self.band == "std" and len(found) == 1
+        return deviation_within(found[0], self._window(found[0])) if is_due else None
+
+    def _raw(self, runs: Sequence[Run], quantity: str) -> list[Curve]:
+        return [curve for run in runs if (curve := run.curve(quantity, self.x_axis)) is not None]
+
+    def _window(self, curve: Curve) -> int:
+        return self.smooth or max(1, len(curve.y) // _POINTS_PER_WINDOW)
 
 
 def quantities_of(groups: Groups, patterns: Sequence[str]) -> list[str]:
@@ -60,6 +80,8 @@ def score_table(groups: Groups, quantities: Sequence[str], reading: Reading) -> 
             if curves := reading.curves(runs, quantity):
                 reached = [round(min(x.x[-1] for x in curves)), round(max(x.x[-1] for x in curves))]
                 score = estimate([x.y[-1] for x in curves], reading.statistic, reading.band)
+                if within := reading.deviation(runs, quantity):
+                    score = Estimate(*(score.value + x * float(within.y[-1]) for x in (0, -1, 1)))
                 rows.append([label, quantity, len(curves), *score, *reached])
     if not rows:
         raise UsageError(f"The runs have no point of {', '.join(quantities)} yet.")
@@ -79,6 +101,8 @@ def draw_curves(groups: Groups, quantities: Sequence[str], reading: Reading) -> 
         for position, runs in enumerate(groups.values()):
             if curves := reading.curves(runs, quantity):
                 x, (value, low, high) = across(curves, reading.statistic, reading.band)
+                if within := reading.deviation(runs, quantity):
+                    low, high = (value + sign * np.interp(x, *within) for sign in (-1, 1))
                 axes.plot(x, value, color=colour(position), marker="o" if len(x) < 3 else "")
                 axes.fill_between(x, low, high, color=colour(position), alpha=0.2, linewidth=0)
         axes.set_title(quantity, parse_math=False)
@@ -87,7 +111,10 @@ def draw_curves(groups: Groups, quantities: Sequence[str], reading: Reading) -> 
         axes.grid(alpha=0.3)
     labels = [f"{label} ({len(runs)} run{'s' * (len(runs) > 1)})" for label, runs in groups.items()]
     band = "± one deviation" if reading.band == "std" else "95% bootstrap interval"
-    add_legend(figure, labels, f"{reading.statistic} over runs, {band}")
+    caption = f"{reading.statistic} over runs, {band}"
+    if max(map(len, groups.values())) == 1:
+        caption = "moving mean" + f", {band} within its window" * (reading.band == "std")
+    add_legend(figure, labels, caption)
     return figure
 
 
@@ -105,14 +132,18 @@ def colour(position: int) -> Any:
 
 def add_legend(figure: Figure, labels: Sequence[str], title: str) -> None:
     swatches = [Patch(color=colour(position)) for position in range(len(labels))]
-    columns = max(1, int(figure.get_figwidth() * 11 / (max(map(len, labels)) + 6)))
+    letters = int(figure.get_figwidth() * _LETTERS_PER_INCH)
+    lines = [textwrap.wrap(label, letters - 6) for label in labels]
+    labels = list(map("\n".join, lines))
+    columns = max(1, letters // (max(len(line) for label in lines for line in label) + 6))
     legend = figure.legend(
         swatches, labels, title=title, loc="outside lower center", ncols=columns, frameon=False
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
-    figure.set_figheight(figure.get_figheight() + 0.22 * (math.ceil(len(labels) / columns) - 1))
+    rows = math.ceil(sum(map(len, lines)) / columns)
+    figure.set_figheight(figure.get_figheight() + 0.22 * (rows - 1))
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    write_atomically(path, lambda file: figure.savefig(file, format=path.suffix[1:].lower()))
+    write_output(path, lambda file: figure.savefig(file, format=path.suffix[1:].lower()))

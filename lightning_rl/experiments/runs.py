@@ -1,8 +1,8 @@
 """Run folders, finished or not, as curves, and in groups that differ only by seed."""
 
-import csv
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -14,17 +14,20 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lightning_rl
-from lightning_rl.errors import UsageError
+from lightning_rl.errors import UsageError, notices
 from lightning_rl.settings.recording import as_setting, init_parameters
+from lightning_rl.text import read_lines
 from lightning_rl.training.saving.run_folder import CONFIG, EPISODES
 
 # What does not change what is learned.
 _IGNORED = (
     *("seed_everything", "logging.", "diagnostics.", "checkpoint.", "data.env.workers"),
+    *("data.env.max_restarts", "data.env.step_timeout"),
     *("evaluation.video", "evaluation.overlay", "trainer.enable_", "trainer.max_time"),
 )
 _NAMED_FIRST = ("model.class_path", "data.env.id")
-_MOST_KEYS_IN_A_LABEL = 3
+_ALWAYS_WRITTEN = ("env", "kwargs", "wrappers", "factory")
+_MOST_KEYS_IN_A_LABEL, _LONGEST_VALUE = 3, 24
 
 
 class Curve(NamedTuple):
@@ -43,9 +46,15 @@ class Run:
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
         """`episodes.csv`, without a last line that is still being written."""
-        text = (self.folder / EPISODES).read_text("utf-8-sig", errors="replace")
-        header, *rows = list(csv.reader(text[: text.rfind("\n") + 1].splitlines())) or [[]]
+        path = self.folder / EPISODES
+        header, *rows = [line.replace('"', "").split(",") for line in read_lines(path) or [""]]
+        if rows and not path.read_bytes().rstrip(b"\0").endswith((b"\n", b"\r")):
+            rows.pop()
+        if header[0] != "step" and rows:
+            raise UsageError(f"{path} does not start with its header, step,return,length.")
         numbers = [[_number(cell) for cell in row] for row in rows if len(row) == len(header)]
+        if damaged := len(rows) - sum(np.isfinite(row[:3]).all() for row in numbers):
+            notices.warning("%s has %d rows that cannot be read.", path, damaged)
         return dict(zip(header, np.reshape(numbers, (len(numbers), len(header))).T, strict=True))
 
     @cached_property
@@ -88,6 +97,8 @@ def find_runs(paths: Sequence[str | Path]) -> list[Run]:
     """Return the runs in and below `paths`, each once."""
     folders: dict[Path, Path] = {}
     for path in (Path(x).expanduser() for x in paths):
+        if path.is_dir():
+            next(path.iterdir(), None)  # `rglob` would pass over a folder that it may not read.
         found = [x.parent for x in sorted(path.rglob(EPISODES)) if x.with_name(CONFIG).is_file()]
         if not found:
             raise UsageError(f"There is no run in {path}: no folder with {CONFIG} and {EPISODES}.")
@@ -103,7 +114,8 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
         groups.setdefault(tuple(setting), []).append(run)
     settings = list(map(dict, groups))
     keys, unnamed = _telling_keys(settings)
-    labels = [", ".join(_worded(key, x[key]) for key in keys if key in x) for x in settings]
+    short = {key: _shortened([x[key] for x in settings if key in x]) for key in keys}
+    labels = [", ".join(_worded(k, short[k][x[k]], keys) for k in keys if k in x) for x in settings]
     if unnamed:  # Or the few settings that are named would seem to be the cause.
         homes = [
             os.path.commonpath([x.folder.absolute() for x in runs]) for runs in groups.values()
@@ -119,14 +131,16 @@ def _settings_of(run: Run) -> dict[str, str]:
     """A run of an earlier release lacks the settings that came since, whose defaults it had."""
     given = dict(_flat(run.config))
     name = given.get("model.class_path", "").removeprefix("lightning_rl.")
-    classes = {"data.": "RLDataModule"} | ({"model.": name} if name in lightning_rl.__all__ else {})
+    classes = {"data.": "RLDataModule", "data.env.": "EnvConfig"} | (
+        {"model.": name} if name in lightning_rl.__all__ else {}
+    )
     defaults = {
         f"{prefix}{key}": _as_text(as_setting(parameter.default))
         for prefix, name in classes.items()
         for key, parameter in init_parameters(getattr(lightning_rl, name)).items()
-        if not any(x.startswith(f"{prefix}{key}.") for x in given)
+        if key not in _ALWAYS_WRITTEN and not any(x.startswith(f"{prefix}{key}.") for x in given)
     }
-    return defaults | {"data.env.vectorized": "false"} | given
+    return defaults | given
 
 
 def _telling_keys(settings: Sequence[dict[str, str]]) -> tuple[list[str], int]:
@@ -159,10 +173,28 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _worded(key: str, value: str) -> str:
+def _worded(key: str, value: str, keys: Sequence[str]) -> str:
     if key in _NAMED_FIRST:
         return value.removeprefix("lightning_rl.")
-    return f"{key.removeprefix('model.').removeprefix('data.')}={value}"
+    name = key.removeprefix("model.").removeprefix("data.")
+    inner = name.removeprefix("env.kwargs.")
+    return f"{name if any(x != key and x.endswith(f'.{inner}') for x in keys) else inner}={value}"
+
+
+def _shortened(values: Sequence[str]) -> dict[str, str]:
+    """Return for long values the part in which they differ, and a number if that is long too."""
+    distinct = list(dict.fromkeys(values))
+    if len(distinct) == 1 or max(map(len, distinct)) <= _LONGEST_VALUE:
+        return {value: value for value in distinct}
+    words = [re.findall(r"[\w.-]+|.", value) for value in distinct]
+    first = len(os.path.commonprefix(words))
+    last = len(os.path.commonprefix([x[first:][::-1] for x in words]))
+    cores = ["".join(x[first : len(x) - last]) for x in words]
+    cut = [x if len(x) <= _LONGEST_VALUE else f"{x[:10]}…{x[-12:]}" for x in cores]
+    return {
+        value: f"{'…' * bool(first)}{core}{'…' * bool(last)}" + f" #{n}" * (cut.count(core) > 1)
+        for n, (value, core) in enumerate(zip(distinct, cut, strict=True), 1)
+    }
 
 
 def _number(cell: str) -> float:

@@ -49,6 +49,13 @@ def smoothed(curve: Curve, points: int) -> Curve:
     return Curve(curve.x, (sums[ends] - sums[starts]) / (ends - starts))
 
 
+def deviation_within(curve: Curve, points: int) -> Curve:
+    """Return the standard deviation of the points that `smoothed` averages."""
+    centred = curve.y - curve.y.mean()
+    mean, square = (smoothed(Curve(curve.x, y), points).y for y in (centred, centred**2))
+    return Curve(curve.x, np.sqrt(np.maximum(square - mean**2, 0)))
+
+
 def across(curves: Sequence[Curve], statistic: str, band: str) -> tuple[np.ndarray, np.ndarray]:
     """Return points [P] and their estimates [3, P], each over the runs that have got that far.
 

@@ -18,7 +18,7 @@ import torch
 
 from lightning_rl.errors import UsageError
 from lightning_rl.schedules import Clock
-from lightning_rl.training.checkpoint_file import LAST, read_checkpoint, run_info
+from lightning_rl.training.checkpoint_file import LAST, STOPPED_EARLY_KEY, read_checkpoint, run_info
 from lightning_rl.training.saving.run_folder import LOCK
 
 LOG = "fit.log"
@@ -37,10 +37,11 @@ class Member:
     arguments: list[str]
     state: str = WAITING
     refusal: str = ""
+    killed_by: int = 0
 
     def take_exit_status(self, status: int, *, signalled: bool) -> None:
         if status and not signalled:
-            self.state = FAILED
+            self.state, self.killed_by = FAILED, max(0, -status)
             self.refusal = self.last_words().removeprefix("Error: ") if status == 2 else ""
         else:  # A limit such as `trainer.max_time` ends a run early, with status 0.
             self.state = FINISHED if self.is_finished() or not (status or self.saved()) else STOPPED
@@ -53,12 +54,15 @@ class Member:
 
     def is_finished(self) -> bool:
         saved = self.saved()
-        return bool(saved) and Clock(**saved["clock"]).finished
+        return bool(saved) and (saved.get(STOPPED_EARLY_KEY) or Clock(**saved["clock"]).finished)
 
     def last_words(self) -> str:
         """Return the newest line of its log; after a failure, the one that gives the cause."""
         if self.refusal:
             return self.refusal
+        if self.killed_by:
+            name, meaning = signal.Signals(self.killed_by).name, signal.strsignal(self.killed_by)
+            return f"it was killed by {name} ({meaning})"
         with suppress(OSError), (self.folder / LOG).open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             lines = log.read().decode(errors="replace").strip().splitlines()

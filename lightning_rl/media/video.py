@@ -1,6 +1,5 @@
 """Video files that browsers play."""
 
-import errno
 import itertools
 import os
 import secrets
@@ -13,7 +12,7 @@ import cv2
 import numpy as np
 
 from lightning_rl.errors import RunError, UsageError
-from lightning_rl.files import replacing
+from lightning_rl.files import naming_bad_output, replacing
 from lightning_rl.media.pictures import encode
 
 # OpenCV's wheels cannot write H.264, and browsers do not play its default, MPEG-4 part 2.
@@ -30,16 +29,12 @@ def write_video(path: Path, pictures: Iterable[np.ndarray], fps: float) -> None:
     check_video_path(path)
     codec = _CODECS[path.suffix.lower()]
     temporary = path.with_name(f".{secrets.token_hex(4)}{path.suffix.lower()}")
-    try:
-        with replacing(path, temporary):
-            temporary.touch()  # OpenCV would not say why it cannot write.
-            if codec:
-                _stream(temporary, _of_one_size(pictures), codec, fps)
-            else:
-                temporary.write_bytes(encode(list(_of_one_size(pictures)), fps))
-    except OSError as error:
-        kind = RunError if error.errno == errno.ENOSPC else UsageError
-        raise kind(f"Cannot write {path}: {error}. Choose another place.") from error
+    with naming_bad_output(path), replacing(path, temporary):
+        temporary.touch()  # OpenCV would not say why it cannot write.
+        if codec:
+            _stream(temporary, _of_one_size(pictures), codec, fps)
+        else:
+            temporary.write_bytes(encode(list(_of_one_size(pictures)), fps))
 
 
 def _of_one_size(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

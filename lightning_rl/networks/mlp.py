@@ -24,12 +24,25 @@ def in_float32(layer: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
     return layer(x, *others)
 
 
-def _tanh_in_place(x: Tensor) -> Tensor:
+class _TanhBySigmoid(torch.autograd.Function):
     """On a CPU, torch's tanh of a large batch takes twice as long as its sigmoid form."""
-    is_plain = x.requires_grad or torch.compiler.is_compiling() or x.dtype != torch.float32
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.mark_dirty(x.mul_(2).sigmoid_().mul_(2).sub_(1))
+        ctx.save_for_backward(x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
+
+
+def _tanh_in_place(x: Tensor) -> Tensor:
+    is_plain = torch.compiler.is_compiling() or x.dtype != torch.float32 or x.ndim != 2
     if is_plain or not x.is_cpu or x.numel() < _SMALLEST_TANH_BY_SIGMOID:
         return torch.tanh(x)
-    return x.mul_(2).sigmoid_().mul_(2).sub_(1)
+    return cast(Tensor, _TanhBySigmoid.apply(x))
 
 
 _IN_PLACE: dict[Any, Callable[[Tensor], Tensor]] = {
@@ -53,14 +66,14 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in sizes)
         self._activation = activation
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
-        self._weights: list[Any] = [layer._parameters for layer in self.layers]
+        self._linears = tuple(self.layers)
         looped_rows = _LARGEST_LOOPED_PASS // sum(i * o for i, o in sizes)
         self._looped_rows = looped_rows if activation in ACTIVATIONS.values() else 0
         self._addresses: list[int] = []
         self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
     def forward(self, x: Tensor) -> Tensor:
-        *hidden, last = self._weights
+        *hidden, last = self._weights()
         activation = _IN_PLACE.get(self._activation, self._activation)
         for layer in hidden:
             x = activation(F.linear(x, layer["weight"], layer["bias"]))
@@ -68,18 +81,22 @@ class MLP(nn.Module):
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` for a few float32 rows, as a compiled loop; None if torch would be faster."""
-        if len(x) > self._looped_rows or not self._weights[0]["weight"].is_cpu:
+        weights = self._weights()
+        if len(x) > self._looped_rows or not weights[0]["weight"].is_cpu:
             return None
         # The arrays are views of the weights, until a copy or a move replaces their memory.
-        addresses = [layer["weight"].data_ptr() for layer in self._weights]
+        addresses = [layer["weight"].data_ptr() for layer in weights]
         if addresses != self._addresses:
             self._addresses = addresses
             self._arrays = tuple(
                 (layer["weight"].detach().numpy(), layer["bias"].detach().numpy())
-                for layer in self._weights
+                for layer in weights
             )
         outputs: np.ndarray = _layers(x, self._arrays, self._activation is torch.tanh)
         return outputs
+
+    def _weights(self) -> list[Any]:
+        return [layer._parameters for layer in self._linears]
 
 
 def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:

@@ -10,10 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.errors import UsageError
+from lightning_rl.errors import UsageError, suggest
 from lightning_rl.settings.class_paths import path_of
 
 _PLACEHOLDER = re.compile(r"<\w+ object>|[\w.]+\.<\w+>[\w.<>]*")
+# What other libraries call our arguments, where the spelling gives no hint.
+_USUAL_NAMES = {
+    "learning_rate": "lr",
+    "n_epochs": "epochs",
+    "ent_coef": "entropy_weight",
+    "vf_coef": "value_weight",
+    "tau": "target_tau",
+    "net_arch": "hidden_sizes",
+}
 
 
 def init_parameters(cls: type) -> dict[str, inspect.Parameter]:
@@ -47,9 +56,27 @@ def recording_settings(init: Callable[..., None]) -> Callable[..., None]:
             self.settings = as_setting(
                 defaults | dict(zip(parameters, args, strict=False)) | kwargs
             )
-        init(self, *args, **kwargs)
+        try:
+            init(self, *args, **kwargs)
+        except TypeError as error:
+            if unknown := re.search(r"__init__.*unexpected keyword argument '(\w+)'", str(error)):
+                name = unknown[1]
+                if name in kwargs:
+                    raise UnknownArgument(_not_an_argument(type(self), name)) from None
+            raise
 
     return record
+
+
+class UnknownArgument(UsageError, TypeError):
+    """It is a `TypeError` too, as for any other call."""
+
+
+def _not_an_argument(cls: type, name: str) -> str:
+    known = init_parameters(cls)
+    ours = _USUAL_NAMES.get(name)
+    hint = f"Did you mean '{ours}'?" if ours in known else suggest(name, known)
+    return f"{cls.__name__} has no argument '{name}'. {hint}"
 
 
 def settings_of(source: object, cls: type | None = None) -> dict[str, Any]:

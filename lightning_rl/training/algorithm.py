@@ -39,7 +39,7 @@ from lightning_rl.training.checkpoint_file import (
 )
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, data_of, timing
-from lightning_rl.training.datamodule import DEFAULT_PACE
+from lightning_rl.training.datamodule import DEFAULT_PACE, RLDataModule
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import leave_group_at_exit
 from lightning_rl.training.reporting.defaults import default_reports
@@ -343,6 +343,9 @@ class Algorithm(pl.LightningModule, ABC):
         """Check that the file fits, build the networks if need be, and set the clock."""
         info = run_info(checkpoint)
         resumes = self._trainer is not None and self._trainer.state.fn == TrainerFn.FITTING
+        if isinstance(data := getattr(self._trainer, "datamodule", None), RLDataModule):
+            data.keep_env_settings(info["env"], had_masks=bool(info.get("action_masks")))
+            self.env_settings = data.env.settings()
         if resumes:
             check_resumable(checkpoint)
             own_class = {"class_path": path_of(type(self))}
@@ -355,5 +358,8 @@ class Algorithm(pl.LightningModule, ABC):
             self.env_settings, self.env_kwargs = info["env"], info["env_kwargs"]
         self.clock.restore(info["clock"], keep_budget=resumes)
         self.has_action_masks = info.get("action_masks")  # Format 1 did not say.
-        self.build_for(Spaces.from_plain(info["spaces"]))
+        action_range = info["env"].get("action_range")
+        self.build_for(
+            dataclasses.replace(Spaces.from_plain(info["spaces"]), action_range=action_range)
+        )
         weights.require_fit(self.state_dict(), checkpoint["state_dict"], "The checkpoint")

@@ -9,19 +9,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from lightning_rl.errors import RunError, UsageError
-from lightning_rl.files import write_atomically
+from lightning_rl.errors import RunError, UsageError, spelled
+from lightning_rl.files import naming_unreadable, write_atomically
 from lightning_rl.moved import forwarding
 from lightning_rl.settings.trust import foreign_modules
+from lightning_rl.spaces import FIRST_ACTION_RANGE
 
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
 FORMAT_VERSION = 2
 INFO_KEY = "lightning_rl"
-SHIPPED_KEY = "shipped_configs"
+SHIPPED_KEY, STOPPED_EARLY_KEY = "shipped_configs", "stopped_early"
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
+RESCUED = "rescued.ckpt"
+_FOLDER_BIT = 0x10
 
 
 @contextmanager
@@ -29,7 +33,7 @@ def naming_damage(path: Path, *, part_of: Path | None = None) -> Iterator[None]:
     """Turn a failure to read `path` into a message, with the way to the earlier checkpoint."""
     try:
         yield
-    except (UsageError, MemoryError):
+    except (UsageError, MemoryError, PermissionError):
         raise
     except Exception as error:
         checkpoint, reason = part_of or path, str(error).partition("\n")[0] or type(error).__name__
@@ -52,8 +56,11 @@ def command_line(command: str, checkpoint: Path, config: dict[str, Any]) -> str:
 
 def load_file(path: Path, *, part_of: Path | None = None) -> Any:
     """Load tensors and plain data, after checking the CRC-32s that `torch.load` ignores."""
-    with naming_damage(path, part_of=part_of):
+    with naming_unreadable(), naming_damage(path, part_of=part_of):
         with zipfile.ZipFile(path) as archive:
+            # Python would read such a member, and torch leave its tensor as whatever memory held.
+            if any(x.external_attr & _FOLDER_BIT for x in archive.infolist() if not x.is_dir()):
+                raise zipfile.BadZipFile("a file in it is marked as a folder")
             if member := archive.testzip():
                 raise zipfile.BadZipFile(f"wrong checksum in {member}")
         try:
@@ -67,7 +74,9 @@ def load_file(path: Path, *, part_of: Path | None = None) -> Any:
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(path)
-    if not path.is_file():
+    with naming_unreadable():
+        is_there = path.is_file()
+    if not is_there:
         found = [name for name in (BEST, LAST) if (path / name).is_file()]
         hint = f" Did you mean {path / found[0]}?" if found else ""
         raise UsageError(f"There is no checkpoint file at {path}.{hint}")
@@ -86,14 +95,24 @@ def run_info(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
             f"{name} has format version {info['format_version']}, which is newer than this "
             f"release's {FORMAT_VERSION}. Upgrade lightning_rl to open it."
         )
+    _keep_first_action_range(info)
     return info
+
+
+def _keep_first_action_range(info: dict[str, Any]) -> None:
+    """A run from before the setting had that range also where an action has one bound."""
+    env, action = info.get("env"), info.get("spaces", {}).get("action", {})
+    is_earlier_box = env and "action_range" not in env and action.get("kind") == "Box"
+    if env and is_earlier_box and np.any(np.isinf(action["low"]) != np.isinf(action["high"])):
+        for settings in (env, info.get("config", {}).get("data", {}).get("env", {})):
+            settings["action_range"] = FIRST_ACTION_RANGE.copy()
 
 
 def check_resumable(checkpoint: dict[str, Any]) -> None:
     if "optimizer_states" not in checkpoint:
         raise UsageError(
             "This checkpoint holds a policy but no training state. Resume from last.ckpt, or "
-            "start a new run from these weights with --model.warm_start."
+            f"start a new run from these weights with {spelled('model.warm_start')}."
         )
 
 

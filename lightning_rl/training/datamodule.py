@@ -143,6 +143,18 @@ class RLDataModule(pl.LightningDataModule):
             # run is spawned from it.
             self.seed = Ranks(self.trainer).first(torch.initial_seed) % 2**32
 
+    def keep_env_settings(self, saved: Mapping[str, Any], *, had_masks: bool) -> None:
+        """Take from a checkpoint what its networks and replay need, where it is not set here."""
+        kept = {name: saved.get(name) for name in EnvConfig.kept if getattr(self.env, name) is None}
+        resumes = self.trainer is not None and self.trainer.state.fn == TrainerFn.FITTING
+        if resumes and self.spaces.finds_masks and "find_masks" not in saved and not had_masks:
+            notices.warning(
+                "This run began when only a mask in info was obeyed, and so goes on without the "
+                "environment's. A new run obeys it, and can take these weights as model.warm_start."
+            )
+            kept["find_masks"] = False
+        self.env = replace(self.env, **kept)
+
     def take_pace_of(self, module: Agent) -> None:
         """Let the algorithm `module` choose what the user has left open."""
         self._set_pace(module.default_pace)

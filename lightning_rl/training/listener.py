@@ -27,6 +27,9 @@ class GameEvent(NamedTuple):
 class Listener(pl.Callback):
     """A callback that also hears of episodes. Every rank hears of all ranks' episodes."""
 
+    def on_environments_open(self, trainer: pl.Trainer) -> None:
+        """Called before the first step, when the training environments are open and reset."""
+
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
         """Called after a round in which training episodes ended."""
 

@@ -65,7 +65,9 @@ class Ranks:
         outcomes: list[Any] = self.gather((result, failure))
         for _, error_of_rank in outcomes:
             if error_of_rank is not None:
-                raise failure or error_of_rank
+                failure = failure or error_of_rank
+                failure.is_shared = True  # type: ignore[union-attr]
+                raise failure
         return [result for result, _ in outcomes]
 
     def first(self, action: Callable[[], T]) -> T:

@@ -12,6 +12,7 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from pytorch_lightning.profilers import PassThroughProfiler
 
 from lightning_rl.errors import RunError, UsageError
+from lightning_rl.files import naming_unreadable
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import SafeCheckpointIO
 from lightning_rl.training.context import clock_of, data_of
@@ -35,6 +36,10 @@ _FIXED = {
 _FIXED_VALUES: dict[str, Any] = {name: value for name, (value, _) in _FIXED.items()}
 TRAINER_DEFAULTS = {"devices": SHOWN_DEFAULTS["devices"]} | _FIXED_VALUES
 _SECONDS_AFTER_FAILURE, _SECONDS_TO_EXIT = 3, 30
+
+
+class NoFolderYet(UsageError, AttributeError):
+    """It is an `AttributeError` too, so that `hasattr` tells whether there is one."""
 
 
 class _NoProfiler(PassThroughProfiler):
@@ -104,8 +109,13 @@ class Trainer(pl.Trainer):
 
     @property
     def run_dir(self) -> Path:
-        """The run's folder, once training has started."""
-        return self._folder.path
+        """The run's folder. One that was not given is chosen when training starts."""
+        if (path := self._folder.known_path) is None:
+            raise NoFolderYet(
+                "The run has no folder before `fit` starts. To know it earlier, give it as "
+                "rl.Trainer(run_dir=...)."
+            )
+        return path
 
     def fit(
         self,
@@ -120,7 +130,8 @@ class Trainer(pl.Trainer):
 
         After a signal the run is saved, and `SystemExit` is raised with 128 + the signal's number.
         """
-        source = self._folder.plan(ckpt_path)
+        with naming_unreadable():
+            source = self._folder.plan(ckpt_path)
         signals = self._checkpointer.signals
         try:
             with ExitStack() as cleanup, quiet_lightning(), signals.noted(self):

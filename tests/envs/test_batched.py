@@ -71,7 +71,8 @@ def test_windows_of_a_reused_array_end_at_the_true_last_observation(mode, keys):
     stored = buffer.get(np.arange(112))
     obs, next_obs = (x["a"] if keys else x for x in (stored.obs, stored.next_obs))
     obs, next_obs = (x.reshape(4, 7, 4, 2) for x in (obs, next_obs))  # Episode, step, environment.
-    assert (stored.discount.reshape(4, 7, 4).T == np.c_[[0.125] * 5 + [0.25, 0.5]]).all()
+    discounts = stored.discount.reshape(4, 7, 4).T
+    assert (discounts == np.c_[[0.125] * 5 + [0.25, 0.5]]).all()
     np.testing.assert_equal(next_obs[:, :4], obs[:, 3:])
     assert not np.isin(next_obs[:, 4:], obs).any()  # It is not the next episode's first.
 

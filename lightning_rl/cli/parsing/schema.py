@@ -84,6 +84,8 @@ def free_form_arguments(model: Config) -> Config:
 
 def _seed(config: Config) -> int | bool:
     seed = config.get("seed_everything", 0)
+    if isinstance(seed, str) and as_number(seed) is not None:
+        seed = as_number(seed)
     if seed is None or isinstance(seed, bool):
         return bool(seed)
     checks.number("seed_everything", checks.count("seed_everything", seed, low=0), high=2**32 - 1)

@@ -17,7 +17,8 @@ _DECIMALS = 6
 class DmEnv(gym.Env[Any, Any]):
     """A last step with a discount of 0 is a termination, and any other a time limit.
 
-    A reset's seed reaches the task through its `seed` method, or the `_rng` that bsuite's have.
+    A reset's seed reaches the task through its `seed` method, the `_rng` that bsuite's have, or the
+    `task.random` that dm_control's have.
     """
 
     def __init__(self, task: Any) -> None:
@@ -26,6 +27,7 @@ class DmEnv(gym.Env[Any, Any]):
         except ImportError as error:
             raise UsageError("A dm_env environment needs shimmy: pip install shimmy") from error
         self.task = task
+        self.is_verified = type(task).__module__.startswith(("bsuite.", "dm_control."))
         self.observation_space = self._convert.dm_spec2gym_space(task.observation_spec())
         self.action_space = self._convert.dm_spec2gym_space(task.action_spec())
 
@@ -57,6 +59,8 @@ class DmEnv(gym.Env[Any, Any]):
         for layer in (self.task, getattr(self.task, "raw_env", None)):
             if isinstance(getattr(layer, "_rng", None), np.random.RandomState):
                 vars(layer)["_rng"] = rng
+        if (random := getattr(getattr(self.task, "task", None), "random", None)) is not None:
+            random.seed(seed)
         if callable(getattr(self.task, "seed", None)):
             self.task.seed(seed)
 

@@ -1,6 +1,7 @@
 """The callback that steps the environments and fills the buffer."""
 
 import math
+from contextlib import suppress
 from itertools import chain
 from operator import itemgetter
 from time import perf_counter
@@ -13,18 +14,22 @@ from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
-from lightning_rl.envs.records import EnvFailure, Tick, weigh
+from lightning_rl.envs.records import EnvFailure, Tick, weigh, with_like_rewards
 from lightning_rl.envs.runner import Runner, open_runner
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.seeds import spawn_seed
+from lightning_rl.spaces import action_encoder, example_observation
 from lightning_rl.training.collecting.rank_state import RankState
+from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.context import agent_of, callbacks_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
 from lightning_rl.training.ranks import Ranks
 
 # A long round reaches the buffer in pieces of about this many steps, to bound its memory.
 _STEPS_PER_PIECE = 256
+# A tick is kept as (obs, action, mask, extras), followed by the columns of its `Tick`.
+_REWARD, _TRUNCATED = (4 + Tick._fields.index(name) for name in ("reward", "truncated"))
 
 
 class Collector(pl.Callback):
@@ -38,9 +43,11 @@ class Collector(pl.Callback):
         self._runner: Runner | None = None
         self._surplus: float = 0
         self._refill_start = 0
+        self._sole_run = SoleRun()
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
+            self._sole_run.begin()
             self.rank_state = RankState()
             self._surplus, self._refill_start = 0, 0
 
@@ -54,12 +61,23 @@ class Collector(pl.Callback):
         self._listeners = list(callbacks_of(trainer, Listener))
         self._watchers = [x for x in self._listeners if type(x).on_tick is not Listener.on_tick]
         self._events: list[GameEvent] = []
+        is_new = trainer.ckpt_path is None
         try:
             self._runner = self._open_runner()
             self._require_fitting_buffer(self._runner)
             lost_replay, self._cut_short = self.rank_state.restore(trainer, self._runner)
         except EnvFailure as failure:
-            raise self._explain(failure, self._clock.steps) from failure
+            raise RunError(self._explain(failure, self._clock.steps)) from failure
+        if is_new:
+            self._adopt_buffer()
+        if self._clock.finished and self._ranks.rank == 0:
+            notices.warning(
+                "The run's budget is spent, so nothing is trained and no other change has any "
+                "effect. To go on, raise data.total_%s.",
+                "steps" if self._clock.steps >= self._clock.total_steps else "episodes",
+            )
+        for listener in self._listeners:
+            listener.on_environments_open(trainer)
         if lost_replay:  # Warm up again, and owe nothing for the time that takes.
             self._refill_start = self._clock.steps
             self._clock.owe_updates(0)
@@ -104,22 +122,34 @@ class Collector(pl.Callback):
     def _open_runner(self) -> Runner:
         env, path = self._data.env, ("env", self._ranks.rank, self._clock.steps)
         seeds = [spawn_seed(self._data.seed, *path, i) for i in range(env.num_envs)]
-        return open_runner(env, seeds)
+        return open_runner(env, seeds, self._ranks.rank * env.num_envs)
+
+    def _adopt_buffer(self) -> None:
+        """A buffer that was filled by hand counts as if its steps had been collected."""
+        spaces = self._data.spaces
+        pieces = self._buffer.adopt(action_encoder(spaces.action, spaces.action_range))
+        nothing = nested.take_rows(nested.join([example_observation(spaces.observation)]), slice(0))
+        for position in range(*self._ranks.max(len(pieces) * bool(self._normalizers))):
+            obs = pieces[position]() if position < len(pieces) else nothing
+            for normalizer in self._normalizers:
+                normalizer.update(obs, self._ranks.sum)
 
     def _require_fitting_buffer(self, runner: Runner) -> None:
         if runner.has_idle_rows and not self._buffer.skips_idle_rows:
             raise UsageError(
                 f"A {type(self._buffer).__name__} would learn from the rows that this simulator "
-                "spends on resets. Let it leave out those that `Steps.valid` marks, and set its "
+                "spends on resets or restarts. Let it leave out those that `Steps.valid` marks, and set its "
                 "`skips_idle_rows`; or give the simulator another autoreset mode."
             )
 
     def _close(self) -> None:
+        self._sole_run.end()
         if self._runner is not None:
             self._runner.close()
             self._runner = None
 
     def _advance(self) -> None:
+        self._sole_run.check()
         if self._clock.finished:
             self._trainer.should_stop = True
         elif not self._clock.updates_owed and not self._trainer.should_stop:
@@ -133,12 +163,21 @@ class Collector(pl.Callback):
             self._buffer.begin_round()
             for normalizer in self._normalizers:
                 normalizer.commit()
-            rounds = self._fill_round(ended)
+            self.rank_state.is_in_mid_round = True
+            try:
+                rounds = self._fill_round(ended)
+            except BaseException:
+                self._surplus = 0
+                if self._ranks.size == 1:  # Any other rank is elsewhere.
+                    with suppress(Exception):
+                        self._report(ended)
+                raise
             unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
             if not unready and clock.steps >= self._refill_start + data.warmup_steps:
                 with self._stopwatch.timing("updating"):
                     clock.owe_updates(self._module.start_learning(rounds))
             self._module.after_collect()
+        self.rank_state.is_in_mid_round = False
 
     def _fill_round(self, ended: list[EpisodeEnd]) -> int:
         """Collect until the round is full, and return how many rounds' worth that was.
@@ -163,9 +202,22 @@ class Collector(pl.Callback):
                 return int(rounds)
 
     def _collect(self, ticks: int, ended: list[EpisodeEnd]) -> None:
+        rows: list[tuple[Any, ...]] = []
+        try:
+            self._step(ticks, rows, ended)
+        except BaseException:
+            if rows and self._ranks.size == 1:  # For the save that follows a failure.
+                self._store(rows)
+            raise
+        with self._stopwatch.timing("storing"):
+            steps = self._store(rows)
+        for listener in self._listeners:
+            listener.on_steps(self._trainer, steps)
+
+    def _step(self, ticks: int, rows: list[tuple[Any, ...]], ended: list[EpisodeEnd]) -> None:
         runner, clock, ranks = self._runner, self._clock, self._ranks
         assert runner is not None
-        width, rows = self._data.env.num_envs, []
+        width = self._data.env.num_envs
         act, lap, now = self._module.act, self._stopwatch.add, perf_counter()
         for _ in range(ticks):
             obs, mask, starts = runner.view
@@ -176,8 +228,9 @@ class Collector(pl.Callback):
             try:
                 tick = runner.step(action)
             except EnvFailure as failure:
-                position = ranks.rank * width + (failure.env or 0)
-                raise self._explain(failure, clock.steps + position + 1) from failure
+                raise self._last_failure(failure) from failure
+            if tick.restarts:
+                ended += self._note_restarts(tick, rows)
             rows.append((obs, action, mask, extras, *tick[:6]))
             if tick.valid is None:
                 clock.count_steps(width * ranks.size)
@@ -194,10 +247,23 @@ class Collector(pl.Callback):
                 self._episodes_left -= ranks.total(len(tick.episodes))
                 if self._episodes_left <= 0:
                     break
-        steps = self._store(rows)
-        lap("storing", now)
-        for listener in self._listeners:
-            listener.on_steps(self._trainer, steps)
+
+    def _note_restarts(self, tick: Tick, rows: list[tuple[Any, ...]]) -> list[EpisodeEnd]:
+        """Count them, and close the episodes that they cost as truncated. Return those."""
+        for failure in tick.restarts:
+            if self.rank_state.restarts >= self._data.env.max_restarts:
+                raise self._last_failure(failure) from failure
+            self.rank_state.restarts += 1
+            notices.warning("%s It is rebuilt.", self._explain(failure, self._step_of(failure)))
+        for env in tick.lost:
+            if tick.valid is not None and tick.valid[env]:
+                tick.truncated[env] = True
+            elif rows:
+                rows[-1][_TRUNCATED][env] = True
+            else:
+                self._buffer.end_episodes([env])
+        self.rank_state.reports.forget(tick.lost)
+        return [EpisodeEnd(self._clock.steps, x) for x in tick.lost.values() if x.length]
 
     def _note(self, tick: Tick, reports: dict[str, np.ndarray] | None) -> list[EpisodeEnd]:
         """Keep a tick's events, and return its episodes."""
@@ -207,6 +273,11 @@ class Collector(pl.Callback):
         return [EpisodeEnd(step, episode) for episode in episodes.values()]
 
     def _store(self, rows: list[tuple[Any, ...]]) -> Steps:
+        if self._data.env.max_restarts:
+            rewards = with_like_rewards([row[_REWARD] for row in rows])
+            rows = [
+                (*x[:_REWARD], y, *x[_REWARD + 1 :]) for x, y in zip(rows, rewards, strict=True)
+            ]
         obs, action, mask, extras, *outcome = nested.join(rows, np.concatenate)
         next_obs, next_mask, reward, terminated, truncated, valid = outcome
         self._module.has_action_masks = mask is not None
@@ -242,7 +313,15 @@ class Collector(pl.Callback):
     def _of_all_ranks(self, records: list[Any]) -> list[Any]:
         return sorted(chain.from_iterable(self._ranks.gather(records)), key=itemgetter(0))
 
-    def _explain(self, failure: EnvFailure, step: int) -> RunError:
+    def _step_of(self, failure: EnvFailure) -> int:
+        first = self._ranks.rank * self._data.env.num_envs
+        return self._clock.steps + first + (failure.env or 0) + 1
+
+    def _last_failure(self, failure: EnvFailure) -> RunError:
+        advice = failure.advice(self._data.env.max_restarts)
+        return RunError(self._explain(failure, self._step_of(failure)) + advice)
+
+    def _explain(self, failure: EnvFailure, step: int) -> str:
         which = "The environment" if failure.env is None else f"Environment {failure.env}"
         rank = f" of rank {self._ranks.rank}" if self._ranks.size > 1 else ""
-        return RunError(f"{which}{rank} failed at step {step}: {failure}")
+        return f"{which}{rank} failed at step {step}: {failure}"

@@ -34,8 +34,11 @@ class EpisodeReports:
             rows = [totals.get(env, 0) for env in range(num_envs)]
             totals = np.array(np.broadcast_arrays(*rows)) if totals else None
         self.totals = totals
-        if totals is not None:
-            totals[list(lost)] = 0
+        self.forget(lost)
+
+    def forget(self, rows: Collection[int]) -> None:
+        if self.totals is not None:
+            self.totals[list(rows)] = 0
 
     def _means(self, tick: Tick, reports: dict[str, np.ndarray]) -> dict[int, dict[str, float]]:
         values = np.column_stack(list(reports.values())).astype(np.float64)

@@ -13,10 +13,10 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from lightning_rl.envs.records import EnvFailure, Episode
+from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode
 from lightning_rl.envs.runner import Runner
 from lightning_rl.errors import RunError, notices
-from lightning_rl.files import write_atomically
+from lightning_rl.files import naming_unreadable, write_atomically
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.training.checkpoint_file import load_file, naming_damage
@@ -31,6 +31,10 @@ KEY = "rank_state"
 class RankState:
     def __init__(self) -> None:
         self.reports = EpisodeReports()
+        self.restarts = 0
+        # What a save after a failure must own up to.
+        self.is_in_mid_round = self.has_drawn_item = False
+        self._told_unsaved: set[str] = set()
         self._runner: Runner | None = None
         self._kept_envs: Any = None
         self._saved: dict[str, Any] | None = None
@@ -111,9 +115,25 @@ class RankState:
         if self._runner is None:
             return self._kept_envs
         try:
-            return to_plain(as_columns(self._runner.state_dict()), "the environment's state")
+            states = self._runner.state_dict()
         except EnvFailure as failure:
+            if self.is_in_mid_round:
+                return None
             raise RunError(f"An environment could not be saved: {failure}") from failure
+        self._tell_of_unsaved(states)
+        if self.is_in_mid_round:  # Some have made the tick that failed, and some have not.
+            states = [state | {"has_failed": True} for state in states]
+        return to_plain(as_columns(states), "the environment's state")
+
+    def _tell_of_unsaved(self, states: list[dict[str, Any]]) -> None:
+        names = dict.fromkeys(name for state in states for name in state.get("unsaved") or ())
+        if new := [name for name in names if name not in self._told_unsaved]:
+            self._told_unsaved.update(new)
+            notices.warning(
+                "A checkpoint cannot hold %s, so a resume may not be exact. To save it, give the "
+                "class state_dict and load_state_dict, or use rl.register_adapter.",
+                ", ".join(new),
+            )
 
     def _own_state(self, trainer: pl.Trainer) -> dict[str, Any]:
         module, device = agent_of(trainer), trainer.strategy.root_device
@@ -121,6 +141,8 @@ class RankState:
             "envs": self._env_states(),
             "algorithm": to_plain(module.rank_state(), "rank_state()"),
             "reports": to_plain(self.reports.totals),
+            "restarts": self.restarts,
+            "after_failure": self.is_in_mid_round or self.has_drawn_item,
             "torch": torch.get_rng_state(),
             "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         }
@@ -129,9 +151,16 @@ class RankState:
         self, trainer: pl.Trainer, runner: Runner, state: dict[str, Any], cut_short: list[Episode]
     ) -> list[str]:
         module, device = agent_of(trainer), trainer.strategy.root_device
-        results = runner.load_state_dict(as_rows(from_plain(state["envs"])))
+        if state["envs"] is None:
+            runner.start()
+            results: list[Any] = [LostEpisode(Episode(0.0, 0), "it could not be saved")]
+            results *= len(runner.view.episode_start)
+        else:
+            self._tell_of_unsaved(envs := as_rows(from_plain(state["envs"])))
+            results = runner.load_state_dict(envs)
         lost = {env: result for env, result in enumerate(results) if result is not None}
         data_of(trainer).dataset.buffer.end_episodes(list(lost))
+        self.restarts = state.get("restarts", 0)
         cut_short += [result.episode for result in lost.values() if result.episode.length]
         totals = from_plain(state.get("reports"))  # Format 1 had none.
         self.reports.restore(totals, len(results), lost)
@@ -140,7 +169,8 @@ class RankState:
         if device.type == "cuda" and state["cuda"] is not None:
             torch.cuda.set_rng_state(state["cuda"], device)
         reasons = dict.fromkeys(result.reason for result in lost.values())
-        return [f"an environment's episode was closed as truncated, as {x}" for x in reasons]
+        losses = [f"an environment's episode was closed as truncated, as {x}" for x in reasons]
+        return losses or ["it was saved after a failure"] * state.get("after_failure", False)
 
 
 def _read(trainer: pl.Trainer, saved: dict[str, Any]) -> tuple[Any, bool, list[str]]:
@@ -166,7 +196,8 @@ def _read(trainer: pl.Trainer, saved: dict[str, Any]) -> tuple[Any, bool, list[s
     if state is None:
         losses.append(f"{folder} has no environment state, so new episodes start")
     if replay_file.exists():
-        with naming_damage(replay_file, part_of=checkpoint), replay_file.open("rb") as file:
+        damage = naming_damage(replay_file, part_of=checkpoint)
+        with naming_unreadable(), damage, replay_file.open("rb") as file:
             buffer.load(file)
     else:
         losses.append(f"{folder} has no replay, which is lost and refills before learning goes on")

@@ -1,17 +1,32 @@
 """Signals that ask a run to save and stop."""
 
+import math
 import os
+import select
 import signal
+import socket
 import subprocess
+import sys
 import threading
+import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
 from lightning_rl.errors import notices
+
+# A scheduler that signals a job and its processes reaches some of them twice at once.
+_SECONDS_APART, _SECONDS_OF_PATIENCE, _SECONDS_TO_END = 0.1, 0.5, 3.0
+_ROOMS = {"envs": "lightning_rl.envs.", "saving": "lightning_rl.training.saving."}
+
+
+class Abandon(BaseException):
+    """Breaks off an environment's call, at a second signal."""
 
 
 class StopSignals:
@@ -25,11 +40,13 @@ class StopSignals:
         self.received = 0
         self._requeue_signal: int | None = None
         self._interrupted = False
+        self._first_time = math.inf
 
     @contextmanager
     def noted(self, trainer: pl.Trainer) -> Iterator[None]:
         """Note signals within this block, from before Lightning has started anything."""
         self.received, self._interrupted, self._requeue_signal = 0, False, None
+        self._first_time = math.inf
         cluster = trainer._accelerator_connector.cluster_environment
         if isinstance(cluster, SLURMEnvironment):
             self._requeue_signal = cluster.requeue_signal if cluster.auto_requeue else None
@@ -37,7 +54,10 @@ class StopSignals:
             self._requeue_signal = signal.SIGUSR1
         originals = self.install()
         try:
-            yield
+            with self._watched():
+                yield
+        except Abandon:
+            raise SystemExit(128 + self.received) from None
         finally:
             for number, handler in originals.items():
                 signal.signal(number, handler)
@@ -46,8 +66,7 @@ class StopSignals:
         """Set the handlers, and return those that they replace."""
         if threading.current_thread() is not threading.main_thread():
             return {}
-        numbers = filter(None, (signal.SIGINT, signal.SIGTERM, self._requeue_signal))
-        return {number: signal.signal(number, self._note) or signal.SIG_DFL for number in numbers}
+        return {x: signal.signal(x, self._note) or signal.SIG_DFL for x in self._numbers()}
 
     def requeue_if_asked(self) -> None:
         if self.received != self._requeue_signal:
@@ -59,10 +78,65 @@ class StopSignals:
         except (OSError, subprocess.CalledProcessError) as error:
             notices.warning("The run is saved, but job %s was not requeued: %s", job, error)
 
-    def _note(self, number: int, _: Any) -> None:
+    def _note(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT:
             if self._interrupted:
                 os._exit(128 + number)
             self._interrupted = True
             os.write(2, b"\nSaving before stopping. Ctrl-C again quits at once.\n")
-        self.received = self.received or number
+        if not self.received:
+            self.received, self._first_time = number, time.monotonic()
+        is_second = time.monotonic() - self._first_time > _SECONDS_APART
+        if is_second and _is_within(frame, "envs") and not _is_within(frame, "saving"):
+            raise Abandon
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """Python runs no handler while compiled code hangs, but it does write to this socket."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        watcher = threading.Thread(target=_watch, args=(reader, self._numbers()), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(before)
+            writer.shutdown(socket.SHUT_RDWR)
+            watcher.join()
+            writer.close()
+            reader.close()
+
+    def _numbers(self) -> list[int]:
+        return list(filter(None, (signal.SIGINT, signal.SIGTERM, self._requeue_signal)))
+
+
+def _watch(reader: socket.socket, numbers: list[int]) -> None:
+    """Say what a signalled run waits for. After a second signal, end one that is still stuck."""
+    times: list[float] = []
+    number, has_spoken = 0, False
+    while True:
+        if select.select([reader], [], [], _SECONDS_APART if times else None)[0]:
+            if not (data := reader.recv(1)):
+                return
+            if data[0] in numbers and (not times or time.monotonic() - times[0] > _SECONDS_APART):
+                number, times = data[0], [*times, time.monotonic()]
+        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        if not times or _is_within(frame, "saving"):
+            continue
+        if not has_spoken and time.monotonic() - times[0] > _SECONDS_OF_PATIENCE:
+            has_spoken = True
+            what = "an environment" if _is_within(frame, "envs") else "the item in progress"
+            place = f"{frame.f_code.co_filename}:{frame.f_lineno}, in {frame.f_code.co_name}"
+            text = f"Waiting for {what} ({place}) before saving. A second signal ends the run.\n"
+            os.write(2, text.encode())
+        if len(times) > 1 and time.monotonic() - times[1] > _SECONDS_TO_END:
+            os._exit(128 + number)
+
+
+def _is_within(frame: FrameType | None, room: str) -> bool:
+    modules = (x.f_globals.get("__name__", "") for x, _ in traceback.walk_stack(frame))
+    return any(name.startswith(_ROOMS[room]) for name in modules)

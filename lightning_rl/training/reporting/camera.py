@@ -62,8 +62,12 @@ class Camera:
 
     def film(self, seed: int, max_episode_steps: int | None = None) -> Iterator[np.ndarray]:
         """Yield a picture of each state, the last one too, and leave the result in `episode`."""
-        runner = self._runner
-        game, before = Game(runner, range(seed, seed + 1), max_episode_steps or self._cap), 0.0
+        game = Game(self._runner, range(seed, seed + 1), max_episode_steps or self._cap)
+        with game.played():
+            yield from self._pictures_of(game)
+
+    def _pictures_of(self, game: Game) -> Iterator[np.ndarray]:
+        runner, before = self._runner, 0.0
         # A simulator that resets by itself may already show the next episode.
         while not (game.is_over and runner.view.episode_start[0]):
             action = self._module.greedy_actions(*runner.view[:2])

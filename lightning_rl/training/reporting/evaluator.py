@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.utilities.seed import isolate_rng
 
 from lightning_rl.envs.episodes import Score, play_episodes
-from lightning_rl.errors import UsageError
+from lightning_rl.errors import RunError, UsageError
 from lightning_rl.settings import checks
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
@@ -21,7 +21,7 @@ from lightning_rl.training.reporting.camera import Camera
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 
 
-class Evaluator(pl.Callback):
+class Evaluator(Listener):
     """Plays the same seeded episodes every so often, and once more when the run ends.
 
     Args:
@@ -79,7 +79,25 @@ class Evaluator(pl.Callback):
         # They would wait for the end of the only epoch; an evaluation takes its place.
         for stopper in self._stoppers(trainer):
             stopper._check_on_train_epoch_end = False
-        if self.video and self.every_steps:  # What cannot be filmed is refused before training.
+
+    def on_environments_open(self, trainer: pl.Trainer) -> None:
+        """Try one step of an evaluation now, so that it cannot fail for the first time hours on."""
+        if not self.every_steps or clock_of(trainer).finished:
+            return
+        module, data = agent_of(trainer), data_of(trainer)
+        seeds = data.episode_seeds("evaluation", 1)
+        try:
+            with _apart(module):
+                Ranks(trainer).each(
+                    lambda: play_episodes(data.env, module.greedy_actions, seeds, 1)
+                )
+        except (UsageError, RunError) as error:
+            kind = UsageError if isinstance(error, UsageError) else RunError
+            raise kind(
+                f"{error}\nEvaluation needs an environment of its own, beside those that train. "
+                "Where there can be none, set evaluation.every_steps to 0."
+            ) from error
+        if self.video:
             try:
                 self._film(trainer, steps=1)
             except UsageError as error:

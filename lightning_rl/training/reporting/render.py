@@ -27,7 +27,7 @@ class Render(Listener):
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         env = data_of(trainer).env
         if env.kwargs.get("render_mode") != "rgb_array":
-            raise UsageError("rl.Render needs --data.env.kwargs.render_mode rgb_array.")
+            raise UsageError("rl.Render needs data.env.kwargs.render_mode set to rgb_array.")
         if trainer.is_global_zero:
             self._window = Window(env.name, self.fps, "Remove rl.Render from trainer.callbacks.")
 

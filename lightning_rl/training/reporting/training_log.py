@@ -13,7 +13,8 @@ from torchmetrics import MeanMetric
 
 from lightning_rl import memory
 from lightning_rl.settings import checks
-from lightning_rl.training.context import agent_of, clock_of, data_of
+from lightning_rl.training.collecting.collector import Collector
+from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.log import log_metrics
@@ -105,7 +106,10 @@ class TrainingLog(Listener):
         dataset = data_of(trainer).dataset
         steps, self._logged_steps = clock.steps - self._logged_steps, clock.steps
         seconds = dataset.stopwatch.take()
+        restarts = sum(x.rank_state.restarts for x in callbacks_of(trainer, Collector))
+        can_restart = data_of(trainer).env.max_restarts
         return {
+            **({"env/restarts": self._ranks.total(restarts)} if can_restart else {}),
             **{f"train/{name}": value for name, value in train.items()},
             **{f"buffer/{name}": value for name, value in dataset.buffer.metrics().items()},
             **{f"time/{part}": value for part, value in seconds.items()},

@@ -6,21 +6,26 @@ import re
 import secrets
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.callbacks.early_stopping import EarlyStopping, EarlyStoppingReason
 
 from lightning_rl import files
 from lightning_rl.envs.episodes import Score
-from lightning_rl.errors import UsageError
+from lightning_rl.errors import UsageError, notices
 from lightning_rl.settings import checks
 from lightning_rl.training.checkpoint_file import (
     BEST,
     INFO_KEY,
     LAST,
     PREVIOUS,
+    RESCUED,
+    STOPPED_EARLY_KEY,
+    command_line,
     read_checkpoint,
     write_checkpoint,
 )
@@ -28,7 +33,7 @@ from lightning_rl.training.collecting import rank_state
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, clock_of, timing
 from lightning_rl.training.listener import Listener
-from lightning_rl.training.processes.signals import StopSignals
+from lightning_rl.training.processes.signals import Abandon, StopSignals
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.saving.run_folder import RunFolder
 
@@ -38,7 +43,7 @@ _STATE, _STAGED = "state", f"next.ckpt{files.TEMPORARY_SUFFIX}"
 class Checkpointer(Listener):
     """Keeps `last.ckpt`, `previous.ckpt` and `best.ckpt` of an `rl.Trainer`'s run.
 
-    A run also saves when it ends or is signalled.
+    A run also saves when it ends, is signalled, or fails outside of an update.
 
     Args:
         every_steps: Environment steps between saves. 0 turns these off.
@@ -55,6 +60,7 @@ class Checkpointer(Listener):
         self.enabled = True
         self.signals = StopSignals()
         self.best_return = -math.inf
+        self._can_rescue = False
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         folder = next(callbacks_of(trainer, RunFolder), None)
@@ -74,6 +80,7 @@ class Checkpointer(Listener):
         self._saved_at = _position(trainer) if self._newest and self._newest.name == LAST else None
         self._saved_time = time.monotonic()
         self.best_return = self._ranks.first(self._stored_best_return)
+        self._can_rescue = True
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         overdue = 0 < self.every_seconds < time.monotonic() - self._saved_time
@@ -86,15 +93,31 @@ class Checkpointer(Listener):
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.save(trainer)
+        self._can_rescue = False
+
+    def on_exception(self, trainer: pl.Trainer, _: Any, exception: BaseException) -> None:
+        can_rescue, self._can_rescue = self._can_rescue, False
+        are_all_here = trainer.world_size == 1 or getattr(exception, "is_shared", False)
+        if can_rescue and are_all_here and isinstance(exception, Exception | SystemExit | Abandon):
+            try:
+                self._rescue(trainer)
+            except Exception as error:  # It must not hide the failure that ends the run.
+                notices.warning("The run could not be saved after its failure: %s", error)
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint.setdefault(INFO_KEY, {})[STOPPED_EARLY_KEY] = trainer.should_stop and any(
+            stopper.stopping_reason is not EarlyStoppingReason.NOT_STOPPED
+            for stopper in callbacks_of(trainer, EarlyStopping)
+        )
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         # Of equal scores the later wins, having learned longer.
         if self.enabled and score.mean_return >= self.best_return:
             self.best_return = score.mean_return
-            with timing(trainer, "saving"):
+            with timing(trainer, "saving"), self._writing():
                 self._ranks.first(lambda: self._write_best(trainer))
 
-    def save(self, trainer: pl.Trainer) -> None:
+    def save(self, trainer: pl.Trainer, name: str = LAST) -> None:
         """Write the ranks' files, then the checkpoint that names them, then rename it into place.
 
         Whenever the process dies, `last.ckpt` and the files that it names are whole.
@@ -107,24 +130,60 @@ class Checkpointer(Listener):
         state = self._ranks.first(lambda: f"{_STATE}/{position[0]}-{secrets.token_hex(4)}")
         collector = next(callbacks_of(trainer, Collector))
         try:
-            with collector.rank_state.in_files(path, state, with_replay=self.save_replay):
+            in_files = collector.rank_state.in_files(path, state, with_replay=self.save_replay)
+            with self._writing(), in_files:
                 trainer.save_checkpoint(path / _STAGED, weights_only=False)
         except Exception:
             shutil.rmtree(path / state, ignore_errors=True)
             raise
-        self._ranks.first(lambda: self._put_in_place(state))
-        self._newest, self._newest_state = path / LAST, state
+        with self._writing():
+            self._ranks.first(lambda: self._put_in_place(state, name))
+        self._newest, self._newest_state = path / name, state
         self._saved_at, self._saved_time = position, time.monotonic()
 
-    def _put_in_place(self, state: str) -> None:
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """If a save fails, no other is tried."""
+        before, self._can_rescue = self._can_rescue, False
+        yield
+        self._can_rescue = before
+
+    def _rescue(self, trainer: pl.Trainer) -> None:
+        """Between two items a save is exact. Any other never replaces one that is."""
+        items, clock = trainer.fit_loop.epoch_loop.batch_progress.current, clock_of(trainer)
+        is_in_update = items.started > items.processed
+        if (
+            is_in_update
+            or not self.enabled
+            or not clock.steps
+            or self._saved_at == _position(trainer)
+        ):
+            return
+        state = next(callbacks_of(trainer, Collector)).rank_state
+        is_between = items.processed > items.completed or trainer.should_stop
+        state.has_drawn_item = items.ready > items.started or not is_between
+        is_exact = not (state.is_in_mid_round or state.has_drawn_item)
+        self.save(trainer, name := LAST if is_exact or self._newest is None else RESCUED)
+        if trainer.is_global_zero:
+            notices.warning(
+                "The run is saved at step %s. To go on from there%s:\n  %s",
+                f"{clock.steps:,}",
+                "" if is_exact else ", though not exactly",
+                command_line("fit", self._folder.path / name, self._folder.config),
+            )
+
+    def _put_in_place(self, state: str, name: str) -> None:
         path = self._folder.path
-        with files.naming_write_failure(path / LAST):
+        with files.naming_write_failure(path / name):
             # After a resume from the previous checkpoint, the last one is the one to distrust.
-            if self._newest is not None and self._newest.name == LAST:
+            if name == LAST and self._newest is not None and self._newest.name != PREVIOUS:
                 with suppress(FileNotFoundError):
-                    _duplicate(path / LAST, path / PREVIOUS)
-            (path / _STAGED).replace(path / LAST)
+                    _duplicate(self._newest, path / PREVIOUS)
+            (path / _STAGED).replace(path / name)
             files.sync_folder(path)
+            if name == RESCUED:
+                return
+            (path / RESCUED).unlink(missing_ok=True)
         for folder in (path / _STATE).iterdir():
             is_ours = re.fullmatch(r"\d+-[0-9a-f]{8}", folder.name)
             if is_ours and f"{_STATE}/{folder.name}" not in (state, self._newest_state):
@@ -144,10 +203,12 @@ class Checkpointer(Listener):
 
     def _stored_best_return(self) -> float:
         """The file knows its own score, which may be from after the checkpoint resumed from."""
-        try:
-            return float(read_checkpoint(self._folder.path / BEST)[INFO_KEY]["eval_return"])
-        except (UsageError, KeyError):
-            return -math.inf
+        if (path := self._folder.path / BEST).exists():
+            try:
+                return float(read_checkpoint(path)[INFO_KEY].get("eval_return", -math.inf))
+            except UsageError as error:
+                notices.warning("%s The next evaluation's policy takes its place.", error)
+        return -math.inf
 
 
 def _position(trainer: pl.Trainer) -> tuple[int, int]:

@@ -5,22 +5,25 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 import pytorch_lightning as pl
+import yaml
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.errors import UsageError, notices
+from lightning_rl.errors import UsageError, notices, spelled
 from lightning_rl.files import write_atomically
 from lightning_rl.settings.recording import is_kept_in
+from lightning_rl.text import read_lines
 from lightning_rl.training.checkpoint_file import (
     BEST,
     INFO_KEY,
     LAST,
     PREVIOUS,
+    RESCUED,
     SHIPPED_KEY,
     read_checkpoint,
     run_info,
@@ -28,7 +31,7 @@ from lightning_rl.training.checkpoint_file import (
 from lightning_rl.training.context import clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.saving.journals import EpisodesCsv, EventLines
+from lightning_rl.training.saving.journals import EpisodesCsv, EventLines, Extent, keep_changed
 from lightning_rl.training.saving.run_logger import EVENT_FILES, RunLogger
 
 CONFIG, EPISODES, GAME_EVENTS, LOCK = "config.yaml", "episodes.csv", "events.jsonl", ".lock"
@@ -60,8 +63,13 @@ class RunFolder(Listener):
         self._csv: EpisodesCsv | None = None
         self._logger: RunLogger | None = None
         self._events: EventLines | None = None
-        self._csv_size = self._events_size = 0
+        # What the checkpoint that is resumed says of the records.
+        self._saved: dict[str, Any] = {}
         self._is_locked = False
+
+    @property
+    def known_path(self) -> Path | None:
+        return getattr(self, "path", self._run_dir)
 
     @property
     def is_writing(self) -> bool:
@@ -73,7 +81,7 @@ class RunFolder(Listener):
         self._continues = ckpt_path == "last"
         self._wanted = self._run_dir
         self.resumed_from = resolve_checkpoint(ckpt_path, self._run_dir)
-        if self.resumed_from is not None and self.resumed_from.name in (LAST, PREVIOUS):
+        if self.resumed_from is not None and self.resumed_from.name in (LAST, PREVIOUS, RESCUED):
             home = self.resumed_from.parent
             if self._run_dir is None or self._run_dir.resolve() == home.resolve():
                 self._wanted, self._continues = home, True
@@ -86,14 +94,13 @@ class RunFolder(Listener):
         """Turn "best" and "last" into this run's files."""
         if ckpt_path not in ("best", "last"):
             return ckpt_path
-        folder = self._run_dir or getattr(self, "path", None)
-        if folder is None:
+        if (folder := self.known_path) is None:
             raise UsageError(f"ckpt_path={ckpt_path!r} needs run_dir, or a fit before it.")
         return folder / (BEST if ckpt_path == "best" else LAST)
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
-            self._csv_size = self._events_size = 0
+            self._saved = {}
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.config, self._config_text = self._config()
@@ -105,34 +112,31 @@ class RunFolder(Listener):
             self._logger = RunLogger(self.path)
             trainer.loggers = [self._logger, *trainer.loggers]
         if trainer.is_global_zero:
-            if not (self.in_place and clock_of(trainer).finished):
+            was_changed = self._keep_changed_config()
+            if was_changed or not (self.in_place and clock_of(trainer).finished):
                 self._write_config()
             self._open_records(trainer)
 
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
         if self._csv is not None:
             self._csv.append(episodes)
-            self._csv_size = self._csv.size
 
     def on_events(self, trainer: pl.Trainer, events: Sequence[GameEvent]) -> None:
         if self.is_writing:
-            lines = self._events or self._open_events()
-            lines.append(events)
-            self._events_size = lines.size
+            (self._events or self._open_events(trainer)).append(events)
 
     def state_dict(self) -> dict[str, Any]:
         # A checkpoint must never be ahead of the records that it will be resumed with.
-        if self._csv is not None:
-            self._csv.sync()
-            if self._events is not None:
-                self._events.sync()
-            if self._logger is not None:
-                self._logger.flush()
-        return {"csv_size": self._csv_size, "events_size": self._events_size}
+        for name, journal in (("csv", self._csv), ("events", self._events)):
+            if journal is not None:
+                journal.sync()
+                self._saved[f"{name}_size"], self._saved[f"{name}_checksum"] = journal.extent
+        if self._csv is not None and self._logger is not None:
+            self._saved["curves"] = self._logger.flush()
+        return {"csv_size": 0} | self._saved | {"config": self._config_text}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._csv_size = state_dict["csv_size"]
-        self._events_size = state_dict.get("events_size", 0)  # Format 1 had none.
+        self._saved = dict(state_dict)
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(INFO_KEY, {})["config"] = self.config
@@ -157,7 +161,9 @@ class RunFolder(Listener):
         self._lock(path)
         self._check_unused(path)
         if not self.in_place and (path / BEST).exists():
-            self._check_same_config(path / BEST)
+            self._require_same_config(path / BEST, run_info(read_checkpoint(path / BEST))["config"])
+        if not self.in_place and (path / EPISODES).exists() and read_lines(path / EPISODES)[1:]:
+            self._require_same_config(path / EPISODES, _parsed(path / CONFIG))
         return path
 
     def _lock_if_present(self) -> None:
@@ -171,13 +177,27 @@ class RunFolder(Listener):
                 self._opened.enter_context(filelock.FileLock(path / LOCK, timeout=0))
             self._is_locked = True
 
-    def _check_same_config(self, best: Path) -> None:
+    def _require_same_config(self, record: Path, config: Any) -> None:
         """A run killed before its first save starts over; another run must not take its place."""
-        if not is_kept_in(run_info(read_checkpoint(best)).get("config"), self.config):
+        if not any(is_kept_in(config, x) for x in (self.config, yaml.safe_load(self._config_text))):
             raise UsageError(
-                f"{best} is from a run with another config, which has no {LAST} to continue from. "
-                "Move it away, or choose another --run_dir."
+                f"{record} is from a run with another config, which has no {LAST} to continue "
+                f"from. Move it away, or choose another {spelled('run_dir')}."
             )
+
+    def _keep_changed_config(self) -> bool:
+        """Return whether `config.yaml` says neither what the last save did nor what holds now."""
+        path = self.path / CONFIG
+        if not (self.in_place and path.exists() and "config" in self._saved):
+            return False
+        if _parsed(path) in map(yaml.safe_load, (self._saved["config"], self._config_text)):
+            return False
+        notices.warning(
+            "%s was changed, but a resume reads it only if it is given as a config. It is kept as "
+            "%s, and written again with the settings in force.",
+            *(path, keep_changed(path).name),
+        )
+        return True
 
     def _write_config(self) -> None:
         path, text = self.path / CONFIG, self._config_text.encode()
@@ -196,29 +216,31 @@ class RunFolder(Listener):
         patterns = (CONFIG, EPISODES, GAME_EVENTS, LAST, PREVIOUS, BEST, EVENT_FILES)
         if not self._continues and any(any(path.glob(pattern)) for pattern in patterns):
             raise UsageError(
-                f"{path} already holds a run. Add --ckpt_path last to continue it, or choose "
-                "another --run_dir."
+                f"{path} already holds a run. Add {spelled('ckpt_path', 'last')} to continue it, "
+                f"or choose another {spelled('run_dir')}."
             )
 
-    def _open_events(self) -> EventLines:
+    def _open_events(self, trainer: pl.Trainer) -> EventLines:
         """Only a run whose environment reports events gets their file."""
-        lines = EventLines(self.path / GAME_EVENTS, self._events_size)
+        lines = EventLines(self.path / GAME_EVENTS, self._extent("events"), clock_of(trainer).steps)
         self._events = self._opened.enter_context(closing(lines))
         return lines
 
+    def _extent(self, name: str) -> Extent:
+        return Extent(self._saved.get(f"{name}_size", 0), self._saved.get(f"{name}_checksum"))
+
     def _open_records(self, trainer: pl.Trainer) -> None:
-        episodes, clock = self.path / EPISODES, clock_of(trainer)
+        clock = clock_of(trainer)
         if self.resumed_from is not None and not self.in_place:
             for earlier in map(self.resumed_from.with_name, (EPISODES, GAME_EVENTS)):
                 if earlier.is_file():
                     shutil.copyfile(earlier, self.path / earlier.name)
-        if (self.path / GAME_EVENTS).exists():
-            self._events_size = self._open_events().size
-        self._csv = self._opened.enter_context(closing(EpisodesCsv(episodes, self._csv_size)))
-        if self._csv.size < self._csv_size:
-            notices.warning("%s lacks some of the episodes before step %d.", episodes, clock.steps)
-        self._csv_size = self._csv.size
+        episodes = EpisodesCsv(self.path / EPISODES, self._extent("csv"), clock.steps)
+        self._csv = self._opened.enter_context(closing(episodes))
+        if self._extent("events").size or (self.path / GAME_EVENTS).exists():
+            self._open_events(trainer)
         if self._logger is not None:
+            self._logger.check(self._saved.get("curves", {}) if self.in_place else {})
             self._logger.forget_from(clock.position + 1)
 
 
@@ -227,7 +249,9 @@ def resolve_checkpoint(ckpt_path: str | Path | None, run_dir: Path | None) -> Pa
     if ckpt_path != "last":
         return None if ckpt_path is None else Path(ckpt_path).expanduser()
     if run_dir is None:
-        raise UsageError("--ckpt_path last needs --run_dir, to know which run is meant.")
+        raise UsageError(
+            f"{spelled('ckpt_path', 'last')} needs {spelled('run_dir')}, to know which run is meant."
+        )
     return next((run_dir / name for name in (LAST, PREVIOUS) if (run_dir / name).exists()), None)
 
 
@@ -237,10 +261,18 @@ def _naming_bad_folder(path: Path) -> Iterator[None]:
         yield
     except filelock.Timeout:
         raise UsageError(
-            f"Another process is training in {path}. Stop it, or choose another --run_dir."
+            f"Another process is training in {path}. Stop it, or choose another {spelled('run_dir')}."
         ) from None
     except OSError as error:
-        raise UsageError(f"Cannot write to {path}: {error}. Choose another --run_dir.") from error
+        raise UsageError(
+            f"Cannot write to {path}: {error}. Choose another {spelled('run_dir')}."
+        ) from error
+
+
+def _parsed(config: Path) -> Any:
+    with suppress(FileNotFoundError, ValueError, yaml.YAMLError):
+        return yaml.safe_load(config.read_bytes())
+    return None
 
 
 def _created(path: Path) -> bool:

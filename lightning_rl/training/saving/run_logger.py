@@ -1,6 +1,8 @@
 """A run's TensorBoard log, continued across resumes with no gap and no duplicate."""
 
+import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,9 +10,12 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from lightning_rl.errors import notices
 from lightning_rl.files import naming_write_failure
+from lightning_rl.training.saving.journals import Extent
 
 EVENT_FILES = "events.out.tfevents.*"
+_PIECE_BYTES = 1 << 20
 
 
 class RunLogger(TensorBoardLogger):
@@ -18,6 +23,7 @@ class RunLogger(TensorBoardLogger):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, name="", version="", default_hp_metric=False, flush_secs=10)
+        self._extents: dict[str, Extent] = {}
 
     def forget_from(self, step: int) -> None:
         """Hide what an earlier process logged from `step` on, after the checkpoint it left.
@@ -41,9 +47,25 @@ class RunLogger(TensorBoardLogger):
                 self._experiment = None
                 time.sleep(1)
 
-    def flush(self) -> None:
+    def check(self, extents: Mapping[str, Sequence[int]]) -> None:
+        """Say which files no longer start with what a checkpoint's `extents` describe."""
+        for name, extent in extents.items():
+            path = Path(self.save_dir) / name
+            found = _grown(Extent(), path, extent[0])
+            if found == tuple(extent):
+                self._extents[name] = found
+            else:
+                notices.warning("%s is damaged or missing, so the curves lack some points.", path)
+
+    def flush(self) -> dict[str, tuple[int, int | None]]:
+        """Return how far each file is written."""
         with naming_write_failure(Path(self.save_dir) / EVENT_FILES):
             self.experiment.flush()
+        self._extents = {
+            path.name: _grown(self._extents.get(path.name, Extent()), path)
+            for path in Path(self.save_dir).glob(EVENT_FILES)
+        }
+        return {name: (size, checksum) for name, (size, checksum) in self._extents.items()}
 
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:  # type: ignore[override]
         if self._experiment is None:  # Another rank than the first.
@@ -59,3 +81,12 @@ class RunLogger(TensorBoardLogger):
 
     def save(self) -> None:
         """`config.yaml` stands in for Lightning's `hparams.yaml`."""
+
+
+def _grown(extent: Extent, path: Path, size: int = sys.maxsize) -> Extent:
+    """Return `extent` with what follows it in the file, up to `size`."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(extent.size)
+        while piece := file.read(min(_PIECE_BYTES, size - extent.size)):
+            extent = extent.grown(piece)
+    return extent

@@ -1,0 +1,84 @@
+"""Making an episode follow its seed, also where `reset(seed=...)` alone would not."""
+
+import random
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from lightning_rl.envs.attributes import Attributes
+from lightning_rl.envs.batched import layers
+from lightning_rl.seeds import spawn_seed
+
+# `benchmarks/resumes.py` shows that their episodes depend on nothing but the seed and the actions.
+_VERIFIED_PACKAGES = ("gymnasium.", "ale_py.", "minatar.", "mo_gymnasium.", "shimmy.")
+_OUR_WRAPPERS = "lightning_rl.envs."
+_LARGEST_TYPED_SEED = 2**64
+
+
+def is_verified(layer: Any) -> bool:
+    if getattr(type(layer), "holds_no_state", False):
+        return True
+    module = type(layer).__module__
+    if module.startswith(_OUR_WRAPPERS):
+        return bool(getattr(layer, "is_verified", isinstance(layer, gym.Wrapper)))
+    # Gymnasium's `Transform...` wrappers call the user's function.
+    return module.startswith(_VERIFIED_PACKAGES) and "Transform" not in type(layer).__name__
+
+
+class Seeder:
+    """Call it with the seed before each reset of `env`, which has just been built."""
+
+    def __init__(self, env: Any) -> None:
+        self._simulator, stack = env.unwrapped, list(layers(env))
+        self._is_verified = all(map(is_verified, stack))
+        self._places = [
+            (owner, name)
+            for layer in stack
+            if not is_verified(layer)
+            for owner, name in Attributes(layer).places()
+            if name != "_np_random" and _has_no_seed(vars(owner)[name])
+        ]
+        self._renews_world = type(self._simulator).__module__ in (
+            "gymnasium.envs.box2d.bipedal_walker",
+            "gymnasium.envs.box2d.car_racing",
+        )
+
+    def __call__(self, seed: int) -> None:
+        simulator = self._simulator
+        if self._renews_world:
+            _renew_world(simulator)
+        if self._is_verified:
+            return
+        # An environment may draw from its spaces, as for an opponent's moves.
+        for offset, name in enumerate(("action_space", "observation_space"), 1):
+            if (space := getattr(simulator, name, None)) is not None:
+                space.seed(seed + offset)
+        if not is_verified(simulator):  # Its `reset` may not pass the seed on.
+            simulator.np_random = np.random.default_rng(seed)
+        for position, (owner, name) in enumerate(self._places):
+            _reseed(getattr(owner, name, None), spawn_seed(seed, position) % 2**32)
+
+
+def _has_no_seed(value: Any) -> bool:
+    """A generator that its owner has seeded is left alone. Python's does not show whether it is."""
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        source: Any = value._bit_generator.seed_seq  # type: ignore[union-attr]
+        return isinstance(getattr(source, "entropy", None), int) and (
+            source.entropy >= _LARGEST_TYPED_SEED
+        )
+    return type(value) is random.Random
+
+
+def _reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    elif isinstance(generator, np.random.RandomState | random.Random):
+        generator.seed(seed)
+
+
+def _renew_world(simulator: Any) -> None:
+    """A Box2D world numbers its bodies by those that it had before, which changes its sums."""
+    simulator._destroy()
+    vars(simulator).update(dict.fromkeys({"terrain", "road"} & vars(simulator).keys()))
+    simulator.world = type(simulator.world)(gravity=tuple(simulator.world.gravity))
