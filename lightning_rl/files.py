@@ -55,7 +55,8 @@ def naming_unreadable() -> Iterator[None]:
         yield
     except PermissionError as error:
         raise UsageError(
-            f"Cannot open {error.filename}: {error.strerror}. Check its permissions and its folder's."
+            f"Cannot open {error.filename}: {error.strerror}. Check its permissions, and those of "
+            "its folder."
         ) from error
 
 

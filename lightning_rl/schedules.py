@@ -134,8 +134,8 @@ def as_schedule(key: str, value: ScheduleLike, *, high: float = math.inf) -> Sch
         value = dataclasses.asdict(value)
     if callable(value):
         raise UsageError(
-            f"{key} is a function, which a checkpoint cannot hold. Give a number, or a schedule such "
-            "as rl.Schedule(3e-4, 0, steps=100_000)."
+            f"{key} is a function, which a checkpoint cannot hold. Give a number, or a schedule "
+            "such as rl.Schedule(3e-4, 0, steps=100_000)."
         )
     if not isinstance(value, Mapping):
         constant = checks.number(key, value, low=0, high=high)

@@ -148,7 +148,8 @@ def action_encoder(space: gym.Space[Any], action_range: Any = None) -> Callable[
             middle, reach = middle_and_reach(space, action_range)
             high, encoded = space.high, (members - middle) / np.where(reach > 0, reach, 1)
         else:
-            high, encoded = low + np.reshape(choice_counts(space), space.shape) - 1, members - low
+            counts = np.array(choice_counts(space)).reshape(space.shape or ())
+            high, encoded = low + counts - 1, members - low
         members = members.astype(space.dtype)
         if (outside := members[~((low <= members) & (members <= high))]).size:
             raise UsageError(f"The action {outside[0]} is outside the space {space}.")

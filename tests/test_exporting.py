@@ -77,3 +77,13 @@ def test_what_cannot_be_exported_is_refused_and_writes_nothing(capsys):
     assert main(["export", "--ckpt_path", path, "--out", "a.onnx"]) == 2
     assert "no greedy policy" in capsys.readouterr().err
     assert not Path("a.onnx").exists()
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac"])
+def test_a_policy_acts_as_before_after_its_export(name):
+    member = ROSTER[name]
+    path = runs.train(member.make(), member.classic, total_steps=80) / "last.ckpt"
+    exported, fresh = rl.load_policy(path), rl.load_policy(path)
+    exported.export("a.onnx")
+    obs = fresh.observation_space.sample()
+    assert (exported.act(obs), exported.value(obs)) == (fresh.act(obs), fresh.value(obs))

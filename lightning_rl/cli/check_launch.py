@@ -49,11 +49,10 @@ def launch_check(args: argparse.Namespace) -> None:
 
 def _show(line: Line) -> None:
     for topic, text in ((line.topic, line.finding), ("", line.fix and f"Fix: {line.fix}")):
-        indents = {
-            "initial_indent": topic.ljust(_TOPIC_WIDTH),
-            "subsequent_indent": " " * _TOPIC_WIDTH,
-        }
-        for part in textwrap.wrap(text, _WIDTH, break_on_hyphens=False, **indents):
+        wrapper = textwrap.TextWrapper(
+            _WIDTH, topic.ljust(_TOPIC_WIDTH), " " * _TOPIC_WIDTH, break_on_hyphens=False
+        )
+        for part in wrapper.wrap(text):
             say(part)
 
 

@@ -63,7 +63,7 @@ class Attributes:
             yield from part.places()
 
     def unsavable(self) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for name, value in _stateful(self._owner):
             if part := self._part(name):
                 found |= {f"{name}.{inner}": x for inner, x in part.unsavable().items()}
@@ -134,7 +134,8 @@ def _holds_no_state(value: Any) -> bool:
 
 def _is_plain_object(value: Any) -> bool:
     """A network is none, since it may be the very one that is being trained."""
-    is_python = type(value).__new__ is object.__new__ and hasattr(value, "__dict__")
+    new: Any = type(value).__new__
+    is_python = new is object.__new__ and hasattr(value, "__dict__")
     return is_python and not hasattr(value, "named_parameters")
 
 

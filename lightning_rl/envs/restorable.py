@@ -62,7 +62,7 @@ class RestorableEnv(CheckedEnv):
         if self._streams:
             self._step, self._reset = map(self._streams.lent_to, (self._step, self._reset))
         self._width = math.prod(self.env.action_space.shape or ())
-        self._seed = 0
+        self._seed = self._numbers_per_snapshot = self._room = 0
         self._forget_episodes()
 
     def reset(self, seed: int) -> None:

@@ -3,7 +3,7 @@
 import copy
 import pickle
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 
@@ -11,6 +11,8 @@ from lightning_rl.envs.adapters import adapter_for
 from lightning_rl.envs.attributes import Attributes
 from lightning_rl.envs.records import ENV_ERRORS, failure_of
 from lightning_rl.savable import is_same
+
+T = TypeVar("T")
 
 
 class _Adapted:
@@ -34,7 +36,9 @@ class SavedLayers:
             for x in layers
             if not getattr(type(x), "holds_no_state", False) and (adapter_for(x) or _is_wrapper(x))
         ]
-        self._keepers = [_Adapted(x) if adapter_for(x) else Attributes(x) for x in self._layers]
+        self._keepers: list[_Adapted | Attributes] = [
+            _Adapted(x) if adapter_for(x) else Attributes(x) for x in self._layers
+        ]
         # About the steps that it takes to make up for the time of the latest `save`.
         self.cost = 0
 
@@ -44,7 +48,7 @@ class SavedLayers:
     def save(self) -> list[Any]:
         """Return states that later steps cannot change."""
         try:
-            states = [keeper.save() for keeper in self._keepers]
+            states: list[Any] = [keeper.save() for keeper in self._keepers]
         except ENV_ERRORS as error:
             raise failure_of(error, "state_dict") from error
         states, self.cost = snapshot(states)
@@ -71,7 +75,7 @@ class SavedLayers:
         ]
 
 
-def snapshot(state: Any) -> tuple[Any, int]:
+def snapshot(state: T) -> tuple[T, int]:
     """Return a copy of `state`, and about the steps that it takes to make up for its time."""
     try:
         data = pickle.dumps(state, 5)  # On a long list, ten times as quick as `deepcopy`.

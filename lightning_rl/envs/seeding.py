@@ -1,5 +1,7 @@
 """Making an episode follow its seed, also where `reset(seed=...)` alone would not."""
 
+import copy
+import inspect
 import random
 from typing import Any
 
@@ -14,6 +16,7 @@ from lightning_rl.seeds import spawn_seed
 _VERIFIED_PACKAGES = ("gymnasium.", "ale_py.", "minatar.", "mo_gymnasium.", "shimmy.")
 _OUR_WRAPPERS = "lightning_rl.envs."
 _LARGEST_TYPED_SEED = 2**64
+_SPACES = ("action_space", "observation_space")
 
 
 def is_verified(layer: Any) -> bool:
@@ -32,6 +35,10 @@ class Seeder:
     def __init__(self, env: Any) -> None:
         self._simulator, stack = env.unwrapped, list(layers(env))
         self._is_verified = all(map(is_verified, stack))
+        for name in () if self._is_verified else _SPACES:
+            # Copies that share a space, as one defined on the class, would share its generator.
+            if isinstance(space := inspect.getattr_static(self._simulator, name, None), gym.Space):
+                setattr(self._simulator, name, copy.deepcopy(space))
         self._places = [
             (owner, name)
             for layer in stack
@@ -51,7 +58,7 @@ class Seeder:
         if self._is_verified:
             return
         # An environment may draw from its spaces, as for an opponent's moves.
-        for offset, name in enumerate(("action_space", "observation_space"), 1):
+        for offset, name in enumerate(_SPACES, 1):
             if (space := getattr(simulator, name, None)) is not None:
                 space.seed(seed + offset)
         if not is_verified(simulator):  # Its `reset` may not pass the seed on.

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,8 +115,7 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
         groups.setdefault(tuple(setting), []).append(run)
     settings = list(map(dict, groups))
     keys, unnamed = _telling_keys(settings)
-    short = {key: _shortened([x[key] for x in settings if key in x]) for key in keys}
-    labels = [", ".join(_worded(k, short[k][x[k]], keys) for k in keys if k in x) for x in settings]
+    labels = _labels(settings, keys)
     if unnamed:  # Or the few settings that are named would seem to be the cause.
         homes = [
             os.path.commonpath([x.folder.absolute() for x in runs]) for runs in groups.values()
@@ -173,12 +173,18 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _worded(key: str, value: str, keys: Sequence[str]) -> str:
+def _labels(settings: Sequence[dict[str, str]], keys: Sequence[str]) -> list[str]:
+    short = {key: _shortened([x[key] for x in settings if key in x]) for key in keys}
+    labels = [", ".join(_worded(k, short[k][x[k]]) for k in keys if k in x) for x in settings]
+    briefer = [label.replace("env.kwargs.", "") for label in labels]
+    is_needed = max(map(len, labels)) > 2 * _LONGEST_VALUE
+    return briefer if is_needed and len(set(briefer)) == len(briefer) else labels
+
+
+def _worded(key: str, value: str) -> str:
     if key in _NAMED_FIRST:
         return value.removeprefix("lightning_rl.")
-    name = key.removeprefix("model.").removeprefix("data.")
-    inner = name.removeprefix("env.kwargs.")
-    return f"{name if any(x != key and x.endswith(f'.{inner}') for x in keys) else inner}={value}"
+    return f"{key.removeprefix('model.').removeprefix('data.')}={value}"
 
 
 def _shortened(values: Sequence[str]) -> dict[str, str]:
@@ -187,14 +193,19 @@ def _shortened(values: Sequence[str]) -> dict[str, str]:
     if len(distinct) == 1 or max(map(len, distinct)) <= _LONGEST_VALUE:
         return {value: value for value in distinct}
     words = [re.findall(r"[\w.-]+|.", value) for value in distinct]
-    first = len(os.path.commonprefix(words))
-    last = len(os.path.commonprefix([x[first:][::-1] for x in words]))
+    first = _shared_start(words)
+    last = _shared_start([x[first:][::-1] for x in words])
     cores = ["".join(x[first : len(x) - last]) for x in words]
     cut = [x if len(x) <= _LONGEST_VALUE else f"{x[:10]}…{x[-12:]}" for x in cores]
     return {
         value: f"{'…' * bool(first)}{core}{'…' * bool(last)}" + f" #{n}" * (cut.count(core) > 1)
         for n, (value, core) in enumerate(zip(distinct, cut, strict=True), 1)
     }
+
+
+def _shared_start(lists: Sequence[list[str]]) -> int:
+    columns = zip(*lists, strict=False)
+    return len(list(takewhile(lambda words: len(set(words)) == 1, columns)))
 
 
 def _number(cell: str) -> float:

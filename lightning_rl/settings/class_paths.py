@@ -1,6 +1,7 @@
 """Classes and functions named by dotted paths, as configs and checkpoints name them."""
 
 import importlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -84,9 +85,18 @@ class ClassSpec(Generic[T]):
 
     def build(self, key: str, *supplied: Any) -> T:
         try:
-            return self.cls(*supplied, **self.init_args)
+            return self.cls(*supplied, **_with_tuples(self.cls, self.init_args))
         except Exception as error:
             raise UsageError(
                 f"{key}: {self.cls.__name__} with init_args={self.init_args} raised "
                 f"{describe(error)}"
             ) from error
+
+
+def _with_tuples(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """YAML has only lists, and some classes insist on the tuples that they declare."""
+    declared = getattr(cls.__init__, "__annotations__", {})  # type: ignore[misc]
+    return {
+        name: tuple(x) if type(x) is list and str(declared.get(name)).startswith("tuple") else x
+        for name, x in arguments.items()
+    }

@@ -145,7 +145,9 @@ class RLDataModule(pl.LightningDataModule):
 
     def keep_env_settings(self, saved: Mapping[str, Any], *, had_masks: bool) -> None:
         """Take from a checkpoint what its networks and replay need, where it is not set here."""
-        kept = {name: saved.get(name) for name in EnvConfig.kept if getattr(self.env, name) is None}
+        kept: dict[str, Any] = {
+            name: saved.get(name) for name in EnvConfig.kept if getattr(self.env, name) is None
+        }
         resumes = self.trainer is not None and self.trainer.state.fn == TrainerFn.FITTING
         if resumes and self.spaces.finds_masks and "find_masks" not in saved and not had_masks:
             notices.warning(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from pytest import approx
 
@@ -108,3 +109,33 @@ def test_the_plots_of_several_objectives():
     assert {x: float(row[x]) for x in ("return_0", "return_1")} == policy.score([0]).objectives
     assert main(["plot", str(run), "--kind", "winners", "--out", "b.png"]) == 0
     assert sum(float(row["share_of_states"]) for row in table("b.csv")) == approx(1)
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    saved, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda x, *a, **k: (saved.append(x), save(x, *a, **k)))
+    return saved
+
+
+def test_the_labels_of_many_runs_with_long_settings_fit(figures, capsys):
+    for number in range(8):
+        limit = tiny_envs.wrapper("gymnasium.wrappers.TimeLimit", max_episode_steps=4 + number)
+        env = rl.EnvConfig("CartPole-v1", wrappers=["gymnasium.wrappers.FlattenObservation", limit])
+        model = small_dqn(lr=rl.Schedule(1e-3, 1e-5 * (1 + number % 2), steps=10_000))
+        runs.train(model, env, run_dir=f"runs/{number}", total_steps=32)
+    assert main(["plot", "runs", "--y", "return", "--out", "a.png"]) == 0
+    (legend,) = figures[0].legends
+    box, labels = legend.get_window_extent(), {x.get_text() for x in legend.get_texts()}
+    assert 0 <= box.x0 < box.x1 <= figures[0].bbox.width
+    assert len(labels) == 8
+    assert max(map(len, capsys.readouterr().out.splitlines())) <= 120
+
+
+def test_one_runs_band_is_the_deviation_within_its_window(figures):
+    run = runs.train(small_dqn(), "CartPole-v1", total_steps=400)
+    line = ("plot", str(run), "--y", "return", "--band", "std", "--smooth", "1000")
+    assert main([*line, "--out", "a.png"]) == 0
+    returns = np.array([row["return"] for row in runs.episodes(run)])
+    x, y = figures[0].axes[0].collections[0].get_paths()[0].vertices.T
+    assert np.ptp(y[x == x.max()]) == approx(2 * returns.std(), rel=0.05)

@@ -99,3 +99,23 @@ def test_runs_share_the_cores_and_the_gpus_out(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     assert [slot.gpus for slot in plan_slots(None, members=9, ranks=2)] == [["4", "5"], ["6", "7"]]
+
+
+@pytest.mark.slow
+def test_a_run_that_was_stopped_early_is_finished():
+    stopper = {
+        "class_path": "pytorch_lightning.callbacks.EarlyStopping",
+        "init_args": {"monitor": "eval/return", "mode": "max", "stopping_threshold": 1},
+    }
+    line = ["sweep", *SHORT, "--seeds", "1", "--trainer.callbacks", json.dumps([stopper])]
+    for _ in range(2):
+        assert main([*line, "--run_dir", "runs"]) == 0
+        assert runs.clock("runs/seed=0")["steps"] == 224
+
+
+@pytest.mark.slow
+def test_a_run_that_crashes_is_reported_by_its_signal(capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(runs.ROOT))
+    env = json.dumps({"id": "tests.support.awkward_envs.Flaky", "kwargs": {"fault": "crash"}})
+    assert main(["sweep", *SHORT, "--seeds", "1", "--data.env", env, "--run_dir", "runs"]) == 1
+    assert "SIGSEGV" in capsys.readouterr().err

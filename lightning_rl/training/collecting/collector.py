@@ -138,8 +138,8 @@ class Collector(pl.Callback):
         if runner.has_idle_rows and not self._buffer.skips_idle_rows:
             raise UsageError(
                 f"A {type(self._buffer).__name__} would learn from the rows that this simulator "
-                "spends on resets or restarts. Let it leave out those that `Steps.valid` marks, and set its "
-                "`skips_idle_rows`; or give the simulator another autoreset mode."
+                "spends on resets or restarts. Let it leave out those that `Steps.valid` marks, "
+                "and set its `skips_idle_rows`; or give the simulator another autoreset mode."
             )
 
     def _close(self) -> None:

@@ -150,7 +150,8 @@ class Checkpointer(Listener):
 
     def _rescue(self, trainer: pl.Trainer) -> None:
         """Between two items a save is exact. Any other never replaces one that is."""
-        items, clock = trainer.fit_loop.epoch_loop.batch_progress.current, clock_of(trainer)
+        items: Any = trainer.fit_loop.epoch_loop.batch_progress.current
+        clock = clock_of(trainer)
         is_in_update = items.started > items.processed
         if (
             is_in_update

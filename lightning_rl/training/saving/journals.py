@@ -105,8 +105,8 @@ class EpisodesCsv(Journal):
     def _salvaged(self, lines: list[str], step: int) -> bytes:
         if lines and tuple(_names_in(lines[0])[: len(_COLUMNS)]) != _COLUMNS:
             raise UsageError(
-                f"{self._path} no longer starts with {','.join(_COLUMNS)}, so rows cannot be added. "
-                "Put that header back, with commas between all cells, or move the file away."
+                f"{self._path} no longer starts with {','.join(_COLUMNS)}, so rows cannot be "
+                "added. Put that header back, with commas between all cells, or move the file away."
             )
         return super()._salvaged(lines, step)
 

@@ -250,7 +250,8 @@ def resolve_checkpoint(ckpt_path: str | Path | None, run_dir: Path | None) -> Pa
         return None if ckpt_path is None else Path(ckpt_path).expanduser()
     if run_dir is None:
         raise UsageError(
-            f"{spelled('ckpt_path', 'last')} needs {spelled('run_dir')}, to know which run is meant."
+            f"{spelled('ckpt_path', 'last')} needs {spelled('run_dir')}, to know which run is "
+            "meant."
         )
     return next((run_dir / name for name in (LAST, PREVIOUS) if (run_dir / name).exists()), None)
 
@@ -261,7 +262,8 @@ def _naming_bad_folder(path: Path) -> Iterator[None]:
         yield
     except filelock.Timeout:
         raise UsageError(
-            f"Another process is training in {path}. Stop it, or choose another {spelled('run_dir')}."
+            f"Another process is training in {path}. Stop it, or choose another "
+            f"{spelled('run_dir')}."
         ) from None
     except OSError as error:
         raise UsageError(

@@ -1,0 +1,73 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from lightning_rl.cli.main import main
+from tests.support import tiny_envs
+
+AWKWARD, TINY = "tests.support.awkward_envs", "tests.support.tiny_envs"
+
+
+class Prices(tiny_envs.Tiny):
+    """Far too large, outside its space, and its time limit is a termination."""
+
+    observation_space = spaces.Box(0, 1000, (1,))
+
+    def observe(self):
+        return np.float32([5000 + self.coin])
+
+    def move(self, action):
+        return 3000.0, self.time == 9
+
+
+@pytest.fixture
+def report(capsys):
+    def check(config, env, status=0):
+        assert main(["check", "--config", config, "--data.env", json.dumps(env)]) == status
+        assert not Path("checkpoints").exists()
+        return re.sub(r"\s+", " ", "".join(capsys.readouterr()))
+
+    return check
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_sound_environment_has_nothing_to_fix(report, vectorized):
+    text = report("ppo", {"id": "CartPole-v1", "vectorized": vectorized})
+    expected = ("actions Discrete(2)", "reward from 1 to 1", "Masks none", "steps a second")
+    expected += ("same seed gives the same", "Resume exact", "Nothing to fix.")
+    assert [words for words in expected if words not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("config", "env", "expected"),
+    [
+        (
+            "dqn",
+            {"id": f"{__name__}.Prices"},
+            ["normalize_observations", "reward from 3000", "leaves its space", "as truncated"],
+        ),
+        ("sac", {"id": f"{AWKWARD}.Thermostat"}, ["actions from -1 to 1", "env.action_range"]),
+        ("dqn", {"id": f"{AWKWARD}.MaskInMethod"}, ["50% of the choices are legal"]),
+        ("dqn", {"id": f"{TINY}.Tiny"}, ["no episode ended", "wrappers.TimeLimit"]),
+        ("dqn", {"id": f"{TINY}.Unseeded"}, ["not followed", "self.np_random"]),
+        ("dqn", {"id": f"{AWKWARD}.Exclusive"}, ["no second copy", "evaluation.every_steps"]),
+        (
+            "dqn",
+            {"id": "CartPole-v1", "wrappers": [f"{AWKWARD}.Ticket"]},
+            ["Ticket.numbers", "state_dict"],
+        ),
+    ],
+    ids=["scales", "bounds", "masks", "endless", "seed", "evaluation", "resume"],
+)
+def test_each_finding_comes_with_its_fix(report, config, env, expected):
+    text = report(config, env)
+    assert [words for words in expected if words not in text] == []
+
+
+def test_a_failure_and_a_misfit_have_their_statuses(report):
+    assert "failed at step 100" in report("dqn", {"id": f"{AWKWARD}.Flaky"}, status=1)
+    assert "Box" in report("dqn", {"id": "Pendulum-v1"}, status=2)
