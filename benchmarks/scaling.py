@@ -1,15 +1,17 @@
 """How speed and memory change with a run's length, and speed with the number of threads.
 
-    python benchmarks/scaling.py [--only length threads]
+    python benchmarks/scaling.py [--only length growth threads]
 
-It needs the extras `atari` and `minatar`, and a quiet machine.
+It needs the extras `atari`, `bench` and `minatar`, and a quiet machine.
 """
 
 import argparse
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from sides import Side, take_turns
 from workloads import WORKLOADS
@@ -21,17 +23,41 @@ from lightning_rl.text import aligned
 TENTH, CAPACITY = 50_000, 10_000
 
 
+class Endless(gym.Env):
+    """One episode, with as many actions as a humanoid has."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (4,)), gym.spaces.Box(-1, 1, (17,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        return self.np_random.random(4, np.float32), {}
+
+    def step(self, action: Any) -> Any:
+        return self.np_random.random(4, np.float32), 0.0, False, False, {}
+
+
 def time_length() -> None:
+    buffer = rl.PrioritizedReplayBuffer(CAPACITY)
+    data = rl.RLDataModule("CartPole-v1", buffer, total_steps=10 * TENTH)
+    time_tenths(rl.DQN(hidden_sizes=(64, 64)), data)
+
+
+def time_growth() -> None:
+    """Environments whose state grows for ever. PPO is quick, and so leaves that in plain sight."""
+    monitored = rl.EnvConfig("CartPole-v1", wrappers=["stable_baselines3.common.monitor.Monitor"])
+    for name, env in {"Monitor": monitored, "One endless episode": Endless}.items():
+        print(name)
+        time_tenths(rl.PPO(epochs=1), rl.RLDataModule(env, total_steps=10 * TENTH))
+
+
+def time_tenths(model: rl.Algorithm, data: rl.RLDataModule) -> None:
     """One run's first tenth is the run of a tenth of the steps, as no schedule knows the end."""
-    data = rl.RLDataModule(
-        "CartPole-v1", rl.PrioritizedReplayBuffer(CAPACITY), total_steps=10 * TENTH
-    )
     with tempfile.TemporaryDirectory() as folder:
         # Evaluations would grow longer as the policy improves.
         trainer = rl.Trainer(
             run_dir=folder, callbacks=[rl.Evaluator(every_steps=0)], enable_progress_bar=False
         )
-        trainer.fit(rl.DQN(hidden_sizes=(64, 64)), datamodule=data)
+        trainer.fit(model, datamodule=data)
         run = Run(Path(folder))
         steps, resident = run.curve("memory/resident_gb")
         seconds = run.curve("memory/resident_gb", "time").x
@@ -56,7 +82,7 @@ def time_threads() -> None:
 
 
 def main() -> None:
-    parts = {"length": time_length, "threads": time_threads}
+    parts = {"length": time_length, "growth": time_growth, "threads": time_threads}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     for part in parser.parse_args().only:

@@ -1,5 +1,6 @@
 """A greedy policy as one ONNX graph, from the environment's observations to its actions."""
 
+import copy
 import importlib
 import logging
 import warnings
@@ -66,7 +67,8 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
     try:
         with _quietly():
             program = torch.onnx.export(
-                _Graph(module, example).eval(),
+                # Tracing leaves stand-ins in a network that keeps references to its weights.
+                _Graph(copy.deepcopy(module), example).eval(),
                 tuple(map(torch.from_numpy, arrays)),
                 dynamic_shapes=(tuple({0: batch} for _ in arrays),),
                 verbose=False,
