@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit
 
 from lightning_rl import nested
@@ -34,7 +34,8 @@ class Line(NamedTuple):
 def check_up(trial: Trial, model: Mapping[str, Any]) -> Iterator[Line]:
     """Yield each line as soon as it is known. `model` holds the algorithm's settings."""
     spaces = trial.spaces
-    yield Line("Spaces", f"observations {spaces.observation}; actions {spaces.action}")
+    yield Line("Spaces", f"observations {_brief(spaces.observation)}")
+    yield Line("Spaces", f"actions {_brief(spaces.action)}")
     trial.play(episodes=_EPISODES, steps=_STEPS, seconds=_SECONDS)
     obs, masks, rewards = (
         nested.join(
@@ -54,12 +55,22 @@ def check_up(trial: Trial, model: Mapping[str, Any]) -> Iterator[Line]:
     yield from _bounds(trial, boxes)
     with closing(open_for_playing(trial.config, 1)) as runner:
         limits = [x._max_episode_steps for x in all_layers(runner.env) if isinstance(x, TimeLimit)]
-        is_limited = has_time_limit(runner.env)
+        # ALE cuts a game off itself, after half an hour of play.
+        is_limited = has_time_limit(runner.env) or hasattr(runner.env.unwrapped, "ale")
         second = _second_copy(trial)
     yield _time_limit(trial, min(limits, default=None), is_limited)
     yield _speed(trial, len(rewards))
     yield from _seed_and_resume(trial)
     yield second
+
+
+def _brief(space: Any) -> str:
+    """Gymnasium would print each entry's bounds."""
+    if isinstance(space, Dict):
+        return "{" + ", ".join(f"{key}: {_brief(part)}" for key, part in space.items()) + "}"
+    if isinstance(space, Box):
+        return f"Box({space.low.min():g}, {space.high.max():g}, {space.shape}, {space.dtype})"
+    return str(space)
 
 
 def _true_steps(tick: Any) -> Any:
@@ -123,7 +134,8 @@ def _time_limit(trial: Trial, limit: int | None, is_limited: bool) -> Line:
             "" if is_cut else "If episodes never end, add the wrapper gymnasium.wrappers.TimeLimit."
         )
         return Line("Time limit", f"{finding}; no episode ended in {len(trial.ticks):,} steps", fix)
-    finding += f"; {len(ends)} episodes of {lengths[0]} to {lengths[-1]} steps"
+    span = " to ".join(map(str, dict.fromkeys([lengths[0], lengths[-1]])))
+    finding += f"; {len(ends)} episodes of length {span}"
     if not is_cut and len(lengths) == 1 < lengths[0] and len(ends) >= _EPISODES:
         fix = "If they end for lack of time, report that as truncated, not as terminated."
         return Line("Time limit", finding, fix)
