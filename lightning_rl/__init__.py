@@ -63,6 +63,13 @@ if TYPE_CHECKING:
     from lightning_rl.training.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
     from lightning_rl.training.reporting.diagnostics import Diagnostics as Diagnostics
     from lightning_rl.training.reporting.evaluator import Evaluator as Evaluator
+    from lightning_rl.training.reporting.metrics import (
+        EpisodeMetric as EpisodeMetric,
+        InterquartileMean as InterquartileMean,
+        MeanLength as MeanLength,
+        MeanReturn as MeanReturn,
+        SuccessRate as SuccessRate,
+    )
     from lightning_rl.training.reporting.render import Render as Render
     from lightning_rl.training.reporting.training_log import TrainingLog as TrainingLog
     from lightning_rl.training.saving.checkpointer import Checkpointer as Checkpointer
@@ -91,6 +98,7 @@ _HOMES = {
     "DQN": "algorithms.dqn",
     "Diagnostics": "training.reporting.diagnostics",
     "EnvConfig": "envs.config",
+    "EpisodeMetric": "training.reporting.metrics",
     "Evaluator": "training.reporting.evaluator",
     "ExperienceDataset": "training.dataset",
     "FlattenKeys": "envs.wrappers.dicts",
@@ -99,6 +107,7 @@ _HOMES = {
     "FrameStack": "envs.wrappers.history",
     "Grey": "envs.wrappers.images",
     "HitLog": "envs.wrappers.fights",
+    "InterquartileMean": "training.reporting.metrics",
     "JointAction": "envs.wrappers.actions",
     "Joystick": "envs.games.atari",
     "LifeLoss": "envs.wrappers.rewards",
@@ -106,6 +115,8 @@ _HOMES = {
     "Loss": "training.update.losses",
     "LossSpec": "training.update.losses",
     "Mario": "envs.games.mario",
+    "MeanLength": "training.reporting.metrics",
+    "MeanReturn": "training.reporting.metrics",
     "MountainCar": "envs.games.mountain_car",
     "NoopStart": "envs.wrappers.starts",
     "OnPolicyAlgorithm": "training.on_policy",
@@ -131,6 +142,7 @@ _HOMES = {
     "SpatialTransformer": "networks.transformer",
     "StageBonus": "envs.wrappers.fights",
     "Steps": "buffers.batch",
+    "SuccessRate": "training.reporting.metrics",
     "ThreeTowers": "networks.three_towers",
     "Trainer": "training.trainer",
     "TrainingLog": "training.reporting.training_log",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. The second is as high as it can be set.
 _MALLOC_OPTIONS = {-1: 512 << 20, -3: 32 << 20}
 
@@ -56,9 +56,23 @@ def resident_bytes() -> int:
 
 
 def limit_bytes() -> int:
-    """Return the machine's memory, or the container's limit if that is lower."""
+    """Return the machine's memory, or a container's or a job's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
+    for path in _cgroup_limits():
         with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limits)
+
+
+def _cgroup_limits() -> Iterator[Path]:
+    """A limit may be set on any group above this process's own, as SLURM's is."""
+    groups = [Path()]
+    with suppress(OSError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or "memory" in controllers.split(","):
+                own = Path(group.lstrip("/"))
+                groups += [own, *own.parents]
+    for folder in groups:
+        yield _CGROUPS / folder / "memory.max"
+        yield _CGROUPS / "memory" / folder / "memory.limit_in_bytes"

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,6 +20,13 @@ def say(text: str) -> None:
         print(text, flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def shell_line(words: Sequence[str]) -> str:
+    """Return a command to paste, quoted for this system's shell."""
+    if sys.platform == "win32":  # cmd knows no single quotes.
+        return " ".join(x if re.fullmatch(r"[\w.:/\\-]+", x) else f'"{x}"' for x in words)
+    return shlex.join(words)
 
 
 def read_lines(path: Path) -> list[str]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
-from lightning_rl.functional.exploration import any_best, draw_allowed, kept_per_episode
+from lightning_rl.functional.exploration import any_best, kept_per_episode
 from lightning_rl.functional.q_learning import best_action, td_loss, value_of
 from lightning_rl.nested import Tree
 from lightning_rl.networks.prior import WithPrior
@@ -23,6 +23,7 @@ from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.context import data_of
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
+from lightning_rl.transfers import fetch
 
 _LOSS_MEMORY = 0.99
 
@@ -134,8 +135,11 @@ class PIN(Algorithm):
         starts = [True] * envs if self.index_per_step else episode_start
         self.index = kept_per_episode(self.index, starts, draw)
         z, head = self.index[:, :1], self.index[:, 1].astype(int)
-        spread = self.uncertainty.for_arrays(obs, self.tensors)[np.arange(envs), head]
-        scores = self.mean.for_arrays(obs, self.tensors) + z * spread
+        if self.device.type == "cpu":
+            mean, spreads = (x.for_arrays(obs, self.tensors) for x in (self.mean, self.uncertainty))
+        else:
+            mean, spreads = fetch([x(self.tensors(obs)) for x in (self.mean, self.uncertainty)])
+        scores = mean + z * spreads[np.arange(envs), head]
         mask = self.rng.random((envs, self.heads)) < self.mask_chance
         return Actions(any_best(self.rng, scores, action_mask), {"heads": mask})
 
@@ -151,7 +155,8 @@ class PIN(Algorithm):
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         """Priors and targets stand still during an item, so its updates need run neither."""
-        head = self.tensors(draw_allowed(self.rng, batch.extras["heads"].numpy(force=True)))
+        allowed = batch.extras["heads"]
+        head = (allowed + self.tensors(self.rng.random(allowed.shape))).argmax(1)
         next_mean = self.mean.as_target(batch.next_obs)
         best = best_action(next_mean, batch.next_action_mask)
         next_spread = _of_head(self.uncertainty.as_target(batch.next_obs), head, best)

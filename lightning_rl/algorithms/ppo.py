@@ -122,7 +122,7 @@ class PPO(OnPolicyAlgorithm):
         is_flat = self.encoder.only_flattens
         outputs = self.actor.forward_arrays(obs.reshape(len(obs), -1)) if is_flat else None
         if outputs is None:
-            outputs = self.actor(self.encoder(self.tensors(obs))).numpy(force=True)
+            outputs = self.distribution.on_host(self.actor(self.encoder(self.tensors(obs))))
         return Actions(self.distribution.sample(self.rng, outputs, action_mask))
 
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:

@@ -23,6 +23,7 @@ from lightning_rl.spaces import Spaces, choice_counts
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.saving import weights
 from lightning_rl.training.update.losses import Loss, LossSpec
+from lightning_rl.transfers import fetch
 
 
 class WLearning(ValueLearner):
@@ -114,7 +115,7 @@ class WLearning(ValueLearner):
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
         inputs, envs = self.tensors(obs), len(episode_start)
-        q, w = self.online.forward(inputs).numpy(force=True), self.bids(inputs).numpy(force=True)
+        q, w = fetch([self.online.forward(inputs), self.bids(inputs)])
         if action_mask is not None:
             q = np.where(action_mask[:, None], q, -np.inf)
         any_winner = self.rng.random(envs) < self.w_epsilon.at(self.clock)

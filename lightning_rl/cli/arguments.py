@@ -21,14 +21,14 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_episode_arguments(parser: argparse.ArgumentParser, *, episodes: int) -> None:
+def add_episode_arguments(
+    parser: argparse.ArgumentParser, *, episodes: int, has_seed: bool = True
+) -> None:
     parser.add_argument("--ckpt_path", required=True, metavar="FILE", help="such as best.ckpt")
-    parser.add_argument(
-        "--episodes", type=number, default=episodes, metavar="N", help=f"default: {episodes}"
-    )
-    parser.add_argument(
-        "--seed", type=number, default=0, help="of the first episode; the others count up from it"
-    )
+    parser.add_argument("--episodes", type=number, metavar="N", help=f"default: {episodes}")
+    parser.set_defaults(usual_episodes=episodes, seed=0)
+    if has_seed:
+        parser.add_argument("--seed", type=number, help="of the first episode; the others count up")
     parser.add_argument(
         "--max_episode_steps", type=number, metavar="N", help="cut longer episodes off"
     )
@@ -52,7 +52,7 @@ def number(text: str) -> float:
 
 def episodes_asked(args: argparse.Namespace) -> tuple[range, int | None]:
     """Return the episodes' seeds, and where they are cut off."""
-    episodes = checks.count("--episodes", args.episodes)
+    episodes = checks.optional_count("--episodes", args.episodes) or args.usual_episodes
     seed = checks.count("--seed", args.seed, low=0)
     cap = args.max_episode_steps
     cap = None if cap is None else checks.count("--max_episode_steps", cap)

@@ -7,6 +7,7 @@
 
 Any key of the config can be set as --KEY VALUE. Later configs override earlier ones, and
 flags override both. --print_config shows every key, and --help_settings explains them.
+LightningCLI's forms work too: --model.help, --trainer.callbacks+=NAME, --trainer.logger NAME.
 """
 
 import argparse
@@ -27,7 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a checkpoint to continue from; `last` continues the run in --run_dir, or starts it",
     )
     parser.add_argument(
-        "--print_config", action="store_true", help="print the resolved config, and do not train"
+        "--print_config",
+        nargs="?",
+        const="",
+        metavar="skip_null,skip_default",
+        help="print the resolved config, and do not train",
     )
     parser.add_argument(
         "--help_settings", action="store_true", help="explain each key of the config given"

@@ -2,18 +2,21 @@
 
 import argparse
 import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 import jsonargparse
+import pytorch_lightning as pl
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_rl.cli.configs import find_config, first_shipped_configs, is_file
-from lightning_rl.cli.parsing import layers, schema
+from lightning_rl.cli.parsing import layers, native, schema
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import read_config
-from lightning_rl.cli.settings_help import explain_settings
+from lightning_rl.cli.settings_help import abridged, explain_settings
 from lightning_rl.errors import UsageError
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
@@ -37,7 +40,7 @@ class RunCLI(LightningCLI):
     def __init__(self, config: Config) -> None:
         # Wrappers and encoders look like LightningCLI's class specs, but are built later.
         jsonargparse.set_parsing_settings(instantiate_subclass_spec_in_any=False)
-        self.trainer_settings = SHOWN_DEFAULTS | config["trainer"]
+        self._given, self.trainer_settings = config["trainer"], SHOWN_DEFAULTS | config["trainer"]
         super().__init__(
             Algorithm,
             RLDataModule,
@@ -67,7 +70,7 @@ class RunCLI(LightningCLI):
         try:
             self.config = parser.parse_object(args)
         except jsonargparse.ArgumentError as error:
-            raise UsageError("\n".join(str(error).splitlines()[:6])) from error
+            raise native.explained(error) from error
 
     def instantiate_classes(self) -> None:
         """Leave out the Trainer, which `--print_config` must not need devices for."""
@@ -80,6 +83,24 @@ class RunCLI(LightningCLI):
         except ValueError as error:
             raise _own_error(error) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+
+    def new_trainer(self, run_dir: str | None, callbacks: Sequence[pl.Callback] = ()) -> Trainer:
+        try:
+            given = self.config_init.trainer.get("callbacks") or []
+            given = [*(given if isinstance(given, list) else [given]), *callbacks]
+            trainer = cast(Trainer, self.instantiate_trainer(run_dir=run_dir, callbacks=given))
+        except UsageError:
+            raise
+        except (
+            MisconfigurationException,
+            ValueError,
+            TypeError,
+            RuntimeError,
+            ImportError,
+        ) as error:
+            raise UsageError(f"The trainer settings {self._given} are refused: {error}") from error
+        trainer.settings = self.trainer_settings
+        return trainer
 
     def with_defaults(self) -> Config:
         """Return the config as a run of it would save it."""
@@ -98,31 +119,32 @@ def _own_error(error: BaseException) -> UsageError:
 
 def launch(args: argparse.Namespace) -> None:
     import_allowed(args.allow_import)
+    if any(".help" in argument for argument in args.overrides):
+        files = layers.merge([read_config(find_config(name)) for name in args.config]).config
+        native.show_class_help(args.overrides, layers.lookup(files, "model.class_path"))
     config, shipped = resolved_config(args)
     with quiet_lightning():
         cli = RunCLI(config)
     if args.help_settings:
         say(explain_settings(cli.with_defaults()))
         return
-    if args.print_config:
-        say(to_yaml(cli.with_defaults()).rstrip())
+    if args.print_config is not None:
+        say(to_yaml(abridged(cli.with_defaults(), args.print_config)).rstrip())
         return
 
-    try:
-        trainer = cast(Trainer, cli.instantiate_trainer(run_dir=args.run_dir))
-    except UsageError:
-        raise
-    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
-        raise UsageError(
-            f"The trainer settings {config['trainer']} are refused: {error}"
-        ) from error
-    trainer.settings = cli.trainer_settings
+    trainer = cli.new_trainer(args.run_dir)
     trainer.keep_shipped_configs(shipped)
-    try:
+    with refusing_misconfiguration():
         trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=args.ckpt_path)
+    trainer.wait_for_ranks()
+
+
+@contextmanager
+def refusing_misconfiguration() -> Iterator[None]:
+    try:
+        yield
     except MisconfigurationException as error:
         raise UsageError(str(error)) from error
-    trainer.wait_for_ranks()
 
 
 def resolved_config(args: argparse.Namespace) -> tuple[Config, dict[str, Config]]:
@@ -139,7 +161,7 @@ def resolved_config(args: argparse.Namespace) -> tuple[Config, dict[str, Config]
     if saved is not None and not (args.ckpt_path == "last" and names_model):
         require_trusted(saved, [*args.allow_import, *(code.module for code in named_code(given))])
         given.insert(0, escaped(saved))
-    config = schema.checked(layers.merge(given))
+    config = merged_config(given, args.overrides)
     if saved is not None and not isinstance(config["seed_everything"], bool):
         refuse_changes("", {"seed_everything": saved["seed_everything"]}, config)
     return config, shipped
@@ -161,4 +183,16 @@ def given_layers(
             require_trusted(kept[stem], args.allow_import)
         files.append(kept[stem] if stem in kept else read_config(find_config(name)))
         shipped |= {stem: files[-1]} if stem else {}
-    return [*files, *layers.flag_layers(args.overrides)], shipped
+    flags = list(layers.read_flags(args.overrides))
+    theirs = native.native_flags(flags)
+    return [*files, *(layers.flag_layer(x) for x in flags if x not in theirs)], shipped
+
+
+def merged_config(given: list[Config], arguments: Sequence[str]) -> Config:
+    """Return the checked config of the layers, and of the `arguments` that are not among them."""
+    merged = layers.merge(given)
+    native.refuse_twins(trainer := merged.config.get("trainer"))
+    if flags := native.native_flags(list(layers.read_flags(arguments))):
+        earlier = trainer if isinstance(trainer, dict) else {}
+        merged = layers.merge([*given, *native.trainer_layers(flags, earlier)])
+    return schema.checked(merged)

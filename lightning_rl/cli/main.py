@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 import lightning_rl
-from lightning_rl.cli import check, configs, export, fit, play, plot, sweep, test
+from lightning_rl.cli import check, configs, export, fit, play, plot, sweep, test, validate
 from lightning_rl.errors import RunError, UsageError, is_command_line
 from lightning_rl.files import naming_unreadable
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     "fit": fit,
     "check": check,
     "test": test,
+    "validate": validate,
     "play": play,
     "sweep": sweep,
     "plot": plot,
@@ -29,8 +30,10 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 when done, 2 for a wrong command, config or file, and 1 for a failed run."""
     parser = _parser()
+    if list(sys.argv[1:] if argv is None else argv)[:1] == ["predict"]:
+        parser.error("there is no data to predict on. Use play or export, or rl.load_policy")
     args, overrides = parser.parse_known_args(argv)
-    if overrides and args.command not in ("fit", "check", "sweep"):
+    if overrides and args.command not in ("fit", "check", "sweep", "test", "validate"):
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     args.overrides = overrides
     # A user's own modules are found in the current folder, as under `python -m`.

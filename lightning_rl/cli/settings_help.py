@@ -1,5 +1,6 @@
-"""`fit --help_settings`: each key with its value, and its meaning from the docstrings."""
+"""A config for reading: abridged, or with each key's meaning from the docstrings."""
 
+import copy
 import json
 import textwrap
 from typing import Any
@@ -9,6 +10,7 @@ import pytorch_lightning as pl
 
 from lightning_rl.cli.parsing.layers import Config, lookup
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.errors import UsageError
 from lightning_rl.settings.class_paths import import_path
 from lightning_rl.settings.recording import as_setting, init_parameters
 from lightning_rl.training.datamodule import RLDataModule
@@ -16,8 +18,8 @@ from lightning_rl.training.run_config import CALLBACK_SECTIONS
 from lightning_rl.training.trainer import Trainer
 
 
-def explain_settings(config: Config) -> str:
-    sections: dict[str, Any] = {
+def _sections(config: Config) -> dict[str, Any]:
+    return {
         "model": import_path("model", config["model"]["class_path"]),
         "data": RLDataModule,
         "data.env": EnvConfig,
@@ -25,6 +27,31 @@ def explain_settings(config: Config) -> str:
         **CALLBACK_SECTIONS,
         "trainer": Trainer,
     }
+
+
+def abridged(config: Config, options: str) -> Config:
+    """Leave out what `--print_config=skip_null,skip_default` asks."""
+    asked = set(filter(None, options.split(",")))
+    if unknown := asked - {"skip_null", "skip_default"}:
+        raise UsageError(
+            f"--print_config={min(unknown)} is not offered. Choose skip_null or skip_default; for "
+            "what each key means, use --help_settings."
+        )
+    config = copy.deepcopy(config)
+    for section, cls in _sections(config).items():
+        given = lookup(config, section)
+        given = given.get("init_args", given)
+        for name, parameter in init_parameters(cls).items():
+            # For the Trainer, ours are not Lightning's.
+            is_default = cls is not Trainer and given.get(name) == as_setting(parameter.default)
+            is_null = given.get(name) is None
+            if (is_null and "skip_null" in asked) or (is_default and "skip_default" in asked):
+                given.pop(name, None)
+    return config
+
+
+def explain_settings(config: Config) -> str:
+    sections = _sections(config)
     lines = []
     for section, cls in sections.items():
         meanings, in_force = _meanings(cls), lookup(config, section)

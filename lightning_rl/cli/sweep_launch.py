@@ -13,12 +13,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from lightning_rl.cli.launch import RunCLI, given_layers
-from lightning_rl.cli.parsing import layers, schema
+from lightning_rl.cli.launch import RunCLI, given_layers, merged_config
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import parse
 from lightning_rl.envs.config import EnvConfig
@@ -30,7 +30,8 @@ from lightning_rl.settings.recording import changes_between, is_kept_in
 from lightning_rl.settings.trust import import_allowed
 from lightning_rl.text import aligned, say
 from lightning_rl.training.checkpoint_file import BEST, read_checkpoint, run_info
-from lightning_rl.training.trainer import quiet_lightning
+from lightning_rl.training.processes.placement import needs_gpu
+from lightning_rl.training.trainer import SHOWN_DEFAULTS, quiet_lightning
 
 _MOST_MEMBERS, _LONGEST_NAME = 100_000, 100
 _SECONDS_PER_LINE = 30.0
@@ -54,11 +55,12 @@ def launch_sweep(args: argparse.Namespace) -> None:
     if args.index is not None:
         checks.number("--index", checks.count("--index", args.index, low=0), high=len(members) - 1)
         members = [members[int(args.index)]]
-    ranks = max(_check(member, args) for member in members)
+    ranks, uses_gpus = zip(*(_check(member, args) for member in members), strict=True)
     _raise_if_all_are_refused(members)
     for member in (x for x in members if x.refusal):
         notices.warning("%s is left out: %s", member.name, member.refusal)
-    slots = sweep.plan_slots(jobs, max(1, sum(x.state == WAITING for x in members)), ranks)
+    waiting = max(1, sum(x.state == WAITING for x in members))
+    slots = sweep.plan_slots(jobs, waiting, max(ranks), any(uses_gpus))
     with _progress(members) as show:
         received = sweep.run_members(members, slots, show)
 
@@ -117,18 +119,19 @@ def _folder_name(key: str, value: Any) -> str:
     return safe if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
 
 
-def _check(member: Member, args: argparse.Namespace) -> int:
-    """Mark a member that is finished or whose config is wrong. Return how many ranks it has."""
+def _check(member: Member, args: argparse.Namespace) -> tuple[int, bool]:
+    """Mark a member that is finished or wrong. Return its ranks, and whether they take GPUs."""
     overrides = member.arguments[member.arguments.index("--ckpt_path=last") + 1 :]
     given = argparse.Namespace(**vars(args) | {"overrides": overrides})
     run = member.saved()
     try:
-        merged = layers.merge(given_layers(given, run)[0])
+        merged = merged_config(given_layers(given, run)[0], overrides)
         with quiet_lightning():
-            config = RunCLI(schema.checked(merged)).with_defaults()
+            config = (cli := RunCLI(merged)).with_defaults()
+        uses_gpus = _uses_gpus(cli)
     except UsageError as error:
         member.state, member.refusal = FAILED, str(error)
-        return 1
+        return 1, False
     if saved := run.get("config"):
         env = config["data"]["env"]
         env |= {x: saved["data"]["env"].get(x) for x in EnvConfig.kept if env[x] is None}
@@ -136,7 +139,15 @@ def _check(member: Member, args: argparse.Namespace) -> int:
         if member.is_finished() and is_kept_in(saved, config):
             member.state = FINISHED
     devices = config["trainer"]["devices"]
-    return devices if isinstance(devices, int) else 1
+    return devices if isinstance(devices, int) else 1, uses_gpus
+
+
+def _uses_gpus(cli: RunCLI) -> bool:
+    given = cli.trainer_settings
+    if given["accelerator"] == "cpu" or not torch.cuda.device_count():
+        return False
+    is_left_to_us = all(given[name] == value for name, value in SHOWN_DEFAULTS.items())
+    return not is_left_to_us or needs_gpu(cli.model, cli.datamodule)
 
 
 def _refuse_another_experiment(member: Member, saved: Config, config: Config) -> None:

@@ -1,4 +1,7 @@
-"""Play greedy episodes from a checkpoint, and report their returns."""
+"""Play greedy episodes from a checkpoint, and report their returns.
+
+Configs and keys as for `fit` change the environment, or give the Trainer loggers and callbacks.
+"""
 
 import argparse
 import contextlib
@@ -6,7 +9,13 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from lightning_rl.cli.arguments import add_episode_arguments, episodes_asked, load_for_playing
+from lightning_rl.cli.arguments import (
+    add_config,
+    add_episode_arguments,
+    episodes_asked,
+    load_for_playing,
+)
+from lightning_rl.memory import importing_torch
 from lightning_rl.moved import forwarding
 from lightning_rl.text import as_json_data, say
 
@@ -14,16 +23,25 @@ if TYPE_CHECKING:
     from lightning_rl.envs.episodes import Score
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_episode_arguments(parser, episodes=10)
+def add_arguments(parser: argparse.ArgumentParser, *, has_seed: bool = True) -> None:
+    parser.usage = "%(prog)s --ckpt_path FILE [--config FILE ...] [--KEY VALUE ...] [options]"
+    add_episode_arguments(parser, episodes=10, has_seed=has_seed)
+    add_config(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
     seeds, cap = episodes_asked(args)
     with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is not the result.
-        score = load_for_playing(args).score(seeds, cap)
-    say(_as_json(score) if args.json else _as_text(score))
+        if args.command == "test" and not (args.config or args.overrides):
+            score: Score | None = load_for_playing(args).score(seeds, cap)
+        else:
+            with importing_torch():
+                from lightning_rl.cli.test_launch import launch_test
+
+            score = launch_test(args, seeds.start, cap)
+    if score is not None:
+        say(_as_json(score) if args.json else _as_text(score))
 
 
 def _as_json(score: "Score") -> str:

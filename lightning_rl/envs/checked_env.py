@@ -130,6 +130,8 @@ class CheckedEnv:
         for name, value in read_numbers(info.get("reward_components"), "reward_").items():
             self.details[name] = self.details.get(name, 0.0) + value
         self.details |= read_numbers(info.get("episode_metrics"))
+        if readers.SUCCESS_KEY in info:
+            self.details |= read_numbers({readers.SUCCESS_RATE: info[readers.SUCCESS_KEY]})
         return read_events(info.get("events"))
 
     def _mask(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:

@@ -19,6 +19,8 @@ from lightning_rl.spaces import choice_counts, leaf_spaces
 from lightning_rl.text import as_json_data
 
 _PLAIN_NUMBERS = (float, int, np.float64, np.float32)
+# The mean of the flag over episodes is the rate.
+SUCCESS_KEY, SUCCESS_RATE = "is_success", "success_rate"
 RESET_FORM = "reset must return (observation, info), as in Gymnasium"
 RESET_SIGNATURE = (
     "reset must be written as `def reset(self, *, seed=None, options=None)`, call "

@@ -14,6 +14,8 @@ from lightning_rl.seeds import spawn_seed
 
 # `benchmarks/resumes.py` shows that their episodes depend on nothing but the seed and the actions.
 _VERIFIED_PACKAGES = ("gymnasium.", "ale_py.", "minatar.", "mo_gymnasium.", "shimmy.")
+# Gymnasium's `Transform...` wrappers call the user's function, and Minecart draws through SciPy.
+_NOT_VERIFIED = ("Transform", "VectorizeTransform", "Minecart")
 _OUR_WRAPPERS = "lightning_rl.envs."
 _LARGEST_TYPED_SEED = 2**64
 _SPACES = ("action_space", "observation_space")
@@ -25,8 +27,8 @@ def is_verified(layer: Any) -> bool:
     module = type(layer).__module__
     if module.startswith(_OUR_WRAPPERS):
         return bool(getattr(layer, "is_verified", isinstance(layer, gym.Wrapper)))
-    # Gymnasium's `Transform...` wrappers call the user's function.
-    return module.startswith(_VERIFIED_PACKAGES) and "Transform" not in type(layer).__name__
+    is_exception = type(layer).__name__.startswith(_NOT_VERIFIED)
+    return module.startswith(_VERIFIED_PACKAGES) and not is_exception
 
 
 class Seeder:

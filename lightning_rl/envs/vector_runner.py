@@ -269,6 +269,9 @@ class VectorRunner:
             for name, numbers, given in self._read.numbers(info, key, rows):
                 column = readers.column_name(prefix + name)
                 self._tally.add_detail(column, numbers, given, sums=bool(prefix))
+        if (given := rows & given_rows(info, readers.SUCCESS_KEY)).any():
+            success = self._read.flags(info[readers.SUCCESS_KEY], readers.SUCCESS_KEY)
+            self._tally.add_detail(readers.SUCCESS_RATE, success.astype(float), given, sums=False)
         return self._read.events(info, rows)
 
 

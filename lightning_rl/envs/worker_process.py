@@ -37,14 +37,14 @@ class WorkerProcess:
 
     def send(self, message: Any, *, is_answered: bool = True) -> None:
         self.is_waited_for = is_answered
-        with suppress(BrokenPipeError):  # `receive` reports the death.
+        with suppress(OSError):  # `receive` reports the death. On Windows it is no broken pipe.
             pickle.dump(message, self._requests, pickle.HIGHEST_PROTOCOL)
             self._requests.flush()
 
     def receive(self, step_timeout: float | None = None) -> Any:
         try:
             reply = self._timed_out(step_timeout) or pickle.load(self._replies)
-        except (EOFError, pickle.UnpicklingError):
+        except (EOFError, OSError, pickle.UnpicklingError):
             code = self._process.wait()
             how = (
                 f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"

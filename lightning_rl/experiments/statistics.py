@@ -6,16 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_rl.experiments.runs import Curve
+from lightning_rl.functional.returns import interquartile_mean
 
 _RESAMPLES, _POINTS = 2000, 200
-
-
-def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Return the mean of the middle half of the last axis. A value on its edge counts in part."""
-    count = values.shape[-1]
-    weights = np.diff(np.linspace(0, 1, count + 1).clip(0.25, 0.75)) * 2
-    mean: np.ndarray = np.sort(values, axis=-1) @ weights
-    return mean
 
 
 STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -79,14 +79,14 @@ class Slot:
     gpus: Sequence[str] = ()
 
 
-def plan_slots(jobs: int | None, members: int, ranks: int) -> list[Slot]:
+def plan_slots(jobs: int | None, members: int, ranks: int, use_gpus: bool = True) -> list[Slot]:
     """Share this process's cores and GPUs out. By default each run gets `ranks` of either."""
     cores = list(range(os.cpu_count() or 1))
     with suppress(AttributeError):  # macOS has no affinity.
         cores = psutil.Process().cpu_affinity() or cores
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else list(map(str, range(torch.cuda.device_count())))
-    gpus = gpus[: torch.cuda.device_count()]
+    gpus = gpus[: torch.cuda.device_count() * use_gpus]
     count = min(members, jobs or max(1, len(gpus or cores) // ranks))
     if count == 1:
         return [Slot()]
@@ -143,6 +143,7 @@ def _start(member: Member, slot: Slot) -> "subprocess.Popen[bytes]":
             stderr=subprocess.STDOUT,
             # Or Ctrl-C would reach it twice, and the second time means "quit without saving".
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             preexec_fn=_confining(slot.cores) if is_linux else None,
         )
 
@@ -168,7 +169,9 @@ def _passing_signals_on(
     def pass_on(number: int, _: object) -> None:
         received.append(number)
         for process in processes():
-            process.send_signal(number)
+            process.send_signal(
+                getattr(signal, "CTRL_BREAK_EVENT", number)
+            )  # Windows has no other.
 
     before = {number: signal.signal(number, pass_on) for number in _STOP_SIGNALS}
     try:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lightning_rl.functional.branches import best_choices, by_branch
 from lightning_rl.spaces import choice_counts
+from lightning_rl.transfers import fetch
 
 # Not minus infinity, whose product with a chance of 0 is NaN.
 _IMPOSSIBLE = -1e9
@@ -50,6 +51,9 @@ class Categoricals(nn.Module):
         self._shape = (-1, len(self._counts)) if space.shape else (-1,)
         self.size = sum(self._counts)
 
+    def on_host(self, outputs: Tensor) -> np.ndarray:
+        return outputs.numpy(force=True)
+
     def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
         noisy = outputs + rng.gumbel(size=outputs.shape)
         return best_choices(noisy, self._counts, mask).reshape(self._shape)
@@ -81,8 +85,14 @@ class Gaussians(nn.Module):
         self.size = math.prod(space.shape or ())
         self.log_std = nn.Parameter(torch.full((self.size,), log_std))
 
+    def on_host(self, outputs: Tensor) -> np.ndarray:
+        """Return `outputs` for `sample`. From a GPU the deviations come along, in one copy."""
+        self._copied_log_std, means = fetch([self.log_std, outputs])
+        return means
+
     def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
-        deviation = np.exp(self.log_std.numpy(force=True))
+        is_here = self.log_std.is_cpu
+        deviation = np.exp(self.log_std.numpy(force=True) if is_here else self._copied_log_std)
         action: np.ndarray = outputs + deviation * rng.standard_normal(outputs.shape, np.float32)
         return action
 

@@ -16,3 +16,11 @@ def observed_returns(
         if not ended[t]:
             returns[t] = gamma * (reward[t + 1] + returns[t + 1])
     return returns
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """Return the mean of the middle half of the last axis. A value on its edge counts in part."""
+    count = values.shape[-1]
+    weights = np.diff(np.linspace(0, 1, count + 1).clip(0.25, 0.75)) * 2
+    mean: np.ndarray = np.sort(values, axis=-1) @ weights
+    return mean

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from lightning_rl import kernels
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.mlp import in_float32
@@ -27,7 +28,7 @@ class BatchedMLP(nn.Module):
         self.weights = nn.ParameterList(uniform(i, i, o) for i, o in sizes)
         self.biases = nn.ParameterList(uniform(i, 1, o) for i, o in sizes)
         # Walking a `ParameterList` takes longer than a small layer's arithmetic.
-        self._lists = (self.weights._parameters, self.biases._parameters)
+        self._lists = tuple(map(kernels.live_parameters, (self.weights, self.biases)))
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = zip(*(part.values() for part in self._lists), strict=True)

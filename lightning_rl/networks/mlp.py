@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_rl import kernels
+
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
 _SMALLEST_TANH_BY_SIGMOID = 8192
@@ -87,6 +89,8 @@ class MLP(nn.Module):
         # The arrays are views of the weights, until a copy or a move replaces their memory.
         addresses = [layer["weight"].data_ptr() for layer in weights]
         if addresses != self._addresses:
+            if not all(layer["weight"].is_contiguous() for layer in weights):
+                return None
             self._addresses = addresses
             self._arrays = tuple(
                 (layer["weight"].detach().numpy(), layer["bias"].detach().numpy())
@@ -96,7 +100,7 @@ class MLP(nn.Module):
         return outputs
 
     def _weights(self) -> list[Any]:
-        return [layer._parameters for layer in self._linears]
+        return [kernels.live_parameters(layer) for layer in self._linears]
 
 
 def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:

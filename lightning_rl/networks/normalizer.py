@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl import nested
+from lightning_rl.transfers import send
 
 _CLIP = 10.0
 _PIXEL_VARIANCE_FLOOR = 0.5  # As a share of the mean over the image.
@@ -75,12 +76,14 @@ class RunningMoments(nn.Module):
         )
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        batch = torch.as_tensor(values).to(self.mean)
+        # The batch's own moments are worked out on the CPU, so that nothing waits for a GPU.
+        batch = torch.as_tensor(values).double()
         count = sum_over_ranks(batch.new_tensor(len(batch)))
-        if not (len(batch) or count):
+        if not count:
             return
         mean = sum_over_ranks(batch.sum(dim=0)) / count
         variance = sum_over_ranks((batch - mean).square().sum(dim=0)) / count
+        count, mean, variance = (send(x, self.mean.device) for x in (count, mean, variance))
         share, shift = count / (self.count + count), mean - self.mean
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
         self.mean.lerp_(mean, share)

@@ -5,8 +5,14 @@ from typing import Any, Self
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _NormBase
-from torch.nn.modules.dropout import _DropoutNd
+
+from lightning_rl import kernels
+
+_CHANGED_BY_TRAINING = tuple(
+    layer
+    for name, layer in vars(nn).items()
+    if isinstance(layer, type) and any(x in name for x in ("BatchNorm", "InstanceNorm", "Dropout"))
+)
 
 
 class Target(nn.Module):
@@ -27,7 +33,7 @@ class Target(nn.Module):
     def follow(self, source: nn.Module, tau: float = 1.0) -> None:
         """Move the weights a share `tau` of the way to `source`'s, and copy its statistics."""
         weights: list[torch.Tensor] = list(self.network.parameters())
-        torch._foreach_lerp_(weights, list(source.parameters()), tau)
+        kernels.lerp(weights, list(source.parameters()), tau)
         for mine, theirs in zip(self.network.buffers(), source.buffers(), strict=True):
             mine.copy_(theirs)
 
@@ -39,7 +45,7 @@ def predict(network: nn.Module, *inputs: Any) -> Any:
 
 
 def predict_with_gradients(network: nn.Module, *inputs: Any) -> Any:
-    layers = [m for m in network.modules() if isinstance(m, _NormBase | _DropoutNd) and m.training]
+    layers = [m for m in network.modules() if isinstance(m, _CHANGED_BY_TRAINING) and m.training]
     for layer in layers:
         layer.training = False
     outputs = network(*inputs)

@@ -22,6 +22,7 @@ _OURS = (
     "minatar",
     "mo_gymnasium",
     "shimmy",
+    "torchmetrics",
 )
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 # Their values reach a constructor as they are, so nothing imports a path among them.

@@ -11,6 +11,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
+from torchmetrics import Metric
 
 from lightning_rl import memory
 from lightning_rl.buffers.base import Buffer
@@ -29,7 +30,7 @@ from lightning_rl.settings.class_paths import ClassSpec, path_of
 from lightning_rl.settings.recording import recording_settings, refuse_changes
 from lightning_rl.settings.trust import require_trusted
 from lightning_rl.spaces import Spaces
-from lightning_rl.training import compatibility
+from lightning_rl.training import compatibility, internals, refusals
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.checkpoint_file import (
     FORMAT_VERSION,
@@ -44,10 +45,13 @@ from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import leave_group_at_exit
 from lightning_rl.training.reporting.defaults import default_reports
 from lightning_rl.training.reporting.evaluator import log_score, score_episodes
+from lightning_rl.training.reporting.log import log_config
+from lightning_rl.training.run_config import config_of
 from lightning_rl.training.saving import weights
 from lightning_rl.training.update.held_out_loss import held_out_losses
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.updater import Updater
+from lightning_rl.transfers import send
 
 
 class Algorithm(pl.LightningModule, ABC):
@@ -201,7 +205,9 @@ class Algorithm(pl.LightningModule, ABC):
     def tensors(self, arrays: Tree) -> Tree:
         """Return a tree of arrays as tensors on the module's device."""
         device = self.device
-        return map_leaves(lambda array: torch.from_numpy(array).to(device), arrays)
+        if device.type == "cpu":
+            return map_leaves(torch.from_numpy, arrays)
+        return map_leaves(lambda array: send(torch.from_numpy(array), device), arrays)
 
     @torch.no_grad()
     def greedy_actions(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
@@ -245,13 +251,33 @@ class Algorithm(pl.LightningModule, ABC):
     # Lightning's hooks.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_current_fx_name":  # Set around every hook, and `nn.Module` is slow to do it.
+        if name == internals.HOOK_NAME:  # `nn.Module` is slow to do it.
             vars(self)[name] = value
         else:
             super().__setattr__(name, value)
 
+    def log(
+        self,
+        name: str,
+        value: Any,
+        prog_bar: bool = False,
+        logger: bool | None = None,
+        on_step: bool | None = None,
+        on_epoch: bool | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """As Lightning's, with a logging period for an epoch. A `Metric` is computed for each."""
+        if isinstance(value, Metric):
+            kwargs["metric_attribute"] = kwargs.get("metric_attribute") or name
+            if on_step is None and on_epoch is not False:
+                on_step, on_epoch = False, True
+        kwargs["batch_size"] = kwargs.get("batch_size") or 1
+        super().log(name, value, prog_bar, logger, on_step, on_epoch, *args, **kwargs)
+
     def configure_callbacks(self) -> list[pl.Callback]:
         compatibility.check_datamodule(self.trainer)
+        refusals.check_callbacks(self.trainer)
         needed = [*default_reports(self.trainer), Collector()]
         return [x for x in needed if not any(callbacks_of(self.trainer, type(x)))]
 
@@ -296,6 +322,8 @@ class Algorithm(pl.LightningModule, ABC):
 
     def on_train_start(self) -> None:
         memory.keep_freed_memory()
+        if self.trainer.enable_autolog_hparams and self.trainer.is_global_zero:
+            log_config(self.trainer, config_of(self.trainer))
         self._updater = Updater(
             self.trainer, self.loss_specs, self.after_update, compiled=self.compiled
         )
@@ -317,11 +345,13 @@ class Algorithm(pl.LightningModule, ABC):
         self.after_item(means, item.updates)
         return means | held_out_losses(self, due, item.updates)
 
-    def validation_step(self, seeds: range, batch_idx: int) -> None:
-        log_score(self, "validation", score_episodes(self, seeds))
+    def validation_step(self, seeds: range, batch_idx: int) -> Any:
+        log_score(self, "validation", score := score_episodes(self, seeds))
+        return score
 
-    def test_step(self, seeds: range, batch_idx: int) -> None:
-        log_score(self, "test", score_episodes(self, seeds))
+    def test_step(self, seeds: range, batch_idx: int) -> Any:
+        log_score(self, "test", score := score_episodes(self, seeds))
+        return score
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add all that it takes to rebuild the algorithm from the file alone."""
@@ -342,8 +372,9 @@ class Algorithm(pl.LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Check that the file fits, build the networks if need be, and set the clock."""
         info = run_info(checkpoint)
-        resumes = self._trainer is not None and self._trainer.state.fn == TrainerFn.FITTING
-        if isinstance(data := getattr(self._trainer, "datamodule", None), RLDataModule):
+        trainer = internals.trainer_of(self)
+        resumes = trainer is not None and trainer.state.fn == TrainerFn.FITTING
+        if isinstance(data := getattr(trainer, "datamodule", None), RLDataModule):
             data.keep_env_settings(info["env"], had_masks=bool(info.get("action_masks")))
             self.env_settings = data.env.settings()
         if resumes:

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shlex
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from lightning_rl.files import naming_unreadable, write_atomically
 from lightning_rl.moved import forwarding
 from lightning_rl.settings.trust import foreign_modules
 from lightning_rl.spaces import FIRST_ACTION_RANGE
+from lightning_rl.text import shell_line
 
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
 FORMAT_VERSION = 2
@@ -51,7 +51,7 @@ def naming_damage(path: Path, *, part_of: Path | None = None) -> Iterator[None]:
 def command_line(command: str, checkpoint: Path, config: dict[str, Any]) -> str:
     """Return the line that runs `command` on `checkpoint`, naming the user's modules in it."""
     allow = [word for module in foreign_modules(config) for word in ("--allow_import", module)]
-    return shlex.join(["lightning-rl", command, "--ckpt_path", str(checkpoint), *allow])
+    return shell_line(["lightning-rl", command, "--ckpt_path", str(checkpoint), *allow])
 
 
 def load_file(path: Path, *, part_of: Path | None = None) -> Any:

@@ -6,19 +6,21 @@ from typing import Any
 
 import gymnasium as gym
 import pytorch_lightning as pl
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lightning_rl.errors import UsageError
 from lightning_rl.settings.class_paths import path_of, public_objects
 from lightning_rl.spaces import Spaces
+from lightning_rl.training import refusals
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.update.compiling import require_compiler
+from lightning_rl.training.update.gradient_hooks import check_gradient_hooks
 from lightning_rl.training.update.losses import LossSpec
-from lightning_rl.training.update.updater import AUTOCAST_DTYPES
 
 
 def check_datamodule(trainer: pl.Trainer) -> None:
+    if trainer.predicting:
+        raise UsageError("There is no data to predict on. Use rl.load_policy and policy.act.")
     if not isinstance(getattr(trainer, "datamodule", None), RLDataModule):
         raise UsageError("An algorithm needs an environment: pass datamodule=rl.RLDataModule(...).")
 
@@ -58,23 +60,8 @@ def _without_bounds(plain: Any) -> Any:
 
 
 def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:
-    strategy = trainer.strategy
-    is_plain_ddp = type(strategy) is DDPStrategy and not (
-        strategy._ddp_comm_hook or strategy._model_averaging_period
-    )
-    if not is_plain_ddp and type(strategy) is not SingleDeviceStrategy:
-        raise UsageError(
-            f"trainer.strategy={type(strategy).__name__} could let the ranks' weights drift apart. "
-            "Use ddp, with no communication hook or model averaging."
-        )
-    if trainer.precision not in AUTOCAST_DTYPES:
-        raise UsageError(
-            f"trainer.precision={trainer.precision!r} is not supported, since values need float32. "
-            f"Choose from: {', '.join(AUTOCAST_DTYPES)}."
-        )
-    for name in ("min_steps", "min_epochs"):
-        if getattr(trainer, name):
-            raise UsageError(f"trainer.{name} is not supported: data.total_steps ends a run.")
+    refusals.check_features(trainer)
+    check_gradient_hooks(trainer, compiled=compiled)
     if compiled:
         require_compiler()
 

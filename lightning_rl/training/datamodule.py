@@ -129,7 +129,7 @@ class RLDataModule(pl.LightningDataModule):
         if num_workers:
             raise UsageError(f"data.num_workers={num_workers} is refused. {NO_LOADER_WORKERS}")
         self.num_workers = num_workers
-        self.seed = 0
+        self.seed = self.first_test_seed = 0
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
@@ -181,6 +181,9 @@ class RLDataModule(pl.LightningDataModule):
         self.buffer = buffer = module.default_buffer() if self.buffer is None else self.buffer
         self.take_pace_of(module)
         self._check_kind_of_learning(module, buffer)
+        if is_trial := module.trainer.fast_dev_run:  # type: ignore[attr-defined]
+            # Its limit on `global_step` then ends the run, after real updates.
+            self.warmup_steps, module.trainer.limit_train_batches = 0, 1.0
         if self._held_out_ranges:
             self.held_out_steps = HeldOut(
                 self._held_out_ranges, self.spaces.history_steps, module.n_step
@@ -201,7 +204,7 @@ class RLDataModule(pl.LightningDataModule):
             )
         )
         update_bytes = 2 * layout.nbytes * self.batch_size * len(samplers)
-        fitting = max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
+        fitting = 1 if is_trial else max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
         max_updates = min(
             self.max_updates_per_item, fitting, module.most_updates_per_item or fitting
         )
@@ -247,7 +250,8 @@ class RLDataModule(pl.LightningDataModule):
 
     def test_dataloader(self) -> PassThroughLoader:
         """One batch: the seeds that `lightning-rl test` plays by default."""
-        return PassThroughLoader([range(self.test_episodes)])
+        first = self.first_test_seed
+        return PassThroughLoader([range(first, first + self.test_episodes)])
 
     def episode_seeds(self, purpose: str, episodes: int) -> range:
         first = spawn_seed(self.seed, purpose) % 2**30

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
 from lightning_rl.schedules import Clock
 from lightning_rl.training.stopwatch import Stopwatch
+from lightning_rl.transfers import send
 
 _NO_INDEX = -1
 NO_LOADER_WORKERS = (
@@ -43,13 +45,7 @@ class Item:
     def to(self, device: torch.device) -> "Item":
         if device.type == "cpu":
             return self
-
-        def send(tensor: torch.Tensor) -> torch.Tensor:
-            if device.type != "cuda":
-                return tensor.to(device)
-            return tensor.pin_memory().to(device, non_blocking=True)
-
-        batches = {name: batch.map(send) for name, batch in self.batches.items()}
+        batches = {name: x.map(partial(send, device=device)) for name, x in self.batches.items()}
         return Item(self.updates, batches, self.indices, self.buffer)
 
     def update_priorities(self, sampler: str, errors: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """Callback hooks for what only reinforcement learning has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
@@ -44,6 +44,9 @@ class Listener(pl.Callback):
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         """Called after each periodic evaluation."""
+
+    def on_metrics(self, trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:
+        """Called with the values of each point that the run logs."""
 
 
 __getattr__ = forwarding(__name__)

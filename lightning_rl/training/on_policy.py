@@ -108,9 +108,8 @@ class OnPolicyAlgorithm(Algorithm):
     def training_step(self, item: Item, batch_idx: int) -> dict[str, float] | None:
         means = super().training_step(item, batch_idx)
         if means is not None and self.target_kl is not None:
-            (kl,) = Ranks(self.trainer).mean(
-                [torch.tensor(means[f"train/{self.kl_metric}"], device=self.device)]
-            )
+            ranks = Ranks(self.trainer)
+            kl = ranks.sum(torch.tensor(means[f"train/{self.kl_metric}"])) / ranks.size
             if kl > _KL_MARGIN * self.target_kl:
                 self.clock.owe_updates(0)
         return means

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import pytorch_lightning as pl
 import yaml
 
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.recording import settings_of
-from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.agent import Agent
+from lightning_rl.training.context import agent_of, callbacks_of, data_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.reporting.diagnostics import Diagnostics
 from lightning_rl.training.reporting.evaluator import Evaluator
@@ -25,7 +27,7 @@ CALLBACK_SECTIONS: dict[str, type] = {
 
 def run_config(
     seed: int,
-    model: Algorithm,
+    model: Agent,
     data: RLDataModule,
     callbacks: Iterable[Any],
     trainer: Mapping[str, Any],
@@ -43,6 +45,14 @@ def run_config(
         **sections,
         "trainer": dict(trainer),
     }
+
+
+def config_of(trainer: pl.Trainer) -> dict[str, Any]:
+    """A stock Trainer does not keep its arguments, so of those it has only the main ones."""
+    data = data_of(trainer)
+    main = {"devices": trainer.num_devices, "precision": trainer.precision}
+    settings = getattr(trainer, "settings", main)
+    return run_config(data.seed, agent_of(trainer), data, callbacks_of(trainer, object), settings)
 
 
 def to_yaml(config: dict[str, Any]) -> str:

@@ -4,37 +4,46 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, cast
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.accelerators import MPSAccelerator
+import torch
+from pytorch_lightning.accelerators import CPUAccelerator, MPSAccelerator
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.plugins.io import CheckpointIO
 from pytorch_lightning.profilers import PassThroughProfiler
+from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.files import naming_unreadable
+from lightning_rl.training import internals, refusals
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import SafeCheckpointIO
-from lightning_rl.training.context import clock_of, data_of
+from lightning_rl.training.context import clock_of
+from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.processes.child_ranks import Children, is_lost_peer
+from lightning_rl.training.processes.placement import needs_gpu
 from lightning_rl.training.processes.threads import Threads
+from lightning_rl.training.reporting.monitors import Monitors
 from lightning_rl.training.reporting.progress import Progress
-from lightning_rl.training.run_config import CALLBACK_SECTIONS, run_config, to_yaml
+from lightning_rl.training.run_config import CALLBACK_SECTIONS, config_of, to_yaml
 from lightning_rl.training.saving.checkpointer import Checkpointer
 from lightning_rl.training.saving.run_folder import RunFolder
 from lightning_rl.training.update.compiling import CompileFailure
 
 SHOWN_DEFAULTS: dict[str, Any] = {"accelerator": "auto", "devices": 1, "precision": "32-true"}
 # A run is one long epoch, with its own evaluation, checkpoints and progress bar.
-_FIXED = {
-    "max_epochs": (-1, "data.total_steps ends a run"),
-    "num_sanity_val_steps": (0, "the evaluation settings decide what is played"),
-    "val_check_interval": (None, "use evaluation.every_steps"),
-    "gradient_clip_val": (None, "use model.max_grad_norm"),
-    "accumulate_grad_batches": (1, "raise data.batch_size instead"),
+_FIXED_VALUES: dict[str, Any] = {
+    "max_epochs": -1,
+    "num_sanity_val_steps": 0,
+    "val_check_interval": None,
+    "gradient_clip_val": None,
+    "accumulate_grad_batches": 1,
 }
-_FIXED_VALUES: dict[str, Any] = {name: value for name, (value, _) in _FIXED.items()}
 TRAINER_DEFAULTS = {"devices": SHOWN_DEFAULTS["devices"]} | _FIXED_VALUES
+# Ours take the place of Lightning's default callbacks, so these are on only for a user's own.
+_SWITCHES: dict[str, type] = {"checkpointing": Checkpoint, "progress_bar": ProgressBar}
 _SECONDS_AFTER_FAILURE, _SECONDS_TO_EXIT = 3, 30
 
 
@@ -66,27 +75,26 @@ class Trainer(pl.Trainer):
         # What `config.yaml` says under `trainer`. Objects cannot be written there.
         given = SHOWN_DEFAULTS | kwargs | ({} if threads is None else {"threads": threads})
         self.settings = {k: v for k, v in given.items() if isinstance(v, bool | int | float | str)}
-        for name, (value, instead) in _FIXED.items():
-            if kwargs.get(name) not in (None, value):
-                raise UsageError(f"trainer.{name}={kwargs[name]!r} is not supported: {instead}.")
-
-        logger = kwargs.get("logger")
+        refusals.check_arguments(kwargs)
+        logger, keeps_nothing = kwargs.get("logger"), bool(kwargs.get("fast_dev_run"))
+        self._scratch = TemporaryDirectory() if keeps_nothing else None
+        run_dir = run_dir if self._scratch is None else self._scratch.name
         self._folder = RunFolder(
             None if run_dir is None else Path(run_dir).expanduser(),
             Path(kwargs.get("default_root_dir") or "checkpoints"),
-            self._config,
+            lambda: (config := config_of(self), to_yaml(config)),
             tensorboard=logger is not False,
         )
         self._threads, self._children = Threads(threads), Children()
         theirs = _as_list(kwargs.get("callbacks"))
         sections = [_take(theirs, kind) for kind in CALLBACK_SECTIONS.values()]
         self._checkpointer: Checkpointer = sections[-1]
-        self._checkpointer.enabled = kwargs.get("enable_checkpointing") is not False
+        saves, shows = (kwargs.get(f"enable_{x}") is not False for x in _SWITCHES)
+        self._checkpointer.enabled = saves and not keeps_nothing
+        has_saver, has_bar = (any(isinstance(x, y) for x in theirs) for y in _SWITCHES.values())
         # In this order an item is logged and evaluated before the save that includes it.
         callbacks = [self._children, self._folder, self._threads, *sections[:-1], *theirs]
-        callbacks.append(self._checkpointer)
-        if kwargs.get("enable_progress_bar") is not False:
-            callbacks.insert(-1, Progress(self._folder))
+        callbacks += [Monitors(), *[Progress(self._folder, has_bar)] * shows, self._checkpointer]
         plugins = _as_list(kwargs.get("plugins"))
         if any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             raise UsageError("trainer.plugins holds a CheckpointIO, but rl.Trainer needs its own.")
@@ -96,16 +104,20 @@ class Trainer(pl.Trainer):
             "plugins": [*plugins, SafeCheckpointIO()],
             "logger": False if isinstance(logger, bool | None) else logger,
             "profiler": kwargs.get("profiler") or _NoProfiler(),
-            "enable_checkpointing": False,
-            "enable_progress_bar": False,
+            "enable_checkpointing": saves and has_saver,
+            "enable_progress_bar": shows and has_bar,
             "enable_model_summary": bool(kwargs.get("enable_model_summary")),
         }
         kwargs.setdefault("devices", TRAINER_DEFAULTS["devices"])
-        if kwargs.get("accelerator", "auto") == "auto" and MPSAccelerator.is_available():
+        is_auto = kwargs.get("accelerator", "auto") == "auto"
+        if is_auto and MPSAccelerator.is_available():
             kwargs["accelerator"] = "cpu"  # Apple's GPU lacks float64, which we use.
         kwargs.update(ours)
         with quiet_lightning():
             super().__init__(**kwargs)
+        device = self.strategy.root_device if self.world_size == 1 else torch.device("cpu")
+        can_leave = is_auto and kwargs["devices"] == 1 and self.precision == "32-true"
+        self._auto_gpu = (self.accelerator, device) if can_leave and device.type == "cuda" else None
 
     @property
     def run_dir(self) -> Path:
@@ -130,8 +142,11 @@ class Trainer(pl.Trainer):
 
         After a signal the run is saved, and `SystemExit` is raised with 128 + the signal's number.
         """
+        refusals.check_strategy(self)
+        refusals.check_callbacks(self)
         with naming_unreadable():
-            source = self._folder.plan(ckpt_path)
+            source = self._folder.plan("last" if self._scratch else ckpt_path)
+        self._place(model, datamodule or train_dataloaders)
         signals = self._checkpointer.signals
         try:
             with ExitStack() as cleanup, quiet_lightning(), signals.noted(self):
@@ -174,10 +189,13 @@ class Trainer(pl.Trainer):
         """Wait until the processes that this one started have exited, before it does itself."""
         self._children.reap(self, _SECONDS_TO_EXIT)
 
-    def _config(self) -> tuple[dict[str, Any], str]:
-        model, data = cast(Algorithm, self.lightning_module), data_of(self)
-        config = run_config(data.seed, model, data, self.callbacks, self.settings)  # type: ignore[attr-defined]
-        return config, to_yaml(config)
+    def _place(self, model: pl.LightningModule, data: Any) -> None:
+        """Only now is the model known, on which `accelerator: auto` depends."""
+        strategy, is_ours = self.strategy, isinstance(model, Algorithm)
+        if self._auto_gpu and isinstance(strategy, SingleDeviceStrategy):
+            is_small = is_ours and isinstance(data, RLDataModule) and not needs_gpu(model, data)  # type: ignore[arg-type]
+            cpu = CPUAccelerator(), torch.device("cpu")
+            internals.move(strategy, *(cpu if is_small else self._auto_gpu))
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -47,7 +47,7 @@ class RankReport(pl.Callback):
         weights = b"".join(x.numpy().tobytes() for x in module.state_dict().values())
         report = {
             "weights": hashlib.sha256(weights).hexdigest(),
-            "experience": buffer[0].obs.tolist(),
+            "experience": [buffer[x].obs.tolist() for x in range(min(len(buffer), 16))],
             "stored": len(buffer),
         }
         (self.folder / f"rank{trainer.global_rank}.json").write_text(json.dumps(report))
@@ -57,3 +57,25 @@ def as_flag(*callbacks):
     """Return the flag for callbacks given as (class, arguments)."""
     specs = [{"class_path": f"{__name__}.{cls.__name__}", "init_args": x} for cls, x in callbacks]
     return "--trainer.callbacks", json.dumps(specs)
+
+
+class Notebook(pl.loggers.Logger):
+    """Keeps what a logger is given. It takes pictures as Lightning's `WandbLogger` does."""
+
+    name, version = "notebook", 0
+
+    def __init__(self):
+        self.config, self.curves, self.media = {}, {}, []
+
+    def log_hyperparams(self, params):
+        self.config |= params
+
+    def log_metrics(self, metrics, step=None):
+        for name, value in metrics.items():
+            self.curves.setdefault(name, []).append((step, value))
+
+    def log_image(self, key, images, step=None):
+        self.media.append(("image", key, step))
+
+    def log_video(self, key, videos, step=None, **options):
+        self.media.append(("video", key, step))

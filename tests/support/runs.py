@@ -39,7 +39,10 @@ STORED_JOB = (
     *("--diagnostics.every_steps", "64", "--evaluation.episodes", "1"),
     *("--run_dir", "run", "--ckpt_path", "last"),
 )
-needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+needs_compiler = pytest.mark.skipif(
+    not shutil.which("c++") or torch.__version__ < "2.13",
+    reason="needs a C++ compiler and torch 2.13",
+)
 
 
 def train(model, env, *, run_dir=None, seed=0, ckpt_path=None, callbacks=(), trainer=None, **data):

@@ -7,7 +7,6 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import pytorch_lightning as pl
-import torch
 from pytorch_lightning.callbacks import (
     EarlyStopping,
     ModelCheckpoint,
@@ -232,37 +231,3 @@ def test_a_strategy_that_lets_ranks_drift_is_refused():
 def test_training_without_an_environment_is_refused():
     with pytest.raises(rl.UsageError, match="datamodule="):
         rl.Trainer().fit(rl.DQN())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_gpu_learns_from_uint8_pixels_without_waiting_inside_an_item(precision, compiled):
-    class Strict(rl.DQN):
-        def prepare(self, batch, sampler):
-            assert (batch.obs.dtype, batch.obs.is_cuda) == (torch.uint8, True)
-            return super().prepare(batch, sampler)
-
-        def on_train_start(self):
-            super().on_train_start()
-            run = self._updater._run
-
-            def without_waiting(item):
-                torch.cuda.set_sync_debug_mode("error" if self.clock.updates > 16 else "default")
-                try:
-                    return run(item)
-                finally:
-                    torch.cuda.set_sync_debug_mode("default")
-
-            self._updater._run = without_waiting
-
-    model, env = (
-        Strict(compile=compiled),
-        rl.EnvConfig(factory=tiny_envs.Guess, kwargs={"space": "hwc"}),
-    )
-    trainer = {"accelerator": "cuda", "precision": precision}
-    run = train(model, env, total_steps=320, trainer=trainer)
-    model = Strict(compile=compiled)
-    train(model, env, total_steps=640, trainer=trainer, ckpt_path=run / "last.ckpt")
-    pictures = torch.stack([torch.from_numpy(tiny_envs.picture(coin)) for coin in (0, 1)])
-    assert model.greedy_actions(pictures.numpy(), None).tolist() == [0, 1]

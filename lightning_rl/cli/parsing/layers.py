@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -27,8 +27,13 @@ class Merged:
     inherited: dict[str, set[str]] = field(default_factory=dict)
 
 
-def flag_layers(arguments: Sequence[str]) -> Iterator[Config]:
-    """Yield a layer for each `--KEY VALUE` or `--KEY=VALUE`."""
+class Flag(NamedTuple):
+    key: str
+    text: str
+
+
+def read_flags(arguments: Sequence[str]) -> Iterator[Flag]:
+    """Yield each `--KEY VALUE` or `--KEY=VALUE`."""
     remaining = list(arguments)
     while remaining:
         flag, equals, text = remaining.pop(0).partition("=")
@@ -41,15 +46,18 @@ def flag_layers(arguments: Sequence[str]) -> Iterator[Config]:
             if not remaining or remaining[0].startswith("--"):
                 raise UsageError(f"{flag} needs a value, as in `{flag} true`.")
             text = remaining.pop(0)
-        keys = flag[2:].split(".")
-        if len(keys) > MAX_DEPTH:
+        if flag.count(".") >= MAX_DEPTH:
             raise UsageError(f"{flag} is nested deeper than the limit of {MAX_DEPTH} levels.")
-        # In a flag, "#" starts no comment.
-        is_text = "#" in text and not text.startswith(tuple("[{'\""))
-        layer: Any = text if is_text else parse(text, f"{flag} {text}")
-        for key in reversed(keys):
-            layer = {key: layer}
-        yield layer
+        yield Flag(flag[2:], text)
+
+
+def flag_layer(flag: Flag) -> Config:
+    # In a flag, "#" starts no comment.
+    is_text = "#" in flag.text and not flag.text.startswith(tuple("[{'\""))
+    layer: Any = flag.text if is_text else parse(flag.text, f"--{flag.key} {flag.text}")
+    for key in reversed(flag.key.split(".")):
+        layer = {key: layer}
+    return dict(layer)
 
 
 def merge(layers: Sequence[Config]) -> Merged:
@@ -66,7 +74,7 @@ def merge(layers: Sequence[Config]) -> Merged:
             ):
                 stale.update(before.get("init_args", ()))
             stale.difference_update(given.get("init_args", ()))
-        config = _merged(config, layer)
+        config = _merged(config, _with_appends_made(config, layer))
     return Merged(references.resolve(config), inherited)
 
 
@@ -74,6 +82,25 @@ def lookup(config: Any, key: str) -> Any:
     for part in key.split("."):
         config = config.get(part) if isinstance(config, dict) else None
     return config
+
+
+def _with_appends_made(config: Any, layer: Any) -> Any:
+    """As in LightningCLI, a key that ends in `+` adds to its list."""
+    if not isinstance(layer, dict):
+        return layer
+    made: Config = {}
+    before = config if isinstance(config, dict) else {}
+    for key, value in layer.items():
+        if isinstance(key, str) and key.endswith("+") and key[:-1].isidentifier():
+            earlier = made.get(key[:-1], before.get(key[:-1]))
+            made[key[:-1]] = [*_as_list(earlier), *_as_list(value)]
+        else:
+            made[key] = value if key == "kwargs" else _with_appends_made(before.get(key), value)
+    return made
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
 
 
 def _merged(config: Config, layer: Config) -> Config:

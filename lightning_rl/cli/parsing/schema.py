@@ -36,12 +36,21 @@ _WANTED = {
 }
 # Set from Python or by a flag of their own, never by a config.
 _NOT_IN_CONFIGS = ("run_dir", "factory")
+_LIGHTNINGS_KEYS = {
+    "optimizer": "each algorithm has its own, as model.optimizer and model.optimizer_kwargs",
+    "lr_scheduler": "give model.lr a schedule, as in '{start: 1e-3, end: 0, steps: 1e5}'",
+    "ckpt_path": "give it on the command line, as --ckpt_path",
+    "weights_only": "a checkpoint is always opened without running code from it",
+}
 
 
 def checked(merged: Merged) -> Config:
     """Return the config with whole floats as integers where those are wanted."""
     config = merged.config
     plain_sections = CALLBACK_SECTIONS | {"trainer": Trainer}
+    for key, instead in _LIGHTNINGS_KEYS.items():
+        if config.pop(key, None) is not None:
+            raise UsageError(f"{key} is not a setting here: {instead}.")
     checks.known_keys("", config, ("seed_everything", "model", "data", *plain_sections))
     for key, example in (("model.class_path", "lightning_rl.DQN"), ("data.env.id", "CartPole-v1")):
         if lookup(config, key) is None:

@@ -24,7 +24,7 @@ from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.context import agent_of, callbacks_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
-from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.ranks import Ranks, abandon_group_at_exit
 
 # A long round reaches the buffer in pieces of about this many steps, to bound its memory.
 _STEPS_PER_PIECE = 256
@@ -98,11 +98,13 @@ class Collector(pl.Callback):
             raise UsageError(
                 "Nothing was trained, as one of the Trainer's own limits is used up: "
                 f"trainer.max_steps={trainer.max_steps} (the run has {self._clock.updates} "
-                f"updates), max_epochs={trainer.max_epochs} or limit_train_batches="
+                f"updates), max_time, max_epochs={trainer.max_epochs} or limit_train_batches="
                 f"{trainer.limit_train_batches}. Raise it."
             )
 
-    def on_exception(self, trainer: pl.Trainer, *_: Any) -> None:
+    def on_exception(self, trainer: pl.Trainer, _: Any, exception: BaseException) -> None:
+        if not getattr(exception, "is_shared", False):
+            abandon_group_at_exit()
         self._close()
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:

@@ -56,7 +56,7 @@ class RankState:
     def save(self, trainer: pl.Trainer, checkpoint: dict[str, Any]) -> None:
         ranks, buffer = Ranks(trainer), data_of(trainer).dataset.buffer
         if self._destination is None:
-            states = ranks.gather((self._own_state(trainer), buffer.state_dict()))
+            states = ranks.gather_on_first((self._own_state(trainer), buffer.state_dict()))
             checkpoint[KEY] = {"ranks": ranks.size, "states": states}
             return
         run_dir, folder, with_replay = self._destination

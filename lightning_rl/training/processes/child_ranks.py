@@ -5,6 +5,8 @@ from typing import Any
 
 import pytorch_lightning as pl
 
+from lightning_rl.training import internals
+
 # How gloo and NCCL say that the other end of a collective is gone.
 _LOST_PEER = ("closed by peer", "reset by peer", "Broken pipe", "remote process exited")
 
@@ -34,9 +36,7 @@ class Children(pl.Callback):
                 child.wait()
 
     def _take(self, trainer: pl.Trainer) -> None:
-        watched = getattr(trainer.strategy.launcher, "procs", [])
-        self._taken += [child for child in watched if isinstance(child, subprocess.Popen)]
-        watched.clear()
+        self._taken += internals.take_child_ranks(trainer)
 
 
 def is_lost_peer(error: BaseException) -> bool:

@@ -19,6 +19,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
 from lightning_rl.errors import notices
+from lightning_rl.training import internals
 
 # A scheduler that signals a job and its processes reaches some of them twice at once.
 _SECONDS_APART, _SECONDS_OF_PATIENCE, _SECONDS_TO_END = 0.1, 0.5, 3.0
@@ -47,7 +48,7 @@ class StopSignals:
         """Note signals within this block, from before Lightning has started anything."""
         self.received, self._interrupted, self._requeue_signal = 0, False, None
         self._first_time = math.inf
-        cluster = trainer._accelerator_connector.cluster_environment
+        cluster = internals.cluster_of(trainer)
         if isinstance(cluster, SLURMEnvironment):
             self._requeue_signal = cluster.requeue_signal if cluster.auto_requeue else None
         elif "SLURM_JOB_ID" in os.environ:
@@ -111,7 +112,8 @@ class StopSignals:
             reader.close()
 
     def _numbers(self) -> list[int]:
-        return list(filter(None, (signal.SIGINT, signal.SIGTERM, self._requeue_signal)))
+        on_windows = getattr(signal, "SIGBREAK", None)  # How a sweep stops its runs there.
+        return list(filter(None, (signal.SIGINT, signal.SIGTERM, on_windows, self._requeue_signal)))
 
 
 def _watch(reader: socket.socket, numbers: list[int]) -> None:

@@ -1,5 +1,6 @@
 """How many CPU threads torch trains with."""
 
+import math
 import os
 
 import pytorch_lightning as pl
@@ -10,7 +11,7 @@ from lightning_rl.settings import checks
 from lightning_rl.training.context import data_of
 
 # In weights times batch size. With less than this to do, a thread costs more to wake than it saves.
-_WORK_A_THREAD = 16_000_000
+WORK_A_THREAD = 16_000_000
 
 
 class Threads(pl.Callback):
@@ -34,9 +35,11 @@ class Threads(pl.Callback):
             self._before = None
 
 
-def _useful_threads(module: nn.Module, batch_size: int) -> int:
-    available = torch.get_num_threads()
+def work_of(module: nn.Module, batch_size: int) -> float:
     if any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
-        return available  # Its weights work at every pixel, so their number says little.
-    weights = sum(p.numel() for p in module.parameters() if p.requires_grad)
-    return min(max(weights * batch_size // _WORK_A_THREAD, 1), available)
+        return math.inf  # Its weights work at every pixel, so their number says little.
+    return sum(p.numel() for p in module.parameters() if p.requires_grad) * batch_size
+
+
+def _useful_threads(module: nn.Module, batch_size: int) -> int:
+    return int(min(max(work_of(module, batch_size) / WORK_A_THREAD, 1), torch.get_num_threads()))

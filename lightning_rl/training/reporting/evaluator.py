@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.utilities.seed import isolate_rng
+from torchmetrics import Metric
 
 from lightning_rl.envs.episodes import Score, play_episodes
 from lightning_rl.errors import RunError, UsageError
@@ -19,6 +19,14 @@ from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.camera import Camera
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
+from lightning_rl.training.reporting.metrics import (
+    InterquartileMean,
+    MeanLength,
+    MeanReturn,
+    SuccessRate,
+    built_metrics,
+    measured,
+)
 
 
 class Evaluator(Listener):
@@ -32,6 +40,8 @@ class Evaluator(Listener):
         video: Show the start of each evaluation's first episode in TensorBoard.
         video_steps: The most steps in a video.
         overlay: Draw rewards and values under a video's frames.
+        metrics: More to log under `eval/`, by name: each a torchmetrics `Metric`, its class, or
+            `{class_path: ..., init_args: {...}}`.
     """
 
     def __init__(
@@ -43,6 +53,7 @@ class Evaluator(Listener):
         video: bool = False,
         video_steps: int = 500,
         overlay: bool = True,
+        metrics: dict[str, Any] | None = None,
     ) -> None:
         self.every_steps = checks.count("evaluation.every_steps", every_steps, low=0)
         self.episodes = checks.count("evaluation.episodes", episodes)
@@ -52,6 +63,11 @@ class Evaluator(Listener):
         self.video = checks.flag("evaluation.video", video)
         self.video_steps = checks.count("evaluation.video_steps", video_steps)
         self.overlay = checks.flag("evaluation.overlay", overlay)
+        self.metrics = metrics
+        self._metrics = _usual_metrics() | built_metrics("evaluation.metrics", metrics)
+
+    def measure(self, prefix: str, score: Score) -> dict[str, float]:
+        return score.metrics(prefix) | measured(prefix, self._metrics, score.episodes)
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
@@ -61,24 +77,15 @@ class Evaluator(Listener):
         seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
         with timing(trainer, "evaluating"):
             score = score_episodes(agent_of(trainer), seeds)
-        metrics = score.metrics("eval")
-        log_metrics(trainer, metrics)
+        log_metrics(trainer, self.measure("eval", score))
         if self.video:
             steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
             with timing(trainer, "evaluating"):
                 Ranks(trainer).first(
                     lambda: log_pictures(trainer, "eval/video", *self._film(trainer, steps))
                 )
-        trainer.callback_metrics.update({name: torch.tensor(x) for name, x in metrics.items()})
         for listener in callbacks_of(trainer, Listener):
             listener.on_evaluation(trainer, score)
-        for stopper in self._stoppers(trainer):
-            stopper._run_early_stopping_check(trainer)
-
-    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        # They would wait for the end of the only epoch; an evaluation takes its place.
-        for stopper in self._stoppers(trainer):
-            stopper._check_on_train_epoch_end = False
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         """Try one step of an evaluation now, so that it cannot fail for the first time hours on."""
@@ -111,9 +118,14 @@ class Evaluator(Listener):
         ):
             return list(camera.film(data.episode_seeds("evaluation", 1)[0], steps)), camera.fps
 
-    @staticmethod
-    def _stoppers(trainer: pl.Trainer) -> list[EarlyStopping]:
-        return [x for x in callbacks_of(trainer, EarlyStopping) if x.monitor.startswith("eval/")]
+
+def _usual_metrics() -> dict[str, Metric]:
+    return {
+        "return": MeanReturn(),
+        "return_iqm": InterquartileMean(),
+        "length": MeanLength(),
+        "success_rate": SuccessRate(),
+    }
 
 
 def score_episodes(module: Agent, seeds: range) -> Score:
@@ -139,5 +151,6 @@ def _apart(module: Agent) -> Iterator[None]:
 
 def log_score(module: pl.LightningModule, prefix: str, score: Score) -> None:
     """Log from a validation or test step. Lightning takes "step" as the curve's x."""
-    metrics = score.metrics(prefix) | {"step": float(clock_of(module.trainer).steps)}
+    evaluator = next(callbacks_of(module.trainer, Evaluator), None) or Evaluator()
+    metrics = evaluator.measure(prefix, score) | {"step": float(clock_of(module.trainer).steps)}
     module.log_dict(metrics, batch_size=1, sync_dist=True)

@@ -1,32 +1,87 @@
-"""Numbers and pictures, logged against environment steps."""
+"""Numbers, pictures and the config, for any logger and against environment steps."""
 
-from collections.abc import Mapping, Sequence
+import io
+import json
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
-from pytorch_lightning.loggers import TensorBoardLogger
+import torch
 from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard.summary import hparams
 
 from lightning_rl.media.pictures import encode
-from lightning_rl.training.context import clock_of
+from lightning_rl.training.context import callbacks_of, clock_of
+from lightning_rl.training.listener import Listener
+
+# TensorBoard's HParams tab shows the last point of each beside the config.
+_SCORES = ("eval/return", "episode/return")
 
 
 def log_metrics(trainer: pl.Trainer, metrics: Mapping[str, float], step: int | None = None) -> None:
-    """Log against environment steps, which `self.log` cannot, and at a fraction of its cost."""
+    """As `self.log`, for loggers and for callbacks that monitor, at a fraction of its cost."""
     for logger in trainer.loggers:
         logger.log_metrics(dict(metrics), step=clock_of(trainer).steps if step is None else step)
+        logger.save()
+    values = torch.tensor(list(metrics.values()), dtype=torch.float32).unbind()
+    trainer.callback_metrics.update(zip(metrics, values, strict=True))
+    for listener in callbacks_of(trainer, Listener):
+        listener.on_metrics(trainer, metrics)
+
+
+def log_config(trainer: pl.Trainer, config: dict[str, Any]) -> None:
+    """On rank 0 only."""
+    flat = dict(_by_flag(config))
+    for logger in trainer.loggers:
+        if _is(logger, "TensorBoardLogger"):
+            board: Any = logger
+            board.log_hyperparams(flat, metrics={})  # Any score here would be a false point.
+            texts = {key: "null" if x is None else x for key, x in flat.items()}
+            for summary in hparams(texts, dict.fromkeys(_SCORES)):
+                board.experiment.file_writer.add_summary(summary)
+        else:
+            logger.log_hyperparams(flat)
+        logger.save()
 
 
 def log_pictures(
     trainer: pl.Trainer, tag: str, pictures: Sequence[np.ndarray], fps: float = 30
 ) -> None:
-    """Show a picture [H, W, 3], or several as a video, among TensorBoard's images. On rank 0 only.
+    """Show a picture [H, W, 3], or several as a video, where a logger can. On rank 0 only.
 
-    Torch's `add_video` would need an old moviepy, and logs nothing without it.
+    A video is a GIF, since the loggers' own encoders need moviepy, or log nothing without it.
     """
-    height, width, _ = pictures[0].shape
-    image = Summary.Image(height=height, width=width, encoded_image_string=encode(pictures, fps))
-    summary = Summary(value=[Summary.Value(tag=tag, image=image)])
-    for logger in trainer.loggers:
-        if isinstance(logger, TensorBoardLogger):
-            logger.experiment.file_writer.add_summary(summary, clock_of(trainer).steps)
+    data, step = encode(pictures, fps), clock_of(trainer).steps
+    loggers: list[Any] = trainer.loggers
+    for logger in loggers:
+        if _is(logger, "TensorBoardLogger"):
+            height, width, _ = pictures[0].shape
+            image = Summary.Image(height=height, width=width, encoded_image_string=data)
+            summary = Summary(value=[Summary.Value(tag=tag, image=image)])
+            logger.experiment.file_writer.add_summary(summary, step)
+        elif _is(logger, "MLFlowLogger"):
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, f"step_{step}.{'gif' if pictures[1:] else 'png'}")
+                path.write_bytes(data)
+                logger.experiment.log_artifact(logger.run_id, str(path), tag)
+        elif len(pictures) > 1 and hasattr(logger, "log_video"):
+            logger.log_video(tag, [io.BytesIO(data)], step, format=["gif"])
+        elif len(pictures) == 1 and hasattr(logger, "log_image"):
+            logger.log_image(tag, list(pictures), step)
+
+
+def _is(logger: Any, name: str) -> bool:
+    """By name, since `lightning.pytorch` has a twin of each class."""
+    return any(base.__name__ == name for base in type(logger).__mro__)
+
+
+def _by_flag(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from _by_flag(value, prefix if name == "init_args" else f"{prefix}{name}.")
+        else:
+            is_plain = not isinstance(value, list | dict)
+            yield f"{prefix}{name}", value if is_plain else json.dumps(value, default=str)

@@ -1,6 +1,5 @@
 """What a run shows while it trains, and what it says when it ends."""
 
-import shlex
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from rich import progress
 from rich.console import Console
 
 from lightning_rl.envs.episodes import Score
-from lightning_rl.text import say
+from lightning_rl.text import say, shell_line
 from lightning_rl.training.checkpoint_file import BEST, LAST, command_line
 from lightning_rl.training.context import clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
@@ -25,10 +24,10 @@ _SPEED_SAMPLES = 30
 
 
 class Progress(Listener):
-    """A bar on a terminal, and plain lines anywhere else."""
+    """A bar on a terminal, and plain lines anywhere else, unless it leaves that to Lightning's."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: RunFolder, leaves_the_bar: bool = False) -> None:
+        self._folder, self._leaves_the_bar = folder, leaves_the_bar
         self._bar: progress.Progress | None = None
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -41,7 +40,8 @@ class Progress(Listener):
         if not trainer.is_global_zero:
             return
         weights = sum(p.numel() for p in pl_module.parameters() if p.requires_grad)
-        what = f"{type(pl_module).__name__} ({weights:,} weights) on {data_of(trainer).env.name}"
+        how = f"{weights:,} weights, {pl_module.device}, {trainer.precision}"
+        what = f"{type(pl_module).__name__} ({how}) on {data_of(trainer).env.name}"
         if source is None:
             say(f"Starting a new run of {what} in {self._folder.path}")
         else:
@@ -49,7 +49,7 @@ class Progress(Listener):
         if pl_module.compiled and not clock.finished:
             say("The first update is compiled, which can take a minute.")
         console = Console()
-        if console.is_terminal and not console.is_dumb_terminal:
+        if console.is_terminal and not (console.is_dumb_terminal or self._leaves_the_bar):
             columns = (
                 progress.BarColumn(bar_width=None),
                 progress.TextColumn("{task.description}"),
@@ -67,7 +67,8 @@ class Progress(Listener):
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         clock, now = clock_of(trainer), time.monotonic()
         period = _SECONDS_PER_LINE if self._bar is None else _SECONDS_PER_REDRAW
-        if not trainer.is_global_zero or (now - self._marks[-1][0] < period and not clock.finished):
+        is_early = now - self._marks[-1][0] < period and not clock.finished
+        if is_early or self._leaves_the_bar or not trainer.is_global_zero:
             return
         self._marks.append((now, clock.steps, clock.share_done))
         then, steps, share = self._marks[0]
@@ -102,6 +103,8 @@ class Progress(Listener):
 
     def _farewell(self, trainer: pl.Trainer) -> str:
         clock, path = clock_of(trainer), self._folder.path
+        if trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return f"The trial made {clock.updates} update(s), and keeps nothing."
         policy, last = path / (BEST if (path / BEST).exists() else LAST), path / LAST
         ending = "Finished" if clock.finished else "Stopped"
         lines = [f"{ending} at step {clock.steps:,}. The run is in {path}"]
@@ -111,5 +114,5 @@ class Progress(Listener):
             lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")
         if policy.exists():
             lines.append(f"  Test:    {command_line('test', policy, self._folder.config)}")
-        lines.append(f"  Plot:    tensorboard --logdir {shlex.quote(str(path))}")
+        lines.append(f"  Plot:    {shell_line(['tensorboard', '--logdir', str(path)])}")
         return "\n".join(lines)

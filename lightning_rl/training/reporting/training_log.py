@@ -12,12 +12,16 @@ from pytorch_lightning.trainer.states import TrainerFn
 from torchmetrics import MeanMetric
 
 from lightning_rl import memory
+from lightning_rl.envs.records import Episode
+from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.settings import checks
+from lightning_rl.training import internals
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.log import log_metrics
+from lightning_rl.training.reporting.metrics import built_metrics, measured
 
 
 class _RowMeans(MeanMetric):
@@ -35,11 +39,20 @@ class TrainingLog(Listener):
         every_steps: Environment steps between points.
         every_updates: If set, the losses also get a point after this many updates of a long round.
             Those points are spread over the round's steps.
+        metrics: More to log under `episode/`, by name, as in `evaluation.metrics`.
     """
 
-    def __init__(self, every_steps: int = 500, every_updates: int = 0) -> None:
+    def __init__(
+        self,
+        every_steps: int = 500,
+        every_updates: int = 0,
+        *,
+        metrics: dict[str, Any] | None = None,
+    ) -> None:
         self.every_steps = checks.count("logging.every_steps", every_steps)
         self.every_updates = checks.count("logging.every_updates", every_updates, low=0)
+        self.metrics, self._metrics = metrics, built_metrics("logging.metrics", metrics)
+        self._episodes: list[Episode] = []
         # Pairs of value and weight. A metric's update costs too much to make one for each.
         self._pending: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self._means = _RowMeans(nan_strategy="disable", sync_on_compute=False)
@@ -48,12 +61,15 @@ class TrainingLog(Listener):
         self._ranks = Ranks(trainer)
         if stage == TrainerFn.FITTING:
             self._pending.clear()
+            self._episodes = []
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._logged_steps = clock_of(trainer).steps
         data_of(trainer).dataset.stopwatch.restart()
 
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        if self._metrics:
+            self._episodes += [episode for _, episode in episodes]
         for _, episode in episodes if trainer.is_global_zero else ():
             self._pending["episode/return"].append((episode.total, 1))
             self._pending["episode/length"].append((episode.length, 1))
@@ -68,7 +84,10 @@ class TrainingLog(Listener):
             self._pending[name].append((float(value), batch.updates))
         clock = clock_of(trainer)
         if clock.due(self.every_steps):
-            log_metrics(trainer, self._take_means() | self._current_values(trainer))
+            episodes, self._episodes = self._episodes, []
+            own = measured("episode", self._metrics, episodes)
+            log_metrics(trainer, self._take_means() | own | self._current_values(trainer))
+            _log_users_values(trainer)
         elif self.every_updates and clock.updates_owed:
             before = clock.round_updates - batch.updates
             crossed = clock.round_updates // self.every_updates > before // self.every_updates
@@ -76,9 +95,11 @@ class TrainingLog(Listener):
                 log_metrics(trainer, self._take_means(("train/", "val/")), clock.position)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"pending": self._ranks.gather(dict(self._pending))}
+        episodes = [dict(vars(episode)) for episode in self._episodes]
+        return {"pending": self._ranks.gather(dict(self._pending)), "episodes": to_plain(episodes)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._episodes = [Episode(**x) for x in from_plain(state_dict.get("episodes", []))]
         if self._ranks.rank < len(state_dict["pending"]):
             self._pending = defaultdict(list, state_dict["pending"][self._ranks.rank])
 
@@ -117,3 +138,15 @@ class TrainingLog(Listener):
             "memory/resident_gb": memory.resident_bytes() / 1e9,
             "speed/steps_per_second": steps / sum(seconds.values()),
         }
+
+
+def _log_users_values(trainer: pl.Trainer) -> None:
+    """What `self.log` gathers over an epoch is logged for each period instead."""
+    logged, monitored = internals.take_epoch_values(trainer)
+    if logged:
+        log_metrics(trainer, {name: float(value) for name, value in logged.items()})
+    if monitored:
+        trainer.callback_metrics.update(monitored)
+        others = {name: float(x) for name, x in monitored.items() if name not in logged}
+        for listener in callbacks_of(trainer, Listener):
+            listener.on_metrics(trainer, others)

@@ -18,6 +18,7 @@ from lightning_rl import files
 from lightning_rl.envs.episodes import Score
 from lightning_rl.errors import UsageError, notices
 from lightning_rl.settings import checks
+from lightning_rl.training import internals
 from lightning_rl.training.checkpoint_file import (
     BEST,
     INFO_KEY,
@@ -150,8 +151,7 @@ class Checkpointer(Listener):
 
     def _rescue(self, trainer: pl.Trainer) -> None:
         """Between two items a save is exact. Any other never replaces one that is."""
-        items: Any = trainer.fit_loop.epoch_loop.batch_progress.current
-        clock = clock_of(trainer)
+        items, clock = internals.items_of(trainer), clock_of(trainer)
         is_in_update = items.started > items.processed
         if (
             is_in_update

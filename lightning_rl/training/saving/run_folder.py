@@ -6,12 +6,14 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import filelock
 import pytorch_lightning as pl
 import yaml
+from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl.errors import UsageError, notices, spelled
@@ -28,17 +30,20 @@ from lightning_rl.training.checkpoint_file import (
     read_checkpoint,
     run_info,
 )
-from lightning_rl.training.context import clock_of, data_of
+from lightning_rl.training.context import callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.saving.journals import EpisodesCsv, EventLines, Extent, keep_changed
 from lightning_rl.training.saving.run_logger import EVENT_FILES, RunLogger
 
 CONFIG, EPISODES, GAME_EVENTS, LOCK = "config.yaml", "episodes.csv", "events.jsonl", ".lock"
+SAVERS_FOLDER = "checkpoints"
 
 
 class RunFolder(Listener):
     """Writes nothing until training starts, by when every setting has been checked.
+
+    Only a callback that asks for the logger's folder or writer makes it earlier.
 
     Args:
         run_dir: The folder, or None for a new one under `root`.
@@ -66,6 +71,8 @@ class RunFolder(Listener):
         # What the checkpoint that is resumed says of the records.
         self._saved: dict[str, Any] = {}
         self._is_locked = False
+        self._claimed: Path | None = None
+        self._placed: dict[int, str] = {}
 
     @property
     def known_path(self) -> Path | None:
@@ -99,18 +106,21 @@ class RunFolder(Listener):
         return folder / (BEST if ckpt_path == "best" else LAST)
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
-        if stage == TrainerFn.FITTING:
-            self._saved = {}
+        if stage != TrainerFn.FITTING:
+            return
+        self._saved, self._claimed = {}, None
+        if self._tensorboard:
+            self._logger = RunLogger(partial(self._claim, trainer))
+            trainer.loggers = [*trainer.loggers, self._logger]
+        for saver in callbacks_of(trainer, ModelCheckpoint):
+            self._place(saver, trainer)
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.config, self._config_text = self._config()
         Ranks(trainer).first(self._lock_if_present)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self.path = Ranks(trainer).first(lambda: self._claim(trainer))
-        if self._tensorboard:
-            self._logger = RunLogger(self.path)
-            trainer.loggers = [self._logger, *trainer.loggers]
+        self.path = self._claimed = Ranks(trainer).first(lambda: self._claim_for_good(trainer))
         if trainer.is_global_zero:
             was_changed = self._keep_changed_config()
             if was_changed or not (self.in_place and clock_of(trainer).finished):
@@ -153,13 +163,31 @@ class RunFolder(Listener):
         self._is_locked = False
         self._opened.close()
 
+    def _place(self, saver: ModelCheckpoint, trainer: pl.Trainer) -> None:
+        """Lightning's default is a logger's folder, which is a new one at each resume."""
+        if saver.dirpath is None or saver.dirpath == self._placed.get(id(saver)):
+            home = self._wanted or Ranks(trainer).first(lambda: self._claim(trainer))
+            saver.dirpath = self._placed[id(saver)] = str(home.resolve() / SAVERS_FOLDER)
+        is_remote = "://" in str(saver.dirpath)
+        if is_remote or (self._wanted and Path(saver.dirpath) == self._wanted.resolve()):
+            raise UsageError(
+                f"ModelCheckpoint's dirpath={saver.dirpath!r} is not allowed. Give a local folder "
+                "other than the run's own, whose files it could replace; or leave it out."
+            )
+
     def _claim(self, trainer: pl.Trainer) -> Path:
         place = self._wanted or self._root
-        with _naming_bad_folder(place):
-            place.mkdir(parents=True, exist_ok=True)
-            path = self._wanted or self._new_folder(trainer)
-        self._lock(path)
-        self._check_unused(path)
+        if self._claimed is None and trainer.is_global_zero:
+            with _naming_bad_folder(place):
+                place.mkdir(parents=True, exist_ok=True)
+                path = self._wanted or self._new_folder(trainer)
+            self._lock(path)
+            self._check_unused(path)
+            self._claimed = path
+        return self._claimed or place
+
+    def _claim_for_good(self, trainer: pl.Trainer) -> Path:
+        path = self._claim(trainer)
         if not self.in_place and (path / BEST).exists():
             self._require_same_config(path / BEST, run_info(read_checkpoint(path / BEST))["config"])
         if not self.in_place and (path / EPISODES).exists() and read_lines(path / EPISODES)[1:]:
@@ -232,7 +260,11 @@ class RunFolder(Listener):
     def _open_records(self, trainer: pl.Trainer) -> None:
         clock = clock_of(trainer)
         if self.resumed_from is not None and not self.in_place:
-            for earlier in map(self.resumed_from.with_name, (EPISODES, GAME_EVENTS)):
+            home = self.resumed_from.parent
+            is_savers = home.name == SAVERS_FOLDER and not (home / EPISODES).exists()
+            for earlier in map(
+                (home.parent if is_savers else home).joinpath, (EPISODES, GAME_EVENTS)
+            ):
                 if earlier.is_file():
                     shutil.copyfile(earlier, self.path / earlier.name)
         episodes = EpisodesCsv(self.path / EPISODES, self._extent("csv"), clock.steps)

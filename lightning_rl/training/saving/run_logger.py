@@ -2,11 +2,12 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
@@ -19,11 +20,18 @@ _PIECE_BYTES = 1 << 20
 
 
 class RunLogger(TensorBoardLogger):
-    """Writes straight into the run's folder."""
+    """Writes straight into the run's folder, which it asks for when it first needs it."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, name="", version="", default_hp_metric=False, flush_secs=10)
+    def __init__(self, folder: Callable[[], Path]) -> None:
+        self._folder = folder
+        super().__init__("", name="", version="", default_hp_metric=False, flush_secs=10)
         self._extents: dict[str, Extent] = {}
+
+    @property
+    def save_dir(self) -> str:
+        return str(self._folder())
+
+    root_dir = log_dir = save_dir
 
     def forget_from(self, step: int) -> None:
         """Hide what an earlier process logged from `step` on, after the checkpoint it left.
@@ -32,20 +40,18 @@ class RunLogger(TensorBoardLogger):
         """
         self._open_as_newest()
         mark = Event(step=step, session_log=SessionLog(status=SessionLog.START))
-        self.experiment.file_writer.add_event(mark)
         self.experiment.add_custom_scalars({"time": {"seconds": ["Multiline", ["time/.*"]]}})
+        self.experiment.file_writer.add_event(mark)
 
     def _open_as_newest(self) -> None:
         """TensorBoard reads files in the order of their names, which only tell the second."""
         folder = Path(self.save_dir)
-        earlier = set(folder.glob(EVENT_FILES))
-        writer = self.experiment
+        earlier, writer = set(folder.glob(EVENT_FILES)), self.experiment
         for ours in set(folder.glob(EVENT_FILES)) - earlier:
             if earlier and ours < max(earlier):
                 writer.close()
                 ours.unlink()
-                self._experiment = None
-                time.sleep(1)
+                time.sleep(1)  # The writer opens another file at its next use.
 
     def check(self, extents: Mapping[str, Sequence[int]]) -> None:
         """Say which files no longer start with what a checkpoint's `extents` describe."""
@@ -67,9 +73,8 @@ class RunLogger(TensorBoardLogger):
         }
         return {name: (size, checksum) for name, (size, checksum) in self._extents.items()}
 
+    @rank_zero_only
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:  # type: ignore[override]
-        if self._experiment is None:  # Another rank than the first.
-            return
         with naming_write_failure(Path(self.save_dir) / EVENT_FILES):
             # One event for all the values costs a tenth of one event each.
             values = [Summary.Value(tag=name, simple_value=float(x)) for name, x in metrics.items()]

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from lightning_rl import memory, nested
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.nested import Tree
 
 _DEFAULT_COMPILERS = {"darwin": "clang++", "win32": "cl"}
 _CALLS_PER_CHECK = 128
+_TESTED_TORCH = ((2, 13), (2, 16))
 _ADVICE = (
     "Losses must not branch on tensors or read Python values that change; `prepare` can pass "
     "those as tensors. --model.compile false trains without compiling."
@@ -29,6 +30,18 @@ class CompileFailure(RunError):
 
 
 def require_compiler() -> None:
+    """Compiling rests on private parts of torch, so its version matters too."""
+    version = tuple(map(int, torch.__version__.split(".")[:2]))
+    if version < _TESTED_TORCH[0]:
+        raise UsageError(
+            f"model.compile=true needs torch {'.'.join(map(str, _TESTED_TORCH[0]))} or later, and "
+            f"this is {torch.__version__}. Upgrade it, or set model.compile to false."
+        )
+    if version > _TESTED_TORCH[1]:
+        notices.warning(
+            "model.compile has not been tested with torch %s. If it fails, set it to false.",
+            torch.__version__,
+        )
     compiler = os.environ.get("CXX", _DEFAULT_COMPILERS.get(sys.platform, "g++"))
     if shutil.which(compiler) is None:
         raise UsageError(

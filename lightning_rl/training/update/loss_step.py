@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lightning_rl import kernels
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import RunError
 from lightning_rl.nested import Tree
+from lightning_rl.training.ranks import laid_out_like
 from lightning_rl.training.update.compiling import Compiled
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
@@ -23,11 +25,15 @@ Gradients = tuple[Tensor, ...]
 
 class LossStep:
     def __init__(
-        self, spec: LossSpec, stepper: Stepper, autocast: Callable[[], AbstractContextManager[Any]]
+        self,
+        spec: LossSpec,
+        stepper: Stepper,
+        autocast: Callable[[], AbstractContextManager[Any]],
+        hooks: Callable[..., None] | None = None,
     ) -> None:
         self.spec = spec
         self.stepper = stepper
-        self._autocast = autocast
+        self._autocast, self._hooks = autocast, hooks
         self.gradients: Callable[..., tuple[Record, Gradients]] = self._gradients
         self.step: Callable[[Gradients], None] = self._step
 
@@ -40,6 +46,7 @@ class LossStep:
         with self._autocast():
             loss = self.spec.function(batch)
         value = loss.value.float()
+        self._call_hook("on_before_backward", value)
         gradients = torch.autograd.grad(
             value if scale is None else value * scale, self.stepper.parameters, allow_unused=True
         )
@@ -52,7 +59,7 @@ class LossStep:
                 )
             record["errors"] = loss.errors.detach().float()
         pairs = zip(gradients, self.stepper.parameters, strict=True)
-        return record, tuple([_laid_out_like(gradient, parameter) for gradient, parameter in pairs])
+        return record, tuple([_fitted(gradient, parameter) for gradient, parameter in pairs])
 
     def _step(self, gradients: Gradients) -> None:
         with torch.no_grad():
@@ -60,27 +67,36 @@ class LossStep:
                 gradients = tuple([gradient.clamp(-limit, limit) for gradient in gradients])
             self.stepper.step(_clipped(list(gradients), self.spec.optimizer.max_grad_norm))
 
-    def scaled_step(self, gradients: Gradients, scaler: torch.amp.GradScaler) -> None:
-        """Step unless the gradients overflowed. They are unscaled before they are clipped."""
+    def plain_step(self, gradients: Gradients, scaler: torch.amp.GradScaler | None) -> None:
+        """Step through `.grad`, where a scaler and Lightning's hooks look for the gradients.
+
+        They are unscaled before they are clipped, and an overflow skips the step.
+        """
         parameters, optimizer = self.stepper.parameters, self.stepper.optimizer
         for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient.clone()  # Unscaling is in place, and gradients may alias.
-        scaler.unscale_(optimizer)
-        if (limit := self.spec.optimizer.max_grad_value) is not None:
-            nn.utils.clip_grad_value_(parameters, limit)
-        if (limit := self.spec.optimizer.max_grad_norm) is not None:
-            nn.utils.clip_grad_norm_(parameters, limit)
-        scaler.step(optimizer)
+            parameter.grad = gradient.clone()  # They are changed in place, and may alias.
+        self._call_hook("on_after_backward")
+        if scaler is not None:
+            scaler.unscale_(optimizer)
+        self._call_hook("on_before_optimizer_step", optimizer)
+        if scaler is None:
+            self._step(tuple([_fitted(x.grad, x) for x in parameters]))
+        else:
+            if (limit := self.spec.optimizer.max_grad_value) is not None:
+                nn.utils.clip_grad_value_(parameters, limit)
+            if (limit := self.spec.optimizer.max_grad_norm) is not None:
+                nn.utils.clip_grad_norm_(parameters, limit)
+            scaler.step(optimizer)
+        self._call_hook("on_before_zero_grad", optimizer)
         optimizer.zero_grad()
 
+    def _call_hook(self, name: str, *arguments: Any) -> None:
+        if self._hooks is not None:
+            self._hooks(name, *arguments)
 
-def _laid_out_like(gradient: Tensor | None, parameter: Tensor) -> Tensor:
-    """Fused optimizers walk memory and not indices, so the strides must agree."""
-    if gradient is None:
-        return torch.zeros_like(parameter)
-    if gradient.stride() == parameter.stride():
-        return gradient
-    return torch.empty_like(parameter).copy_(gradient)
+
+def _fitted(gradient: Tensor | None, parameter: Tensor) -> Tensor:
+    return torch.zeros_like(parameter) if gradient is None else laid_out_like(gradient, parameter)
 
 
 def _clipped(gradients: list[Tensor], limit: float | None) -> list[Tensor]:
@@ -90,9 +106,9 @@ def _clipped(gradients: list[Tensor], limit: float | None) -> list[Tensor]:
         squares = functools.reduce(torch.add, [gradient.square().sum() for gradient in gradients])
         share = (limit * squares.rsqrt()).clamp(max=1.0)
         return [gradient * share for gradient in gradients]
-    norms = torch._foreach_norm(gradients)
+    norms = kernels.norms(gradients)
     # On the CPU it costs nothing to look, and most gradients need no clipping.
     if norms[0].is_cpu and math.hypot(*[norm.item() for norm in norms]) <= limit:
         return gradients
     excess = (torch.linalg.vector_norm(torch.stack(list(norms))) / limit).clamp(min=1.0)
-    return list(torch._foreach_div(gradients, excess))
+    return list(kernels.divided(gradients, excess))

@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.optim.rmsprop import rmsprop
 from torch.optim.sgd import sgd
 
+from lightning_rl import kernels
 from lightning_rl.errors import UsageError
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
+from lightning_rl.training.ranks import laid_out_like
 
 _OPTIMIZERS: dict[str, tuple[type[torch.optim.Optimizer], tuple[str, ...]]] = {
     "adam": (torch.optim.Adam, ("betas", "eps", "weight_decay", "amsgrad")),
@@ -80,12 +82,16 @@ class Stepper:
             self.step = self._rmsprop
             slots = {"square_avg": True, "grad_avg": options["centered"]}
             slots["momentum_buffer"] = options["momentum"] > 0
-        else:
+        elif isinstance(optimizer, torch.optim.SGD):
             self.step = self._sgd
             slots = {"momentum_buffer": options["momentum"] > 0}
+        else:
+            raise UsageError(
+                f"{type(optimizer).__name__} is not supported. Choose model.optimizer from: "
+                f"{', '.join(_OPTIMIZERS)}."
+            )
         self._state = [self._slot(name) if used else [] for name, used in slots.items()]
         self._counts = self._slot("step")
-        self._ones = [torch.ones_like(count) for count in self._counts]
 
     def set_lr(self, lr: float) -> None:
         # A tensor, so that a compiled graph does not depend on its value.
@@ -102,6 +108,8 @@ class Stepper:
                 )
             elif name not in state:
                 state[name] = torch.zeros_like(parameter)
+            else:
+                state[name] = laid_out_like(state[name], parameter)
         return [self.optimizer.state[parameter][name] for parameter in self.parameters]
 
     def _adam(self, gradients: list[Tensor]) -> None:
@@ -110,12 +118,9 @@ class Stepper:
             return
         options = self._pick("eps", "weight_decay", "amsgrad", "maximize")
         options["beta1"], options["beta2"] = self._options["betas"]
-        # The kernel that `adam(fused=True)` calls, after more Python than it takes itself.
-        torch._foreach_add_(self._counts, self._ones)
-        decoupled = self._options["decoupled_weight_decay"]
-        kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
+        options["decoupled"] = self._options["decoupled_weight_decay"]
         tensors = (self.parameters, gradients, *self._state, self._counts)
-        kernel(*tensors, lr=self._group["lr"], **options)
+        kernels.adam_step(*tensors, lr=self._group["lr"], **options)
 
     def _traced_adam(self, gradients: list[Tensor]) -> None:
         """Torch's own form corrects the bias once a tensor, and divides twice for each weight."""

@@ -11,15 +11,18 @@ import torch
 from torch import nn
 
 from lightning_rl import nested
-from lightning_rl.errors import RunError
+from lightning_rl.errors import RunError, UsageError
 from lightning_rl.schedules import Clock
+from lightning_rl.training import internals
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.compiling import Compiled
+from lightning_rl.training.update.gradient_hooks import gradient_hooks
 from lightning_rl.training.update.loss_step import LossStep, Record
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
+from lightning_rl.transfers import fetch
 
 AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # On a small network, calling a graph costs a good part of an update. Several updates in one graph
@@ -47,9 +50,14 @@ class Updater:
         self._scaler = getattr(trainer.precision_plugin, "scaler", None)
         self._after_update = after_update
         self._batch_size = data_of(trainer).batch_size
-        self._optimizer_steps = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        self._trainer, self._hooks = trainer, gradient_hooks(trainer)
+        if trainer.lr_scheduler_configs:
+            raise UsageError(
+                "A scheduler from configure_optimizers would never be stepped. Give model.lr a "
+                "schedule, such as rl.Schedule(1e-3, 0, steps=100_000)."
+            )
         self._steps = {
-            name: LossStep(spec, Stepper(optimizer), self._autocast)
+            name: LossStep(spec, Stepper(optimizer), self._autocast, self._hooks)
             for (name, spec), optimizer in zip(losses.items(), trainer.optimizers, strict=True)
         }
         self._trained_layers = [layer for layer in module.train().modules() if layer.training]
@@ -81,9 +89,10 @@ class Updater:
 
         means: dict[str, float] = {}
         losses = {}
+        # This is the item's only wait for the device.
+        arrays = iter(fetch([x for record in records.values() for x in record.values()]))
         for name, record in records.items():
-            # The first copy to the host is the item's only wait for the device.
-            results = {key: tensor.cpu().numpy() for key, tensor in record.items()}
+            results = {key: next(arrays) for key in record}
             means |= _means(name, results, clock.steps, named=len(self._steps) > 1)
             losses[name] = means.pop("train/loss")
             if "errors" in results:
@@ -91,7 +100,7 @@ class Updater:
         means |= loss_tags("train", losses, {name: x.spec for name, x in self._steps.items()})
         clock.count_updates(item.updates)
         # `global_step` counts updates, so `max_steps` and Lightning's own callbacks work.
-        self._optimizer_steps.total.completed = clock.updates
+        internals.set_global_step(self._trainer, clock.updates)
         return means
 
     def _run(self, item: Item, names: tuple[str, ...]) -> dict[str, Record]:
@@ -123,10 +132,10 @@ class Updater:
             records[name], gradients = step.gradients(fields[step.spec.sampler], scale)
             if self._ranks.size > 1:
                 gradients = tuple(self._ranks.mean(list(gradients)))
-            if scaler is None:
+            if scaler is None and self._hooks is None:
                 step.step(gradients)
             else:
-                step.scaled_step(gradients, scaler)
+                step.plain_step(gradients, scaler)
         if scaler is not None:
             scaler.update()
         with torch.no_grad():

@@ -1,0 +1,27 @@
+"""Whether `accelerator: auto` takes a GPU that is there."""
+
+import copy
+
+import torch
+from torch import nn
+
+from lightning_rl.envs.survey import read_spaces
+from lightning_rl.errors import notices
+from lightning_rl.training.agent import Agent
+from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.processes.threads import WORK_A_THREAD, work_of
+
+
+def needs_gpu(model: Agent, data: RLDataModule) -> bool:
+    """Acting waits for a GPU at every step, which only an update too large for one core repays."""
+    data.take_pace_of(model)
+    if model.spaces is None:
+        model = copy.deepcopy(model)  # The run builds its own networks, from its seed.
+        was_quiet, notices.disabled = notices.disabled, True  # The run gives these notices too.
+        try:
+            with torch.random.fork_rng(devices=[]):
+                model.build_for(read_spaces(data.env))
+        finally:
+            notices.disabled = was_quiet
+    assert isinstance(model, nn.Module)
+    return work_of(model, data.batch_size) > WORK_A_THREAD

@@ -1,0 +1,23 @@
+"""Copies between the host and a GPU, made so that the host waits as seldom as it can."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy need not wait for the work that is queued on the GPU."""
+    if device.type != "cuda":
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Return tensors of one dtype as arrays. From a GPU they cross together, in one wait."""
+    if tensors[0].is_cpu:
+        return [tensor.numpy(force=True) for tensor in tensors]
+    flat = torch.cat([tensor.flatten() for tensor in tensors]).numpy(force=True)
+    parts = np.split(flat, np.cumsum([tensor.numel() for tensor in tensors[:-1]], dtype=int))
+    return [part.reshape(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
