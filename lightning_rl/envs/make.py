@@ -5,9 +5,10 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -106,9 +107,21 @@ def close_env(env: Any, timeout: float | None = None) -> None:
     for simulator in _simulators(env):
         _claimed.pop(id(simulator), None)
     try:
-        limited(env.close, timeout)()
+        with _pygame_kept() if _claimed else nullcontext():
+            limited(env.close, timeout)()
     except ENV_ERRORS as error:
         notices.warning("Closing the environment raised %s", describe(error))
+
+
+@contextmanager
+def _pygame_kept() -> Iterator[None]:
+    """Many environments shut all of pygame down as they close, and with it the others' fonts."""
+    pygame: Any = sys.modules.get("pygame") or SimpleNamespace(quit=None)
+    original, pygame.quit = pygame.quit, lambda: None
+    try:
+        yield
+    finally:
+        pygame.quit = original
 
 
 def _call(maker: Callable[..., Any], config: EnvConfig, kwargs: dict[str, Any]) -> Any:

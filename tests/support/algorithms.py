@@ -69,7 +69,7 @@ class ActorCritic(rl.Algorithm):
         }
 
     def prepare(self, batch, sampler):
-        if sampler == "explored":
+        if sampler == "explored" and self.device.type == "cpu":  # A GPU would be waited for.
             assert batch.extras["explored"].all()
         return {"noise": self.tensors(self.rng.normal(0, 0.01, batch.action.shape).astype("f"))}
 

@@ -6,9 +6,11 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytorch_lightning as pl
+import torch
 
 
 class SignalAt(pl.Callback):
@@ -79,3 +81,11 @@ class Notebook(pl.loggers.Logger):
 
     def log_video(self, key, videos, step=None, **options):
         self.media.append(("video", key, step))
+
+
+class LikeNccl(pl.Callback):
+    """Makes gloo claim to be NCCL, and wait for ever when a rank leaves its group."""
+
+    def on_train_start(self, trainer, module):
+        torch.distributed.get_backend = lambda *_: "nccl"
+        torch.distributed.destroy_process_group = lambda *_: time.sleep(600)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import runs
-from tests.support.callbacks import RankReport, SignalAt, as_flag
+from tests.support.algorithms import ROSTER
+from tests.support.callbacks import LikeNccl, RankReport, SignalAt, as_flag
 from tests.support.on_two_ranks import CASES
 from tests.support.runs import SHORT, run_program
 
@@ -138,3 +140,25 @@ def test_two_torchrun_nodes_give_the_same_run_as_two_devices():
     (run,) = Path("checkpoints").iterdir()
     run_program("fit", *SHORT, *TWO, "--run_dir", "devices")
     runs.assert_same_run(run, "devices")
+
+
+@pytest.mark.slow
+def test_updates_are_the_mean_of_the_ranks_own_in_any_layout_and_so_are_metrics():
+    run_program("-m", "tests.support.mean_updates", program=[sys.executable])
+    counts = json.loads(Path("counts.json").read_text())
+    assert (counts.keys(), min(counts.values()) >= 2) == (ROSTER.keys(), True)
+    assert runs.curves("logged")["ranks"] == [(x, 3 * (1 + 10)) for x in (96, 192, 288, 384)]
+    saved = [torch.load(path)["rank_state"] for path in Path("logged/checkpoints").iterdir()]
+    assert [len(x["states"]) for x in saved] == [2, 2]
+
+
+@pytest.mark.slow
+def test_a_rank_that_fails_alone_does_not_wait_to_leave_an_nccl_group():
+    env = {
+        "id": "tests.support.tiny_envs.Faulty",
+        "kwargs": {"fault": "raise", "at": 99, "rank": 0},
+    }
+    line = ("fit", *SHORT, *TWO, "--data.env", json.dumps(env), *as_flag(REPORT, (LikeNccl, {})))
+    result = runs.finish(runs.start(*line), timeout=120)
+    assert (result.returncode, "the simulator broke" in result.stderr) == (1, True)
+    assert_no_rank_is_left()

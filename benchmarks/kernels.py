@@ -1,0 +1,51 @@
+"""What each private part of torch in `lightning_rl.kernels` saves over the public way.
+
+    python benchmarks/kernels.py
+
+The network is 64x64 and the batch 32, where a whole eager update takes a few hundred µs.
+"""
+
+import timeit
+from collections.abc import Callable
+from functools import partial
+from unittest.mock import patch
+
+import torch
+
+from lightning_rl import kernels
+from lightning_rl.networks.mlp import MLP
+from lightning_rl.text import aligned
+
+CALLS, REPEATS = 300, 30
+ADAM = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+ADAM |= dict.fromkeys(["decoupled", "amsgrad", "maximize"], False)
+
+
+def microseconds(call: Callable[[], object]) -> float:
+    return round(min(timeit.repeat(call, number=CALLS, repeat=REPEATS)) / CALLS * 1e6, 1)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    network = MLP(4, [64, 64], 2)
+    weights = [x.detach() for x in network.parameters()]
+    gradients, means, squares = ([torch.rand_like(x) for x in weights] for _ in range(3))
+    arguments = {
+        "adam_step": (weights, gradients, means, squares, [], [torch.zeros(()) for _ in weights]),
+        "lerp": (means, weights, 0.01),
+        "norms": (gradients,),
+        "divided": (gradients, torch.tensor(2.0)),
+    }
+    rows = [("kernel", "private, µs", "public, µs")]
+    for name, given in arguments.items():
+        ways, options = (getattr(kernels, name), kernels.PUBLIC[name]), ADAM if given[3:] else {}
+        rows.append((name, *(microseconds(partial(way, *given, **options)) for way in ways)))
+    forward = partial(network.forward, torch.rand(32, 4))
+    private = microseconds(forward)
+    with patch.object(kernels, "live_parameters", lambda x: {"weight": x.weight, "bias": x.bias}):
+        rows.append(("live_parameters, in a forward pass", private, microseconds(forward)))
+    print(aligned(rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""A program that trains on a GPU, and writes what it saw to `report.json`.
+
+Given the built `device.cpp` it emulates one, which must happen before torch is imported.
+"""
+
+import ctypes
+import json
+import sys
+import traceback
+import warnings
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+IS_EMULATED = __name__ == "__main__" and len(sys.argv) > 1
+if IS_EMULATED:
+    ctypes.CDLL(sys.argv[1])
+
+import pytorch_lightning as pl  # noqa: E402
+import torch  # noqa: E402
+
+import lightning_rl as rl  # noqa: E402
+from tests.support import runs, tiny_envs  # noqa: E402
+from tests.support.algorithms import ROSTER  # noqa: E402
+
+if IS_EMULATED:
+    from tests.support.emulated_gpu import device
+
+PIXELS = rl.EnvConfig(factory=tiny_envs.Guess, kwargs={"space": "hwc"})
+# By name: a member of the roster, its settings, its environment, and the precision.
+CASES = {
+    f"{name}-{precision}": (name, {}, member.classic, precision)
+    for name, member in ROSTER.items()
+    for precision in ("32-true", "16-mixed")
+} | {
+    "bf16": ("sac", {}, "Pendulum-v1", "bf16-mixed"),
+    "pixels": ("dqn", {"normalize_images": True}, PIXELS, "bf16-mixed"),
+    "statistics": ("ppo_box", {"normalize_observations": True}, "Pendulum-v1", "32-true"),
+    "masks": ("rainbow", {"optimizer": "rmsprop"}, tiny_envs.MaskTrap, "32-true"),
+    "branches": ("branching_dqn", {"optimizer": "sgd"}, tiny_envs.Dials, "32-true"),
+}
+
+
+@contextmanager
+def counted():
+    """Yield the list of the host's waits within the block."""
+    if IS_EMULATED:
+        before, found = len(device.waits), []
+        yield found
+        found += device.waits[before:]
+        return
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        yield (found := [])
+        torch.cuda.set_sync_debug_mode("default")
+    found += [f"{x.filename}:{x.lineno}" for x in caught if "synchroniz" in str(x.message)]
+
+
+class Waits(pl.Callback):
+    """Keeps the most waits that an item had, and that choosing one tick's actions had."""
+
+    def __init__(self):
+        self.most = {"training_step": [], "act": []}
+
+    def on_fit_start(self, trainer, module):
+        for name in self.most:
+            setattr(module, name, self.watched(name, getattr(module, name)))
+
+    def watched(self, name, method):
+        def call(*args, **kwargs):
+            with counted() as found:
+                result = method(*args, **kwargs)
+            self.most[name] = max(self.most[name], found, key=len)
+            return result
+
+        return call
+
+
+def train_and_resume(case, name, settings, env, precision):
+    member, waits = ROSTER[name], Waits()
+    trainer = {"accelerator": "cuda", "precision": precision}
+    pace = {"warmup_steps": 0, "batch_size": 8} | member.replay(99, updates_per_round=2)
+    for steps in (16, 32):
+        model = member.make(**settings, **({"epochs": 1} if member.on_policy else {}))
+        callbacks = [waits, rl.Evaluator(99, 1, 3), rl.Diagnostics(16)]
+        given = {"run_dir": case, "ckpt_path": "last", "callbacks": callbacks, "trainer": trainer}
+        runs.train(model, env, total_steps=steps, **given, **pace)
+    return {"updates": model.clock.updates, **waits.most}
+
+
+def device_by_default(model, env):
+    trainer = rl.Trainer(callbacks=[rl.Evaluator(0)])
+    trainer.fit(model, datamodule=rl.RLDataModule(env, total_steps=1, steps_per_round=1))
+    return trainer.strategy.root_device.type
+
+
+def attempt(function, *arguments):
+    try:
+        return function(*arguments)
+    except Exception:
+        return {"error": traceback.format_exc()}
+
+
+if __name__ == "__main__":
+    with device.emulated() if IS_EMULATED else nullcontext():
+        report = {case: attempt(train_and_resume, case, *x) for case, x in CASES.items()}
+        defaults = [(rl.DQN(), "CartPole-v1"), (rl.DQN(), PIXELS), (rl.SAC(), "Pendulum-v1")]
+        report["auto"] = [attempt(device_by_default, *x) for x in defaults]
+    Path("report.json").write_text(json.dumps(report))
