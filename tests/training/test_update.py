@@ -159,7 +159,12 @@ LR = rl.Schedule(2e-3, 1e-4, steps=200)
             1,
             dict,
         ),
-        (lambda **x: small_dqn(optimizer="adamw", dueling=True, **x), "Taxi-v4", 1, half_precision),
+        (
+            lambda **x: small_dqn(optimizer="adamw", dueling=True, **x),
+            tiny_envs.MaskTrap,
+            1,
+            half_precision,
+        ),
         (lambda **x: small_sac(lr=LR, normalize_observations=True, **x), "Pendulum-v1", 1, dict),
         (lambda **x: small_rainbow(lr=LR, optimizer="sgd", **x), "CartPole-v1", 1, dict),
         (lambda **x: small_branching(lr=LR, dueling=True, **x), tiny_envs.Dials, 1, dict),
