@@ -40,10 +40,10 @@ def main() -> None:
     for name, given in arguments.items():
         ways, options = (getattr(kernels, name), kernels.PUBLIC[name]), ADAM if given[3:] else {}
         rows.append((name, *(microseconds(partial(way, *given, **options)) for way in ways)))
-    forward = partial(network.forward, torch.rand(32, 4))
-    private = microseconds(forward)
-    with patch.object(kernels, "live_parameters", lambda x: {"weight": x.weight, "bias": x.bias}):
-        rows.append(("live_parameters, in a forward pass", private, microseconds(forward)))
+    with patch.object(kernels, "live_parameters", kernels.PublicParameters):
+        networks = network, MLP(4, [64, 64], 2)
+    times = [microseconds(partial(x.forward, torch.rand(32, 4))) for x in networks]
+    rows.append(("live_parameters, in a forward pass", *times))
     print(aligned(rows))
 
 

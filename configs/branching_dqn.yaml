@@ -11,6 +11,8 @@ model:
     double: true
     dueling: true
     target_sync_steps: 250
+    normalize_observations: auto
+    normalize_rewards: auto
 data:
   env: {id: CartPole-v1, num_envs: 4}  # A Discrete action is one branch.
   buffer:

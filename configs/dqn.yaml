@@ -12,6 +12,8 @@ model:
     dueling: false
     target_sync_steps: 250
     compile: false
+    normalize_observations: auto
+    normalize_rewards: auto
 data:
   env: {id: CartPole-v1, num_envs: 1}
   buffer:

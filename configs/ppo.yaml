@@ -1,4 +1,4 @@
-# PPO for any environment: Discrete, MultiDiscrete, MultiBinary or Box actions.
+# PPO for any environment: Discrete, MultiDiscrete, MultiBinary or Box actions, or a Dict or Tuple of them.
 seed_everything: 0
 model:
   class_path: lightning_rl.PPO
@@ -10,6 +10,7 @@ model:
     entropy_weight: 0.0
     epochs: 10
     hidden_sizes: [64, 64]
+    normalize_observations: auto
     normalize_rewards: true
     compile: false
 data:

@@ -1,4 +1,4 @@
-# Rainbow for any environment with Discrete actions. Set model.value_range to cover its returns.
+# Rainbow for any environment with Discrete actions.
 seed_everything: 0
 model:
   class_path: lightning_rl.DQN
@@ -13,8 +13,10 @@ model:
     noisy: true
     distributional: true
     atoms: 101
-    value_range: [-100.0, 100.0]  # All that rewards within ±1 can add up to, at this gamma.
+    value_range: null  # ±100 typical rewards: all that they add up to, at this gamma.
     target_sync_steps: 250
+    normalize_observations: auto
+    normalize_rewards: auto
 data:
   env: {id: CartPole-v1, num_envs: 4}
   buffer:

@@ -1,4 +1,4 @@
-# Soft actor-critic for any environment with Box actions.
+# Soft actor-critic for any environment with Box actions, or a Dict or Tuple of amounts and choices.
 seed_everything: 0
 model:
   class_path: lightning_rl.SAC
@@ -9,6 +9,8 @@ model:
     hidden_sizes: [128, 128]
     target_tau: 0.01
     temperature: 0.2
+    normalize_observations: auto
+    normalize_rewards: auto
 data:
   env: {id: Pendulum-v1, num_envs: 1}
   buffer:

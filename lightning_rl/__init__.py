@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lightning_rl.buffers.batch import Batch as Batch, Steps as Steps
     from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
     from lightning_rl.buffers.rollout import RolloutBuffer as RolloutBuffer
+    from lightning_rl.cli.resuming import resume as resume
     from lightning_rl.envs.adapters import register_adapter as register_adapter
     from lightning_rl.envs.config import EnvConfig as EnvConfig
     from lightning_rl.envs.games.atari import Atari as Atari, Joystick as Joystick
@@ -150,6 +151,7 @@ _HOMES = {
     "WLearning": "algorithms.w_learning",
     "load_policy": "policy",
     "register_adapter": "envs.adapters",
+    "resume": "cli.resuming",
 }
 __all__ = list(_HOMES)
 

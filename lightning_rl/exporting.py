@@ -15,9 +15,10 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from lightning_rl import nested
+from lightning_rl.actions import action_parts, choice_counts, middle_and_reach
 from lightning_rl.errors import UsageError, describe, spelled
 from lightning_rl.files import write_output
-from lightning_rl.spaces import choice_counts, example_observation, middle_and_reach
+from lightning_rl.spaces import example_observation, without_keys
 from lightning_rl.text import aligned
 from lightning_rl.training.algorithm import Algorithm
 
@@ -32,36 +33,42 @@ class _Graph(nn.Module):
         super().__init__()
         assert module.spaces is not None
         self.module, self._example = module, example
-        self._space: Any = module.spaces.action
-        self._range = module.spaces.action_range
-        self._dtype = torch.from_numpy(np.zeros(0, self._space.dtype)).dtype
+        self._parts, self._range = action_parts(module.spaces.action), module.spaces.action_range
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        space = self._space
-        obs, mask = nested.with_leaves(self._example, inputs)
-        action = self.module.greedy(obs, mask).reshape(-1, *space.shape)
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        action = self.module.greedy(*nested.with_leaves(self._example, inputs))
+        action = action.reshape(-1, max(part.columns.stop for part in self._parts))
+        return tuple(self._member(action[:, x.columns], x.space) for x in self._parts)
+
+    def _member(self, action: Tensor, space: Any) -> Tensor:
+        action, dtype = action.reshape(-1, *space.shape), getattr(torch, space.dtype.name)
         if not isinstance(space, Box):
-            return (action + torch.tensor(getattr(space, "start", 0)).long()).to(self._dtype)
+            return (action.long() + torch.tensor(getattr(space, "start", 0)).long()).to(dtype)
         middle, reach, low, high = (
             torch.tensor(x, dtype=torch.float64)
             for x in (*middle_and_reach(space, self._range), space.low, space.high)
         )
         action = middle + reach * action.double()
-        action = action if self._dtype.is_floating_point else action.round()
-        return action.maximum(low).minimum(high).to(self._dtype)
+        action = action if dtype.is_floating_point else action.round()
+        return action.maximum(low).minimum(high).to(dtype)
 
 
 def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
-    """Write the graph, and return a table of its inputs and its output."""
+    """Write the graph, and return a table of its inputs and its outputs."""
     assert module.spaces is not None
     choices = sum(choice_counts(module.spaces.action))
     _check_exportable(module, path, masked and not choices)
-    single = (example_observation(module.spaces.observation), np.ones(choices, bool))
+    seen, parts = (
+        without_keys(module.spaces.observation, module.critic_keys),
+        action_parts(module.spaces.action),
+    )
+    outputs = [".".join(map(str, (ACTION, *part.path))) for part in parts]
+    single = (example_observation(seen), np.ones(choices, bool))
     example = nested.join([single if masked else (single[0], None)] * _EXAMPLE_ROWS)
     arrays = nested.leaves(example)
     names = [*_input_names(single[0]), *[MASK] * masked]
     # A Dict may itself have a key such as "action".
-    if len({*names, ACTION}) <= len(names):
+    if len({*names, *outputs}) < len(names) + len(outputs):
         names = [*(f"{OBSERVATION}.{x}" for x in _input_names(single[0])), *[MASK] * masked]
     batch = torch.export.Dim("batch")
     try:
@@ -77,10 +84,11 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
         cause = describe(error.__cause__ or error).partition("\n")[0]
         raise UsageError(f"This {type(module).__name__} cannot be exported: {cause}") from error
     assert program is not None
-    _tidy(program.model.graph, [*names, ACTION])
+    _tidy(program.model.graph, [*names, *outputs])
     write_output(path, lambda file: file.write(program.model_proto.SerializeToString()))
     rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
-    rows.append(("output", ACTION, module.spaces.action.dtype, module.spaces.action.shape))
+    pairs = zip(outputs, parts, strict=True)
+    rows += [("output", name, part.space.dtype, part.space.shape) for name, part in pairs]
     return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])
 
 

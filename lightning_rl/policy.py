@@ -3,31 +3,35 @@
 import os
 import typing
 from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from lightning_rl.envs.config import EnvConfig
+from lightning_rl.actions import action_decoder, choice_counts
+from lightning_rl.envs.config import EnvChanges, EnvConfig, settings_of_changes
 from lightning_rl.envs.episodes import Score, play_episodes
+from lightning_rl.envs.inputs import Inputs
 from lightning_rl.envs.make import make_env
-from lightning_rl.envs.masks import mask_key
-from lightning_rl.envs.readers import BadOutput, observation_reader, read_mask
-from lightning_rl.envs.records import View, stack_views
+from lightning_rl.envs.survey import require_spaces
 from lightning_rl.errors import UsageError, notices, spelled
 from lightning_rl.exporting import export_onnx
+from lightning_rl.nested import Tree
 from lightning_rl.serialization import from_plain
+from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_module
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
-from lightning_rl.spaces import action_decoder, choice_counts
+from lightning_rl.training.agent import values_of
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
 from lightning_rl.training.reporting.camera import Camera
 
 
 class Policy:
-    """Acts greedily on one observation at a time, on the CPU."""
+    """Acts on the CPU, on observations as the environment gives them."""
 
     def __init__(
         self,
@@ -37,39 +41,70 @@ class Policy:
         max_episode_steps: int | None = None,
     ) -> None:
         assert module.spaces is not None
-        self.module = module.eval()
+        self.module, self._spaces = module.eval(), module.spaces
         self.observation_space = module.spaces.observation
         self.action_space = module.spaces.action
         self._allow_import = allow_import
         self._max_episode_steps = max_episode_steps
-        self._read = observation_reader(self.observation_space)
-        self._decode = action_decoder(self.action_space, module.spaces.action_range)
         finds_masks = (module.env_settings or {}).get("find_masks") is not False
-        self._mask_key = finds_masks and mask_key(self.observation_space, self.action_space)
+        reader = partial(Inputs, module.spaces, finds_masks=finds_masks)
+        self._for_values, self._for_acting = reader(), reader(unseen=module.critic_keys)
+        decoder = partial(action_decoder, self.action_space, module.spaces.action_range)
+        self._decode, self._decode_batch = decoder(), decoder(batched=True)
         self._misses_masks = bool(module.has_action_masks)
+        self._rng = np.random.default_rng()
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Return the best legal action, a member of the environment's action space."""
-        return self._decode(self.module.greedy_action(self._view(observation, action_mask)))
+    def act(self, observation: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
+        """Return the best legal action, or one drawn from the policy: a member of its space."""
+        obs, mask = self._for_acting.single(observation, action_mask)
+        return self._decode(self._actions(obs, mask, deterministic).tolist()[0])
+
+    def act_batch(
+        self, observations: Any, action_masks: Any = None, *, deterministic: bool = True
+    ) -> Any:
+        """`act` for a list of observations, or for a batch as a Gymnasium `VectorEnv` gives it.
+
+        Returns a batch as that takes it: an array [N, ...], or a dict or tuple of them.
+        """
+        obs, masks = self._for_acting.batch(observations, action_masks)
+        return self._decode_batch(self._actions(obs, masks, deterministic))
 
     def value(self, observation: Any, action_mask: Any = None) -> Any:
-        """Return the state's value: a float, or an array with one for each objective."""
-        obs, mask, _ = stack_views([self._view(observation, action_mask)])
-        with torch.no_grad():
-            value = self.module.value(*self.module.tensors((obs, mask)))[0]
-        return value.item() if value.ndim == 0 else value.numpy()
+        """Return the state's value in the game's units: a float, or one for each objective."""
+        (value,) = self._values(*self._for_values.single(observation, action_mask))
+        return value.item() if value.ndim == 0 else value
+
+    def value_batch(self, observations: Any, action_masks: Any = None) -> np.ndarray:
+        """Return [N], or [N, objectives]."""
+        return self._values(*self._for_values.batch(observations, action_masks))
+
+    @torch.no_grad()
+    def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """Return each choice's chance under `deterministic=False`, laid out as a mask is."""
+        if not choice_counts(self.action_space):
+            raise UsageError(f"The actions {self.action_space} have no choices to give chances of.")
+        obs, mask = self._for_acting.single(observation, action_mask)
+        self._note_mask(mask)
+        return self.module.action_chances(*self.module.tensors((obs, mask)))[0].numpy()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Call it between episodes. With a `seed`, the draws that follow can be repeated."""
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
 
     def make_env(self, **kwargs: Any) -> Any:
         """Make the environment as it was trained on. `kwargs` add to its own, as `render_mode`.
 
-        A batched simulator comes as a `VectorEnv`, whose rows `act` takes one at a time.
+        A batched simulator comes as a `VectorEnv`, whose observations `act_batch` takes.
         """
         return make_env(self._env_config().for_playing(), **kwargs)
 
-    def score(self, seeds: Iterable[int], max_episode_steps: int | None = None) -> Score:
-        """Play one greedy episode a seed."""
+    def score(
+        self, seeds: Iterable[int], max_episode_steps: int | None = None, *, env: EnvChanges = None
+    ) -> Score:
+        """Play one greedy episode a seed. `env` is laid over the settings that it trained on."""
         cap = max_episode_steps or self._max_episode_steps
-        return Score(play_episodes(self._env_config(), self.module.greedy_actions, seeds, cap))
+        return Score(play_episodes(self._env_config(env), self.module.greedy_actions, seeds, cap))
 
     def export(self, path: str | os.PathLike[str], *, action_mask: bool | None = None) -> str:
         """Write the greedy policy as ONNX, and return a table of its inputs and its output.
@@ -81,34 +116,43 @@ class Policy:
             notices.warning("This checkpoint does not say if it needs %s.", spelled("action_mask"))
         return export_onnx(self.module, Path(path).expanduser(), masked=bool(is_masked))
 
-    def camera(self, *, overlay: bool = True) -> Camera:
+    def camera(self, *, overlay: bool = True, env: EnvChanges = None) -> Camera:
         """Return what films greedy episodes. Close it afterwards."""
-        return Camera(self.module, self._env_config(), self._max_episode_steps, overlay=overlay)
+        return Camera(self.module, self._env_config(env), self._max_episode_steps, overlay=overlay)
 
-    def _env_config(self) -> EnvConfig:
+    def _env_config(self, changes: EnvChanges = None) -> EnvConfig:
         # Checked only now, since acting needs none of the environment's code.
         settings = dict(self.module.env_settings or {})
         if self.module.env_kwargs is not None:
             settings["kwargs"] = from_plain(self.module.env_kwargs)
+        given = settings_of_changes(changes) or {}
+        # What is replaced is not used, and so may be what a file cannot hold.
+        settings |= {k: x for k, x in {"id": "", "wrappers": []}.items() if k in given}
         config = EnvConfig.from_settings(settings)
         require_trusted(settings, self._allow_import)
+        if given:
+            require_spaces(config := config.changed(changes), self._spaces, "That environment")
         return config
 
-    def _view(self, observation: Any, mask: Any) -> View:
-        try:
-            obs = self._read(observation)
-            if mask is None and self._mask_key:
-                mask = obs[self._mask_key]
-            elif mask is None and self._misses_masks:
-                self._misses_masks = False
-                notices.warning(
-                    "This policy was trained with action masks, and is given none, so it may "
-                    "choose an illegal action. Pass action_mask=info['action_mask']."
-                )
-            mask = None if mask is None else read_mask(mask, choice_counts(self.action_space))
-            return View(obs, mask, episode_start=False)
-        except BadOutput as error:
-            raise UsageError(f"The policy cannot act on this: {error}.") from error
+    def _actions(self, obs: Tree, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
+        self._note_mask(masks)
+        if checks.flag("deterministic", deterministic):
+            return self.module.greedy_actions(obs, masks)
+        with torch.no_grad():
+            return self.module.sampled_actions(self._rng, obs, masks)
+
+    @torch.no_grad()
+    def _values(self, obs: Tree, masks: np.ndarray | None) -> np.ndarray:
+        self._note_mask(masks)
+        return values_of(self.module, *self.module.tensors((obs, masks)))  # type: ignore[arg-type]
+
+    def _note_mask(self, masks: np.ndarray | None) -> None:
+        if masks is None and self._misses_masks:
+            self._misses_masks = False
+            notices.warning(
+                "This policy was trained with action masks, and is given none, so it may choose an "
+                "illegal action. Pass action_mask=info['action_mask']."
+            )
 
 
 def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] = ()) -> Policy:

@@ -1,6 +1,6 @@
-"""An environment's spaces, their plain form for checkpoints, and actions within them."""
+"""An environment's spaces, and their plain form for checkpoints."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +10,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from lightning_rl import nested
 from lightning_rl.errors import UsageError
+from lightning_rl.moved import forwarding
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
-# Environments write the largest number of a dtype, or the like, for no bound at all.
-_LARGEST_REAL_BOUND, _LARGEST_BOUND_BY_DEFAULT = 1e9, 1e18
-_HALF_OPEN_WIDTH = 10
-# What every action without two finite bounds had, before `action_range` was a setting.
-FIRST_ACTION_RANGE = [-1, 1]
 
 
 @dataclass(frozen=True)
@@ -68,6 +64,18 @@ def leaf_spaces(space: gym.Space[Any], name: str = "observation") -> nested.Tree
     )
 
 
+def without_keys(space: gym.Space[Any], keys: Collection[str]) -> gym.Space[Any]:
+    if not keys:
+        return space
+    parts = space.spaces if isinstance(space, Dict) else {}
+    if not set(keys) < parts.keys():
+        raise UsageError(
+            f"model.critic_keys={list(keys)} must be some of the keys of a Dict observation, and "
+            f"not all. The observation has {list(parts) or 'none'}."
+        )
+    return Dict([(key, part) for key, part in parts.items() if key not in keys])
+
+
 def example_observation(space: gym.Space[Any]) -> nested.Tree:
     """Return an observation with the shapes and dtypes of `space`."""
     return nested.map_leaves(
@@ -75,99 +83,19 @@ def example_observation(space: gym.Space[Any]) -> nested.Tree:
     )
 
 
-def choice_counts(space: gym.Space[Any]) -> list[int]:
-    """Return the number of choices in each branch of a discrete space; a Box has none."""
-    if isinstance(space, Discrete):
-        return [int(space.n)]
-    if isinstance(space, MultiDiscrete):
-        return [int(n) for n in space.nvec.ravel()]
-    if isinstance(space, MultiBinary):
-        return [2] * int(np.prod(space.shape))
-    return []
+def are_alike(first: gym.Space[Any], second: gym.Space[Any], *, bounds: bool) -> bool:
+    """With `bounds`, as for actions, those of a Box count too, and so does a Dict's order."""
+    plain = _to_plain(first), _to_plain(second)
+    if bounds:
+        return repr(plain[0]) == repr(plain[1])
+    return bool(_without_bounds(plain[0]) == _without_bounds(plain[1]))
 
 
-def action_decoder(
-    space: gym.Space[Any], action_range: Any = None, *, batched: bool = False
-) -> Callable[[Any], Any]:
-    """Return the function that turns an algorithm's action into a member of `space`.
-
-    Algorithms count choices from 0 and give a Box's values in [-1, 1]; see `middle_and_reach`.
-    With `batched`, it takes and returns arrays of [N, ...].
-    """
-    shape = (-1,) * batched + (space.shape or ())
-    if isinstance(space, Discrete) and not batched:
-        start = int(space.start)
-        return lambda action: int(action) + start
-    if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
-        offset = getattr(space, "start", 0)
-        return lambda action: (np.asarray(action).reshape(shape) + offset).astype(space.dtype)
-    if isinstance(space, Box):
-        return _box_decoder(space, action_range, shape)
-    raise UsageError(
-        f"The action space is {space}, which no algorithm can act in. Use Discrete, "
-        "MultiDiscrete, MultiBinary or Box, if need be through an action wrapper."
-    )
-
-
-def real_bounds(space: Box, largest: float = _LARGEST_REAL_BOUND) -> tuple[np.ndarray, np.ndarray]:
-    """Return flags of the entries that have a bound below, and of those that have one above."""
-    low, high = (np.abs(x.astype(np.float64)) < largest for x in (space.low, space.high))
-    return low, high
-
-
-def middle_and_reach(space: Box, action_range: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """Return what an algorithm's 0 stands for, and how far from that its 1 lies.
-
-    An action that lacks a bound takes `action_range`. Without that it starts from the bound that
-    it has, or else lies around 0.
-    """
-    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
-    has_low, has_high = real_bounds(space)
-    if action_range is None:
-        has_low, has_high = real_bounds(space, _LARGEST_BOUND_BY_DEFAULT)
-        bound = np.where(has_low, low, np.where(has_high, high, 0))
-        width = np.maximum(np.abs(bound), _HALF_OPEN_WIDTH)
-        action_range = (
-            np.select([has_low, has_high], [bound, bound - width], -1),
-            np.select([has_low, has_high], [bound + width, bound], 1),
-        )
-    low, high = (
-        np.where(has_low & has_high, own, given)
-        for own, given in zip((low, high), action_range, strict=True)
-    )
-    return (high + low) / 2, (high - low) / 2
-
-
-def action_encoder(space: gym.Space[Any], action_range: Any = None) -> Callable[[Any], Any]:
-    """Return the inverse of a batched `action_decoder`, which refuses what is not in `space`."""
-
-    def encode(actions: np.ndarray) -> np.ndarray:
-        members = actions.reshape(-1, *(space.shape or ()))
-        low: Any = getattr(space, "low", getattr(space, "start", 0))
-        if isinstance(space, Box):
-            middle, reach = middle_and_reach(space, action_range)
-            high, encoded = space.high, (members - middle) / np.where(reach > 0, reach, 1)
-        else:
-            counts = np.array(choice_counts(space)).reshape(space.shape or ())
-            high, encoded = low + counts - 1, members - low
-        members = members.astype(space.dtype)
-        if (outside := members[~((low <= members) & (members <= high))]).size:
-            raise UsageError(f"The action {outside[0]} is outside the space {space}.")
-        return np.reshape(encoded, actions.shape)
-
-    return encode
-
-
-def _box_decoder(space: Box, action_range: Any, shape: tuple[int, ...]) -> Callable[[Any], Any]:
-    middle, reach = middle_and_reach(space, action_range)
-    whole = not np.issubdtype(space.dtype, np.floating)
-
-    def decode(action: Any) -> Any:
-        scaled = middle + reach * np.reshape(action, shape)
-        scaled = np.clip(np.rint(scaled) if whole else scaled, space.low, space.high)
-        return np.asarray(scaled, space.dtype)
-
-    return decode
+def _without_bounds(plain: Any) -> Any:
+    if isinstance(plain, dict):
+        dropped = ("low", "high") if plain.get("kind") == "Box" else ()
+        return {key: _without_bounds(item) for key, item in plain.items() if key not in dropped}
+    return [_without_bounds(item) for item in plain] if isinstance(plain, list) else plain
 
 
 def _to_plain(space: gym.Space[Any]) -> dict[str, Any]:
@@ -207,3 +135,6 @@ def _from_plain(plain: dict[str, Any]) -> gym.Space[Any]:
     if kind == "MultiDiscrete":
         return MultiDiscrete(plain["n"], start=plain["start"], dtype=dtype)
     return MultiBinary(shape[0] if len(shape) == 1 else shape)
+
+
+__getattr__ = forwarding(__name__)

@@ -1,6 +1,8 @@
 """The examples, by the lines that the docs give. The new algorithm is also on the roster."""
 
 import json
+import re
+import sys
 
 import pytest
 
@@ -95,3 +97,20 @@ def test_the_batched_simulator_is_learned_and_exported(capsys):
     pytest.importorskip("onnxscript")
     assert main(["export", "--ckpt_path", "run/last.ckpt", "--out", "docking.onnx"]) == 0
     assert "[batch, 4]" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_battery_goes_from_its_prices_to_onnx_without_this_package(capsys):
+    pytest.importorskip("onnxscript")
+    python = {"program": [sys.executable, "-X", "importtime", "-m"]}
+    runs.run_program("examples.battery.make_prices", **python)
+    line = ("fit", "-c", "ppo", "-c", str(EXAMPLES / "battery/config.yaml"), "--run_dir", "run")
+    assert main([*line, "--data.total_steps", "20000", "--evaluation.episodes", "3"]) == 0
+    assert main(["export", "--ckpt_path", "run/best.ckpt", "--out", "battery.onnx"]) == 0
+    served = runs.run_program("examples.battery.serve", "battery.onnx", **python)
+    assert not re.search(r"\| +(lightning_rl|torch)$", served.stderr, re.M)
+    profit = float(served.stdout.split()[1].replace(",", ""))
+    held_out = {"kwargs": {"csv": "prices_held_out.csv"}}
+    score = rl.load_policy("run/best.ckpt").score(range(50), env=held_out)
+    assert profit == pytest.approx(score.mean_return, abs=5)
+    assert profit > 20_000  # Doing nothing earns 0.

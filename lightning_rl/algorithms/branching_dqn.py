@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
+from lightning_rl.actions import choice_counts
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.branches import (
@@ -22,7 +23,7 @@ from lightning_rl.networks.q_network import BranchingQNetwork
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.networks.vae import ScreenVAE
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
@@ -67,6 +68,7 @@ class BranchingDQN(ValueLearner):
         super().__init__(**kwargs)
         self.redraw_all = checks.number("model.redraw_all", redraw_all, low=0, high=1)
         self.value_clip = checks.limit("model.value_clip", value_clip)
+        self.has_setting_in_reward_units = value_clip is not None
         self.mask_loss = checks.flag("model.mask_loss", mask_loss)
         self.activity_penalty = checks.number("model.activity_penalty", activity_penalty, low=0)
         self.has_vae = checks.flag("model.vae", vae)

@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from lightning_rl.actions import choice_counts
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.categorical import (
@@ -22,9 +23,11 @@ from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
+
+_WIDE_RANGE = (-100.0, 100.0)
 
 
 class DQN(ValueLearner):
@@ -39,7 +42,8 @@ class DQN(ValueLearner):
         noisy_sigma: The noise's scale at the start.
         distributional: Learn each action's distribution of returns (C51). `loss` is then unused.
         atoms: Points of that distribution.
-        value_range: Its lowest and highest point. Returns beyond them are cut.
+        value_range: Its lowest and highest point. Returns beyond them are cut. With
+            `normalize_rewards: true` they count typical rewards. None is ±100 of those.
     """
 
     action_spaces = (Discrete,)
@@ -54,7 +58,7 @@ class DQN(ValueLearner):
         noisy_sigma: float = 0.5,
         distributional: bool = False,
         atoms: int = 51,
-        value_range: Sequence[float] = (-10.0, 10.0),
+        value_range: Sequence[float] | None = (-10.0, 10.0),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -63,7 +67,10 @@ class DQN(ValueLearner):
         self.noisy_sigma = checks.number("model.noisy_sigma", noisy_sigma, low=0)
         self.distributional = checks.flag("model.distributional", distributional)
         self.atoms = checks.count("model.atoms", atoms, low=2)
-        self.value_range = checks.interval("model.value_range", value_range)
+        self.has_setting_in_reward_units = distributional and value_range is not None
+        self.value_range = checks.interval(
+            "model.value_range", _WIDE_RANGE if value_range is None else value_range
+        )
 
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)

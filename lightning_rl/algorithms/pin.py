@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from lightning_rl.actions import choice_counts
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
@@ -17,7 +18,7 @@ from lightning_rl.networks.prior import WithPrior
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.context import data_of
@@ -49,6 +50,7 @@ class PIN(Algorithm):
     """
 
     action_spaces = (Discrete,)
+    value_metrics = (*Algorithm.value_metrics, "uncertainty")
     default_pace: ClassVar = {"episodes_per_round": 1, "updates_per_round": 20, "warmup_steps": 0}
     adjustable = (
         *Algorithm.adjustable,
@@ -202,7 +204,9 @@ class PIN(Algorithm):
     def episode_metrics(self) -> dict[str, float]:
         """The uncertainties are the means over the block of updates before the episode."""
         updates = self._block_updates or np.nan
-        means = np.broadcast_to(self._uncertainty_sums / updates, self.actions).tolist()
+        means = np.broadcast_to(
+            self._uncertainty_sums / updates * self.reward_unit, self.actions
+        ).tolist()
         return {"loss": self._running_loss} | {f"uncertainty_{a}": x for a, x in enumerate(means)}
 
     def rank_state(self) -> dict[str, Any]:

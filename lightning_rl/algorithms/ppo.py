@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor
 
 from lightning_rl.buffers.batch import Batch, Steps
-from lightning_rl.functional.distributions import Categoricals, Gaussians
+from lightning_rl.functional.distributions import distribution_for
 from lightning_rl.functional.policy_gradient import (
     clipped_surrogate,
     explained_variance,
@@ -48,9 +48,12 @@ class PPO(OnPolicyAlgorithm):
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments. Adam's `eps` is 1e-5 unless it is given here.
+        critic_keys: Keys of a Dict observation that only the critic sees. The policy, and its
+            export, act without them.
     """
 
-    action_spaces = (Discrete, MultiDiscrete, MultiBinary, Box)
+    action_spaces = (Discrete, MultiDiscrete, MultiBinary, Box, Dict, Tuple)
+    scores_are_values = False
     adjustable = (
         *OnPolicyAlgorithm.adjustable,
         *("lr", "gae_lambda", "clip_range", "value_clip_range", "value_weight", "entropy_weight"),
@@ -74,6 +77,7 @@ class PPO(OnPolicyAlgorithm):
         max_grad_norm: float | None = 0.5,
         optimizer: str = "adam",
         optimizer_kwargs: dict[str, Any] | None = None,
+        critic_keys: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -90,19 +94,21 @@ class PPO(OnPolicyAlgorithm):
         self.log_std = checks.number("model.log_std", log_std, low=-20, high=20)
         options = ({"eps": 1e-5} if optimizer == "adam" else {}) | (optimizer_kwargs or {})
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, options)
+        self.critic_keys = checks.names("model.critic_keys", critic_keys)
         self.explained_variance = 0.0
 
     def build(self, spaces: Spaces) -> None:
-        space = spaces.action
-        self.distribution = (
-            Gaussians(space, self.log_std) if isinstance(space, Box) else Categoricals(space)
-        )
-        self.encoder = self.make_encoder()
-        features = self.encoder.features
-        self.actor = MLP(features, self.hidden_sizes, self.distribution.size, self.activation)
-        self.critic = MLP(features, self.value_sizes, 1, self.activation)
-        if not self.encoder.is_custom:
-            initialize_orthogonally(self.encoder, last_gain=math.sqrt(2))
+        self.distribution = distribution_for(spaces.action, self.log_std)
+        self.encoder = self.make_encoder(for_acting=True)
+        encoders = [self.encoder]
+        if self.critic_keys:
+            self.critic_encoder = self.make_encoder()
+            encoders.append(self.critic_encoder)
+        features, outputs = self.encoder.features, self.distribution.size
+        self.actor = MLP(features, self.hidden_sizes, outputs, self.activation)
+        self.critic = MLP(encoders[-1].features, self.value_sizes, 1, self.activation)
+        for encoder in () if self.encoder.is_custom else encoders:
+            initialize_orthogonally(encoder, last_gain=math.sqrt(2))
         initialize_orthogonally(self.actor, last_gain=0.01)
         initialize_orthogonally(self.critic, last_gain=1.0)
 
@@ -116,14 +122,22 @@ class PPO(OnPolicyAlgorithm):
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
         return self.distribution.chances(self.actor(self.encoder(obs)), action_mask)
 
+    def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return cast(Tensor, self.action_scores(obs, action_mask))
+
+    def sampled_actions(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    ) -> np.ndarray:
+        features = self.encoder.forward_arrays(obs) if self.encoder.has_arrays else None
+        outputs = None if features is None else self.actor.forward_arrays(features)
+        if outputs is None:
+            outputs = self.distribution.on_host(self.actor(self.encoder(self.tensors(obs))))
+        return self.distribution.sample(rng, outputs, action_mask)
+
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
-        is_flat = self.encoder.only_flattens
-        outputs = self.actor.forward_arrays(obs.reshape(len(obs), -1)) if is_flat else None
-        if outputs is None:
-            outputs = self.distribution.on_host(self.actor(self.encoder(self.tensors(obs))))
-        return Actions(self.distribution.sample(self.rng, outputs, action_mask))
+        return Actions(self.sampled_actions(self.rng, obs, action_mask))
 
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
         inputs = (rollout.obs, rollout.action_mask, rollout.action)
@@ -199,8 +213,10 @@ class PPO(OnPolicyAlgorithm):
     def _judge(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
         """Return the action's log-probability, the entropy and the value, each [B]."""
         features = self.encoder.forward(obs)
-        outputs, value = self.actor.forward(features), self.critic.forward(features)
+        seen = self.critic_encoder.forward(obs) if self.critic_keys else features
+        outputs, value = self.actor.forward(features), self.critic.forward(seen)
         return *self.distribution.forward(outputs, mask, action), value.squeeze(1)
 
     def _scaled_value(self, obs: Tree) -> Tensor:
-        return self.critic.forward(self.encoder(obs)).squeeze(1)
+        encoder = self.critic_encoder if self.critic_keys else self.encoder
+        return self.critic.forward(encoder(obs)).squeeze(1)

@@ -1,16 +1,25 @@
 """Soft actor-critic."""
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
+from lightning_rl.actions import amount_count, choice_counts
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.functional.distributions import squashed_action, squashed_sample
+from lightning_rl.errors import UsageError
+from lightning_rl.functional.distributions import (
+    Categoricals,
+    joint_index,
+    joint_log_chances,
+    squashed_action,
+    squashed_sample,
+)
 from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
@@ -23,11 +32,15 @@ from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
+_MOST_COMBINATIONS = 1024
+
 
 class SAC(Algorithm):
     """SAC with a learned temperature (Haarnoja et al., 2018).
 
     Each critic has a second output that leaves the entropy out, so `value` is of rewards alone.
+    Where actions have choices too, a critic has those outputs for each combination of them, and the
+    losses sum over all (Delalleau et al., 2019). The choices have a temperature of their own.
 
     Args:
         lr: The learning rate of the actor, the critics and the temperature: a number or a schedule.
@@ -39,13 +52,18 @@ class SAC(Algorithm):
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments, such as `eps`.
+        choice_entropy: The entropy that the choices aim at, as a share of the most possible.
+        critic_keys: Keys of a Dict observation that only the critic sees. The policy, and its
+            export, act without them.
     """
 
-    action_spaces = (Box,)
+    action_spaces = (Box, Dict, Tuple)
+    scores_are_values = False
     default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 256}
     adjustable = (
         *Algorithm.adjustable,
         *("lr", "target_tau", "target_entropy", "max_grad_norm", "optimizer_kwargs"),
+        "choice_entropy",
     )
 
     def __init__(
@@ -60,6 +78,8 @@ class SAC(Algorithm):
         max_grad_norm: float | None = None,
         optimizer: str = "adam",
         optimizer_kwargs: dict[str, Any] | None = None,
+        choice_entropy: float = 0.2,
+        critic_keys: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -71,38 +91,69 @@ class SAC(Algorithm):
         if target_entropy is not None:
             checks.number("model.target_entropy", target_entropy)
         self.target_entropy = target_entropy
+        self.choice_entropy = checks.number("model.choice_entropy", choice_entropy, low=0, high=1)
+        self.critic_keys = checks.names("model.critic_keys", critic_keys)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
     def build(self, spaces: Spaces) -> None:
-        self.actions = math.prod(spaces.action.shape or ())
-        self.actor = QNetwork(
-            self.make_encoder(), self.hidden_sizes, 2 * self.actions, dueling=False
-        )
-        self.critics = TwinCritics(self.make_encoder(), self.actions, self.hidden_sizes, outputs=2)
+        self.actions, self.counts = amount_count(spaces.action), choice_counts(spaces.action)
+        if (combinations := math.prod(self.counts)) > _MOST_COMBINATIONS:
+            raise UsageError(
+                f"SAC has an output for each combination of choices, and {combinations:,} are more "
+                f"than its limit of {_MOST_COMBINATIONS:,}. Use PPO."
+            )
+        sizes, outputs = self.hidden_sizes, 2 * self.actions + sum(self.counts)
+        self.actor = QNetwork(self.make_encoder(for_acting=True), sizes, outputs, dueling=False)
+        self.critics = TwinCritics(self.make_encoder(), self.actions, sizes, 2 * combinations)
         self.target = Target(self.critics)
+        if self.counts:
+            self.choices = Categoricals(spaces.action)
+            self.log_choice_temperature = copy.deepcopy(self.log_temperature)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self.actor.forward(obs)[:, : self.actions].tanh()
+        outputs = self.actor.forward(obs)
+        amounts = outputs[:, : self.actions].tanh()
+        if not self.counts:
+            return amounts
+        choices = self.choices.mode(outputs[:, 2 * self.actions :], action_mask)
+        return torch.cat([choices.float(), amounts], dim=1)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self.critics.forward(obs, self.greedy(obs, None))[..., 1].mean(dim=0)
+        return self._q(obs, self.greedy(obs, action_mask))[..., 1].mean(dim=0)
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
+        return self.action_chances(obs, action_mask) if self.counts else None
+
+    def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        logits = self.actor.forward(obs)[:, 2 * self.actions :]
+        return cast(Tensor, self.choices.chances(logits, action_mask))
+
+    def sampled_actions(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    ) -> np.ndarray:
+        outputs = self.actor.preferences(obs)
+        if outputs is None:
+            outputs = self.actor(self.tensors(obs)).numpy(force=True)
+        noise, end = rng.standard_normal((len(outputs), self.actions), np.float32), 2 * self.actions
+        amounts = squashed_action(outputs[:, :end], noise)
+        return self._with_choices(rng, outputs[:, end:], action_mask, amounts)
 
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
-        shape = (len(episode_start), self.actions)
-        if not self.clock.updates and self.warm_start is None:
-            return Actions(self.rng.uniform(-1, 1, shape).astype(np.float32))
-        outputs = self.actor.preferences(obs)
-        if outputs is None:
-            outputs = self.actor(self.tensors(obs)).numpy(force=True)
-        return Actions(squashed_action(outputs, self.rng.standard_normal(shape, np.float32)))
+        if self.clock.updates or self.warm_start is not None:
+            return Actions(self.sampled_actions(self.rng, obs, action_mask))
+        amounts = self.rng.uniform(-1, 1, (len(episode_start), self.actions)).astype(np.float32)
+        logits = np.zeros((len(amounts), sum(self.counts)))
+        return Actions(self._with_choices(self.rng, logits, action_mask, amounts))
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
-        return {name: self._noise(batch.action.shape) for name in ("noise", "next_noise")}
+        shape = (len(batch.action), self.actions)
+        return {name: self._noise(shape) for name in ("noise", "next_noise")}
 
     def losses(self) -> dict[str, LossSpec]:
         acting = [*self.actor.parameters(), self.log_temperature]
+        acting += [self.log_choice_temperature] if self.counts else []
         return {
             "critic": LossSpec(self.critic_loss, self.critics.parameters(), self.optimizer_spec),
             "actor": LossSpec(self.actor_loss, acting, self.optimizer_spec),
@@ -110,25 +161,33 @@ class SAC(Algorithm):
 
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():
-            outputs = predict(self.actor, batch.next_obs)
-            action, log_density = squashed_sample(outputs, batch.extras["next_noise"])
-            soft, plain = self.target(batch.next_obs, action).unbind(dim=2)
-            soft = soft.amin(dim=0) - self.log_temperature.exp() * log_density
-            later = torch.stack([soft, plain.mean(dim=0)], dim=1)
+            outputs, noise = predict(self.actor, batch.next_obs), batch.extras["next_noise"]
+            amounts, log_density, log_p = self._draw(outputs, noise, batch.next_action_mask)
+            soft, plain = self._by_combination(self.target(batch.next_obs, amounts)).unbind(dim=-1)
+            soft = self._soft_value(soft, log_p) - self.log_temperature.exp() * log_density
+            plain = plain.mean(dim=0) if log_p is None else (log_p.exp() * plain.mean(dim=0)).sum(1)
+            later = torch.stack([soft, plain], dim=1)
             target = batch.reward[:, None] + batch.discount[:, None] * later
-        q = self.critics(batch.obs, batch.action)
+        q = self._q(batch.obs, batch.action)
         errors = target - q
         loss = (batch.weight * errors.square().sum(dim=(0, 2))).mean() / 2
         return Loss(loss, errors=errors[..., 0].abs().mean(dim=0), metrics={"q": q[..., 0]})
 
     def actor_loss(self, batch: Batch) -> Loss:
         """The temperature's loss is added in: neither has a gradient for the other's weights."""
-        action, log_density = squashed_sample(self.actor(batch.obs), batch.extras["noise"])
-        q = predict_with_gradients(self.critics, batch.obs, action)[..., 0].amin(dim=0)
+        outputs, mask = self.actor(batch.obs), batch.action_mask
+        amounts, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
+        q = self._by_combination(predict_with_gradients(self.critics, batch.obs, amounts))[..., 0]
         temperature, entropy = self.log_temperature.detach().exp(), -log_density.detach()
         wanted = -self.actions if self.target_entropy is None else self.target_entropy
-        losses = temperature * log_density - q + self.log_temperature * (entropy - wanted)
+        losses = temperature * log_density - self._soft_value(q, log_p)
+        losses = losses + self.log_temperature * (entropy - wanted)
         metrics = {"entropy": entropy, "temperature": temperature}
+        if log_p is not None:
+            metrics["choice_entropy"] = entropy = -(log_p.exp() * log_p).sum(dim=1).detach()
+            metrics["choice_temperature"] = self.log_choice_temperature.detach().exp()
+            surplus = entropy - self.choice_entropy * self._most_entropy(mask)
+            losses = losses + self.log_choice_temperature * surplus
         return Loss((batch.weight * losses).mean(), metrics=metrics)
 
     def after_update(self) -> None:
@@ -137,3 +196,43 @@ class SAC(Algorithm):
     def _noise(self, shape: Sequence[int]) -> Tensor:
         noise: Tensor = self.tensors(self.rng.standard_normal(tuple(shape), np.float32))
         return noise
+
+    def _draw(
+        self, outputs: Tensor, noise: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return amounts [B, A], their log-density [B], and any choices' log-chances [B, J]."""
+        if not self.counts:
+            return *squashed_sample(outputs, noise), None
+        normals, logits = outputs[:, : 2 * self.actions], outputs[:, 2 * self.actions :]
+        return *squashed_sample(normals, noise), joint_log_chances(logits, self.counts, mask)
+
+    def _by_combination(self, outputs: Tensor) -> Tensor:
+        """Return the critics' outputs as [2, B, 2], or with choices as [2, B, J, 2]."""
+        return outputs.unflatten(2, (-1, 2)) if self.counts else outputs
+
+    def _q(self, obs: Tree, action: Tensor) -> Tensor:
+        """Return the critics' outputs [2, B, 2] for `action`."""
+        if not (branches := len(self.counts)):
+            return self.critics.forward(obs, action)
+        q = self._by_combination(self.critics.forward(obs, action[:, branches:]))
+        index = joint_index(action[:, :branches], self.counts)
+        return q.gather(2, index[None, :, None, None].expand(2, -1, 1, 2)).squeeze(2)
+
+    def _soft_value(self, q: Tensor, log_p: Tensor | None) -> Tensor:
+        """Return [B]: the lower critic's, in the mean over any choices and with their entropy."""
+        if log_p is None:
+            return q.amin(dim=0)
+        temperature = self.log_choice_temperature.detach().exp()
+        return (log_p.exp() * (q.amin(dim=0) - temperature * log_p)).sum(dim=1)
+
+    def _most_entropy(self, mask: Tensor | None) -> Any:
+        if mask is None:
+            return math.log(math.prod(self.counts))
+        return sum(branch.sum(dim=1).log() for branch in mask.split(self.counts, dim=1))
+
+    def _with_choices(
+        self, rng: np.random.Generator, logits: np.ndarray, mask: Any, amounts: np.ndarray
+    ) -> np.ndarray:
+        if not self.counts:
+            return amounts
+        return np.hstack([self.choices.sample(rng, logits, mask), amounts], dtype=np.float32)

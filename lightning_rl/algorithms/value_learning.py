@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from lightning_rl.actions import choice_counts
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.q_learning import TD_LOSSES
+from lightning_rl.nested import Tree
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
@@ -71,6 +74,14 @@ class ValueLearner(Algorithm):
         self.optimizer_spec = OptimizerSpec(
             optimizer, lr, max_grad_norm, optimizer_kwargs, max_grad_value=max_grad_value
         )
+
+    def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        """With the latest `epsilon`, each branch takes any of its legal choices."""
+        assert self.spaces is not None
+        best, epsilon = super().action_chances(obs, action_mask), self.epsilon.at(self.clock)
+        legal = torch.ones_like(best) if action_mask is None else action_mask.float()
+        branches = legal.split(choice_counts(self.spaces.action), dim=1)
+        return best.lerp(torch.cat([x / x.sum(1, keepdim=True) for x in branches], dim=1), epsilon)
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         # A hard target stands still for a whole item, so one call serves all its updates.

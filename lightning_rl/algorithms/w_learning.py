@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from lightning_rl.actions import choice_counts
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
@@ -19,7 +20,7 @@ from lightning_rl.networks.ensemble import Ensemble
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.saving import weights
 from lightning_rl.training.update.losses import Loss, LossSpec
@@ -128,8 +129,8 @@ class WLearning(ValueLearner):
             best_legal(scores, action_mask),
             extras={f"lost.{k}": ~column for k, column in enumerate(won.T)},
             reports={
-                "q": q.max(2),
-                "w": w,
+                "q": q.max(2) * self.reward_unit,
+                "w": w * self.reward_unit,
                 "won": won & ~explored[:, None],
                 "won_random": explored,
             },

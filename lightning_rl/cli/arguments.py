@@ -1,7 +1,7 @@
 """The arguments that several commands share."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lightning_rl.memory import importing_torch
 from lightning_rl.settings import checks
@@ -67,3 +67,11 @@ def load_for_playing(args: argparse.Namespace) -> "Policy":
 
     torch.set_num_threads(1)  # One observation at a time gains nothing from more.
     return load_policy(args.ckpt_path, allow_import=args.allow_import)
+
+
+def env_asked(args: argparse.Namespace, policy: "Policy") -> dict[str, Any] | None:
+    if not args.overrides:
+        return None
+    from lightning_rl.cli.parsing.schema import env_changes
+
+    return env_changes(args.overrides, policy.module.env_settings or {})

@@ -29,6 +29,7 @@ from lightning_rl.training.checkpoint_file import (
     run_info,
 )
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.reporting.evaluator import Evaluator
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_config, to_yaml
 from lightning_rl.training.saving.run_folder import resolve_checkpoint
 from lightning_rl.training.trainer import SHOWN_DEFAULTS, TRAINER_DEFAULTS, Trainer, quiet_lightning
@@ -66,6 +67,7 @@ class RunCLI(LightningCLI):
         self._verbatim = schema.free_form_arguments(model)
         parsed = {key: x for key, x in model["init_args"].items() if key not in self._verbatim}
         self._env = data["env"]
+        self._evaluation_env = args["evaluation"].pop("env", None)
         args = args | {"model": model | {"init_args": parsed}, "data": data | {"env": ""}}
         try:
             self.config = parser.parse_object(args)
@@ -77,6 +79,7 @@ class RunCLI(LightningCLI):
         instantiators: Any = [
             (lambda cls, **given: cls(**(given | self._verbatim)), Algorithm, True),
             (lambda cls, **given: cls(**(given | {"env": self._env})), RLDataModule, True),
+            (lambda cls, **given: cls(**(given | {"env": self._evaluation_env})), Evaluator, True),
         ]
         try:
             self.config_init = self.parser.instantiate(self.config, instantiators=instantiators)

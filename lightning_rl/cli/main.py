@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 import lightning_rl
-from lightning_rl.cli import check, configs, export, fit, play, plot, sweep, test, validate
+from lightning_rl.cli import check, configs, export, fit, play, plot, sweep, test, tune, validate
 from lightning_rl.errors import RunError, UsageError, is_command_line
 from lightning_rl.files import naming_unreadable
 
@@ -21,6 +21,7 @@ _COMMANDS = {
     "validate": validate,
     "play": play,
     "sweep": sweep,
+    "tune": tune,
     "plot": plot,
     "export": export,
     "configs": configs,
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if list(sys.argv[1:] if argv is None else argv)[:1] == ["predict"]:
         parser.error("there is no data to predict on. Use play or export, or rl.load_policy")
     args, overrides = parser.parse_known_args(argv)
-    if overrides and args.command not in ("fit", "check", "sweep", "test", "validate"):
+    if overrides and args.command in ("plot", "export", "configs"):
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     args.overrides = overrides
     # A user's own modules are found in the current folder, as under `python -m`.

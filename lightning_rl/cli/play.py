@@ -14,6 +14,7 @@ from typing import Any
 
 from lightning_rl.cli.arguments import (
     add_episode_arguments,
+    env_asked,
     episodes_asked,
     load_for_playing,
     number,
@@ -39,7 +40,8 @@ def run(args: argparse.Namespace) -> None:
     if video is not None:
         check_video_path(video)
 
-    with closing(load_for_playing(args).camera(overlay=not args.no_overlay)) as camera:
+    policy = load_for_playing(args)
+    with closing(policy.camera(overlay=not args.no_overlay, env=env_asked(args, policy))) as camera:
 
         def pictures() -> Iterator[Any]:
             for seed in seeds:

@@ -8,7 +8,7 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -55,13 +55,13 @@ def launch_sweep(args: argparse.Namespace) -> None:
     if args.index is not None:
         checks.number("--index", checks.count("--index", args.index, low=0), high=len(members) - 1)
         members = [members[int(args.index)]]
-    ranks, uses_gpus = zip(*(_check(member, args) for member in members), strict=True)
+    ranks, takes_gpus = zip(*(_check(member, args) for member in members), strict=True)
     _raise_if_all_are_refused(members)
     for member in (x for x in members if x.refusal):
         notices.warning("%s is left out: %s", member.name, member.refusal)
     waiting = max(1, sum(x.state == WAITING for x in members))
-    slots = sweep.plan_slots(jobs, waiting, max(ranks), any(uses_gpus))
-    with _progress(members) as show:
+    slots = sweep.plan_slots(jobs, waiting, max(ranks), any(takes_gpus))
+    with progress(members) as show:
         received = sweep.run_members(members, slots, show)
 
     rows = [(x.name, x.state, _best_evaluation(x)) for x in members]
@@ -80,9 +80,7 @@ def plan_members(args: argparse.Namespace) -> list[Member]:
     """Seeds change slowest, so that a sweep cut short has every setting."""
     first = checks.count("--first_seed", args.first_seed, low=0)
     seeds, grid = range(first, first + checks.count("--seeds", args.seeds)), _read_grid(args.grid)
-    for key in [*grid, *(x.removeprefix("--").partition("=")[0] for x in args.overrides)]:
-        if key in _OWN_FLAGS:
-            raise UsageError(f"A sweep cannot be given {key}. For seeds, use --first_seed.")
+    refuse_own_flags(grid, args.overrides, " For seeds, use --first_seed.")
     if len(seeds) * math.prod(map(len, grid.values())) > _MOST_MEMBERS:
         raise UsageError(f"--seeds and --grid make more than {_MOST_MEMBERS:,} runs.")
     shared = [f"--config={name}" for name in args.config]
@@ -97,6 +95,12 @@ def plan_members(args: argparse.Namespace) -> list[Member]:
         own = [f"--run_dir={folder}", "--ckpt_path=last"]
         members.append(Member(name, folder, [*shared, *own, *args.overrides, *flags]))
     return members
+
+
+def refuse_own_flags(keys: Iterable[str], overrides: Sequence[str], advice: str = "") -> None:
+    for key in [*keys, *(x.removeprefix("--").partition("=")[0] for x in overrides)]:
+        if key in _OWN_FLAGS:
+            raise UsageError(f"The runs cannot be given {key}, as each gets its own.{advice}")
 
 
 def _read_grid(entries: Sequence[str]) -> dict[str, list[Any]]:
@@ -128,7 +132,7 @@ def _check(member: Member, args: argparse.Namespace) -> tuple[int, bool]:
         merged = merged_config(given_layers(given, run)[0], overrides)
         with quiet_lightning():
             config = (cli := RunCLI(merged)).with_defaults()
-        uses_gpus = _uses_gpus(cli)
+        takes_gpus = uses_gpus(cli)
     except UsageError as error:
         member.state, member.refusal = FAILED, str(error)
         return 1, False
@@ -139,10 +143,10 @@ def _check(member: Member, args: argparse.Namespace) -> tuple[int, bool]:
         if member.is_finished() and is_kept_in(saved, config):
             member.state = FINISHED
     devices = config["trainer"]["devices"]
-    return devices if isinstance(devices, int) else 1, uses_gpus
+    return devices if isinstance(devices, int) else 1, takes_gpus
 
 
-def _uses_gpus(cli: RunCLI) -> bool:
+def uses_gpus(cli: RunCLI) -> bool:
     given = cli.trainer_settings
     if given["accelerator"] == "cpu" or not torch.cuda.device_count():
         return False
@@ -186,7 +190,7 @@ def _best_evaluation(member: Member) -> Any:
 
 
 @contextmanager
-def _progress(members: Sequence[Member]) -> Iterator[Callable[[], None]]:
+def progress(members: Sequence[Member]) -> Iterator[Callable[[], None]]:
     """Yield what shows the progress: in place on a terminal, and else as lines now and then."""
 
     def summary() -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from lightning_rl.cli.arguments import (
     add_config,
     add_episode_arguments,
+    env_asked,
     episodes_asked,
     load_for_playing,
 )
@@ -33,8 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser, *, has_seed: bool = True) -> 
 def run(args: argparse.Namespace) -> None:
     seeds, cap = episodes_asked(args)
     with contextlib.redirect_stdout(sys.stderr):  # What an environment prints is not the result.
-        if args.command == "test" and not (args.config or args.overrides):
-            score: Score | None = load_for_playing(args).score(seeds, cap)
+        others = [x for x in args.overrides if x[:2] == "--" and not x.startswith("--data.env")]
+        if args.command == "test" and not (args.config or others):
+            policy = load_for_playing(args)
+            score: Score | None = policy.score(seeds, cap, env=env_asked(args, policy))
         else:
             with importing_torch():
                 from lightning_rl.cli.test_launch import launch_test

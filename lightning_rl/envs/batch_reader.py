@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from lightning_rl import nested
+from lightning_rl.actions import choice_counts, joined_mask
 from lightning_rl.envs import readers
 from lightning_rl.envs.batched import Batched
 from lightning_rl.envs.readers import BadOutput, blame_row, in_row
-from lightning_rl.spaces import choice_counts
 
 Info = Mapping[str, Any]
 
@@ -24,6 +24,7 @@ class BatchReader:
     def __init__(self, env: Batched, reward_weights: list[float] | None) -> None:
         self._size, self._weights = env.num_envs, reward_weights
         self._read = readers.observation_reader(env.single_observation_space)
+        self._actions = env.single_action_space
         self._choices = choice_counts(env.single_action_space)
         self._masked: bool | None = None
         self._reward_shape: tuple[int, ...] | None = None
@@ -93,6 +94,7 @@ class BatchReader:
         return masks
 
     def _legal(self, value: Any, places: np.ndarray) -> Any:
+        value = joined_mask(value, self._actions, (self._size,))
         if isinstance(value, tuple):  # An array for each branch.
             value = np.concatenate(value, axis=1)
         if len(value) != self._size:
@@ -109,19 +111,25 @@ class BatchReader:
         read = []
         for row in places:
             with in_row(row):
-                read.append(readers.read_mask(value[row], self._choices))
+                read.append(
+                    readers.read_mask(joined_mask(value[row], self._actions), self._choices)
+                )
         return read
 
     def numbers(self, info: Info, key: str, rows: np.ndarray) -> Iterator[tuple[str, Any, Any]]:
         """Yield each name of the report `key`, with its numbers [N] and the `rows` that have it."""
         report: Any = info.get(key)
-        rows = rows & given_rows(info, key)
-        for name, values in report.items() if isinstance(report, Mapping) else ():
-            if str(name).startswith("_") and str(name)[1:] in report:
-                continue
+        if isinstance(report, Mapping):
+            names = [x for x in report if not (str(x).startswith("_") and str(x)[1:] in report)]
+            yield from self.named_numbers(report, names, rows & given_rows(info, key))
+
+    def named_numbers(
+        self, report: Info, names: list[Any], rows: np.ndarray
+    ) -> Iterator[tuple[str, Any, Any]]:
+        for name in names:
             with suppress(ValueError, TypeError):  # What is no number is passed over.
-                if np.asarray(values).dtype.kind in "biufO":
-                    numbers = np.broadcast_to(np.asarray(values, np.float64), self._size)
+                if (values := np.squeeze(report[name])).dtype.kind in "biufO":
+                    numbers = np.broadcast_to(values.astype(np.float64), self._size)
                     yield str(name), numbers, rows & given_rows(report, name)
 
     def events(self, info: Info, rows: np.ndarray) -> list[tuple[int, dict[str, Any]]]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_rl.actions import action_decoder, choice_counts, joined_mask
 from lightning_rl.envs import readers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import claim, close_env, make_env
@@ -13,7 +14,7 @@ from lightning_rl.envs.records import ENV_ERRORS, Episode, View, failure_of, wei
 from lightning_rl.envs.seeding import Seeder
 from lightning_rl.envs.timeout import limited
 from lightning_rl.nested import Tree
-from lightning_rl.spaces import LEAF_SPACES, action_decoder, choice_counts
+from lightning_rl.spaces import LEAF_SPACES
 
 
 class Step(NamedTuple):
@@ -49,8 +50,9 @@ class CheckedEnv:
         self.read_observation = readers.observation_reader(self.env.observation_space)
         self.has_parts = not isinstance(self.env.observation_space, LEAF_SPACES)
         self._copy = self.read_observation if self.has_parts else np.array
-        self._decode = action_decoder(self.env.action_space, config.action_range)
+        self.decode = action_decoder(self.env.action_space, config.action_range)
         self._choices = choice_counts(self.env.action_space)
+        self._info_names = readers.info_names(config.info_keys)
         self._masked: bool | None = None
         self._reward_shape: tuple[int, ...] | None = None
         self.rewards: Any = 0.0
@@ -71,7 +73,7 @@ class CheckedEnv:
         self.rewards, self.length, self.details = 0.0, 0, {}
 
     def step(self, action: Any) -> Step:
-        return self.checked_play(self._decode(action))
+        return self.checked_play(self.decode(action))
 
     def checked_play(self, member: Any) -> Step:
         _, *rest = self.play(member)
@@ -130,8 +132,9 @@ class CheckedEnv:
         for name, value in read_numbers(info.get("reward_components"), "reward_").items():
             self.details[name] = self.details.get(name, 0.0) + value
         self.details |= read_numbers(info.get("episode_metrics"))
-        if readers.SUCCESS_KEY in info:
-            self.details |= read_numbers({readers.SUCCESS_RATE: info[readers.SUCCESS_KEY]})
+        for key, name in self._info_names.items():
+            if key in info:
+                self.details |= read_numbers({name: readers.as_number(info[key])})
         return read_events(info.get("events"))
 
     def _mask(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
@@ -144,4 +147,6 @@ class CheckedEnv:
             return np.ones(sum(self._choices), bool)
         if self._masked != (mask is not None):
             raise BadOutput(readers.MASK_COMES_ALWAYS)
-        return None if mask is None else read_mask(mask, self._choices)
+        if mask is None:
+            return None
+        return read_mask(joined_mask(mask, self.env.action_space), self._choices)

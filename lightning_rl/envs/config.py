@@ -1,6 +1,7 @@
 """Which environment to train on."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -25,8 +26,9 @@ class EnvConfig:
         id: A Gymnasium id, `module:id`, or the import path of a class or function that makes one.
         num_envs: Copies on each rank.
         kwargs: Arguments of the environment.
-        wrappers: Applied in order; each is `{class_path: ..., init_args: {...}}` or a class.
-            One with `training_only: true` is left out of evaluation, `test` and `play`.
+        wrappers: Applied in order; each is `{class_path: ..., init_args: {...}}`, a class, or a
+            function from an environment to an environment. One with `training_only: true` is
+            left out of evaluation, `test` and `play`.
         workers: Processes that share the copies. 0 steps them in this process.
         reward_weights: Turn a vector reward into one number; by default its objectives are summed.
         factory: From Python, a function or class to call instead of giving an `id`.
@@ -38,10 +40,11 @@ class EnvConfig:
             as one in `info` always is. By default true.
         max_restarts: How often in a run each rank may rebuild an environment that fails, and go on.
         step_timeout: Seconds after which a step or a reset counts as failed.
+        info_keys: Numbers in `info` whose last values are logged with each episode.
     """
 
     # The settings that may change when a run resumes.
-    adjustable: ClassVar[tuple[str, ...]] = ("workers", "max_restarts", "step_timeout")
+    adjustable: ClassVar[tuple[str, ...]] = ("workers", "max_restarts", "step_timeout", "info_keys")
     # Those that a resume takes from its run, where they are not set.
     kept: ClassVar[tuple[str, ...]] = ("action_range", "find_masks")
 
@@ -57,6 +60,7 @@ class EnvConfig:
     find_masks: bool | None = None
     max_restarts: int = 0
     step_timeout: float | None = None
+    info_keys: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if callable(self.id) and self.factory is None:
@@ -74,6 +78,7 @@ class EnvConfig:
             checks.flag("data.env.find_masks", self.find_masks)
         self.max_restarts = checks.count("data.env.max_restarts", self.max_restarts, low=0)
         self.step_timeout = checks.limit("data.env.step_timeout", self.step_timeout)
+        self.info_keys = checks.names("data.env.info_keys", self.info_keys)
         if self.workers > self.num_envs:
             raise UsageError(
                 f"data.env.workers={self.workers} exceeds data.env.num_envs={self.num_envs}. "
@@ -100,8 +105,22 @@ class EnvConfig:
         ]
         return replace(self, wrappers=kept)
 
+    def changed(self, changes: "EnvChanges", key: str = "env") -> "EnvConfig":
+        """Lay `changes` over the config. `kwargs` merge key by key, and all else is replaced."""
+        given = _as_mapping(changes)
+        checks.known_keys(f"{key}.", given, init_parameters(EnvConfig))
+        if given.keys() & {"id", "factory"}:
+            given = {"id": None, "factory": None} | given
+        kwargs = given.get("kwargs") or {}
+        if not isinstance(kwargs, Mapping):
+            raise UsageError(f"{key}.kwargs={kwargs!r} is not allowed. Give keys with values.")
+        return replace(self, **{"workers": 0} | given | {"kwargs": self.kwargs | dict(kwargs)})
+
     def settings(self) -> dict[str, Any]:
-        settings = settings_of(self) | {"id": self.name}
+        settings = settings_of(self) | {
+            "id": self.name,
+            "wrappers": as_setting(_named(self.wrappers)),
+        }
         del settings["factory"]
         return settings
 
@@ -110,3 +129,34 @@ class EnvConfig:
         checks.known_keys("data.env.", settings, init_parameters(cls))
         refuse_placeholders("data.env", settings)
         return cls(**settings)
+
+
+# Some of its settings by name; an id or a factory; or a config, of which the defaults do not count.
+EnvChanges = Mapping[str, Any] | str | Callable[..., Any] | EnvConfig | None
+
+
+def settings_of_changes(changes: EnvChanges) -> dict[str, Any] | None:
+    given = _as_mapping(changes)
+    if source := given.pop("factory", None) or given.get("id"):
+        given["id"] = source if isinstance(source, str) else path_of(source)
+    if "wrappers" in given:
+        given["wrappers"] = _named(given["wrappers"])
+    return as_setting(given) or None
+
+
+def _as_mapping(changes: EnvChanges) -> dict[str, Any]:
+    if isinstance(changes, EnvConfig):
+        usual = vars(EnvConfig("")) | {"id": None}
+        return {name: x for name, x in vars(changes).items() if repr(x) != repr(usual[name])}
+    if isinstance(changes, Mapping | None):
+        return dict(changes or {})
+    return {"id": changes}
+
+
+def _named(wrappers: list[Any]) -> list[Any]:
+    def named(wrapper: Any) -> Any:
+        if isinstance(wrapper, dict) and "class_path" in wrapper:
+            return wrapper | {"class_path": named(wrapper["class_path"])}
+        return path_of(wrapper) if inspect.isfunction(wrapper) else wrapper
+
+    return list(map(named, wrappers))

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from lightning_rl import nested
+from lightning_rl.actions import action_decoder, is_mixed
 from lightning_rl.envs import global_generators
 from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.envs.config import EnvConfig
@@ -25,9 +26,10 @@ from lightning_rl.envs.records import (
 )
 from lightning_rl.envs.restarts import rebuilt
 from lightning_rl.envs.restorable import RestorableEnv
-from lightning_rl.spaces import action_decoder
 
 Copy = TypeVar("Copy", bound=CheckedEnv)
+# With one environment, the constructors of named tuples would be a tenth of a step.
+_new = tuple.__new__
 
 
 class Copies(Generic[Copy]):
@@ -42,7 +44,11 @@ class Copies(Generic[Copy]):
         self._decode = action_decoder(
             self.env.action_space, self._config.action_range, batched=True
         )
-        self._takes_integers = isinstance(self.env.action_space, Discrete)
+        self._never = np.zeros(self.size, bool)
+        self._never.flags.writeable = False
+        self._is_mixed = is_mixed(self.env.action_space)
+        self._takes_integers = isinstance(space := self.env.action_space, Discrete)
+        self._takes_indices = isinstance(space, Discrete) and not space.start
 
     def reset(self, seed: int) -> None:
         for row, env in enumerate(self._envs):
@@ -58,18 +64,16 @@ class Copies(Generic[Copy]):
             raise
         # `strict` would double the cost of this, at every step.
         obs, masks, reward, terminated, truncated, episodes, events = zip(*steps)  # noqa: B905
-        tick = Tick(
-            self._checked(obs),
-            None if masks[0] is None else np.array(masks),
-            np.array(np.broadcast_arrays(*reward) if self.has_idle_rows else reward),
-            np.array(terminated),
-            np.array(truncated),
-            None,
-            {row: x for row, x in enumerate(episodes) if x} if any(episodes) else {},
+        obs, masks = self._checked(obs), None if masks[0] is None else np.array(masks)
+        reward = np.array(np.broadcast_arrays(*reward) if self.has_idle_rows else reward)
+        self.view = _new(View, (obs, masks, np.zeros(self.size, bool)))
+        if not (self.has_idle_rows or True in terminated or any(episodes) or any(events)):
+            return _new(Tick, (obs, masks, reward, self._never, self._never, None, {}, (), {}, ()))
+        return Tick(
+            *(obs, masks, reward, np.array(terminated), np.array(truncated), None),
+            {row: x for row, x in enumerate(episodes) if x},
             [(row, x) for row, some in enumerate(events) for x in some] if any(events) else (),
         )
-        self.view = View(tick.next_obs, tick.next_action_mask, np.zeros(self.size, bool))
-        return tick
 
     def episode(self, row: int) -> Episode:
         """Return a row's episode so far."""
@@ -86,6 +90,10 @@ class Copies(Generic[Copy]):
         steps.extend(map(CheckedEnv.play, self._envs, self._members(action)))
 
     def _members(self, action: np.ndarray) -> Any:
+        if self._takes_indices and action.dtype.kind == "i" and action.ndim == 1:
+            return action.tolist()
+        if self._is_mixed:
+            return map(self._envs[0].decode, action)
         members = self._decode(action)
         return members.tolist() if self._takes_integers else map(np.asarray, members)
 
@@ -119,6 +127,8 @@ class LocalRunner(Copies[RestorableEnv]):
     ) -> None:
         self._first_seed, self._first_number = seeds[0], first_number
         self.has_idle_rows = config.max_restarts > 0
+        self._lost: dict[int, Episode] = {}
+        self._failures: list[EnvFailure] = []
         envs: list[RestorableEnv] = []
         with ExitStack() as opened:
             for number, seed in enumerate(seeds, first_number):
@@ -139,10 +149,11 @@ class LocalRunner(Copies[RestorableEnv]):
         self._look()
 
     def step(self, action: np.ndarray) -> Tick:
-        self._lost: dict[int, Episode] = {}
-        self._failures: list[EnvFailure] = []
-        tick = super().step(action)
-        if rows := [*tick.episodes, *self._lost]:
+        if self.has_idle_rows:
+            self._lost, self._failures = {}, []
+        tick = Copies.step(self, action)
+        if tick.episodes or self._lost:
+            rows = [*tick.episodes, *self._lost]
             fresh = [(self._envs[row].obs, self._envs[row].mask, True) for row in rows]
             self.view = View(*nested.with_rows(self.view, rows, nested.join(fresh)))
         if not self.has_idle_rows:
@@ -163,7 +174,9 @@ class LocalRunner(Copies[RestorableEnv]):
         return lost
 
     def _play(self, action: np.ndarray, steps: list[tuple[Any, ...]]) -> None:
-        chosen, members = action.reshape(self.size, -1).tolist(), self._members(action)
+        members = self._members(action)
+        is_plain = self._takes_indices and type(members) is list
+        chosen = zip(members) if is_plain else action.reshape(self.size, -1).tolist()
         if self.has_idle_rows:
             steps.extend(map(self._play_or_restart, range(self.size), chosen, members))
             return
@@ -172,7 +185,7 @@ class LocalRunner(Copies[RestorableEnv]):
             env.follow(numbers, step[5] is not None)
             steps.append(step)
 
-    def _play_or_restart(self, row: int, numbers: list[float], member: Any) -> tuple[Any, ...]:
+    def _play_or_restart(self, row: int, numbers: Any, member: Any) -> tuple[Any, ...]:
         env, step = self._envs[row], None
         so_far = env.episode(finished=False)
         try:

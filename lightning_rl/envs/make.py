@@ -154,6 +154,12 @@ def _adapted(env: Batched) -> Batched:
 def _wrapped(env: Any, key: str, wrapper: Any) -> Any:
     if isinstance(wrapper, dict):
         wrapper = {name: x for name, x in wrapper.items() if name != TRAINING_ONLY}
+    if function := _function_in(key, wrapper):
+        arguments = (wrapper.get("init_args") if isinstance(wrapper, dict) else None) or {}
+        wrapped = ClassSpec(function, arguments).build(key, env)
+        if not isinstance(wrapped, VectorEnv if isinstance(env, VectorEnv) else gym.Env):
+            raise UsageError(f"{key} returned {wrapped!r}. Let it return the wrapped environment.")
+        return wrapped
     spec: ClassSpec[Any] = ClassSpec.parse(key, wrapper, (gym.Wrapper, VectorWrapper))
     name, is_batched = spec.cls.__name__, isinstance(env, VectorEnv)
     if is_batched and not issubclass(spec.cls, VectorWrapper):
@@ -168,6 +174,12 @@ def _wrapped(env: Any, key: str, wrapper: Any) -> Any:
             "gymnasium.Wrapper, or set data.env.vectorized to true."
         )
     return spec.build(key, env)
+
+
+def _function_in(key: str, wrapper: Any) -> Any:
+    target = wrapper.get("class_path") if isinstance(wrapper, dict) else wrapper
+    target = import_path(f"{key}.class_path", target) if isinstance(target, str) else target
+    return target if callable(target) and not isinstance(target, type) else None
 
 
 def _maker(config: EnvConfig) -> Callable[..., Any]:

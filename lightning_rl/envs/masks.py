@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from lightning_rl.actions import choice_counts
 from lightning_rl.envs.batched import BatchedWrapper, all_layers, layers
-from lightning_rl.spaces import choice_counts
 
 # Stable-Baselines3's users write the first, and CleanRL's MicroRTS has the second.
 _METHODS = ("action_masks", "get_action_mask")

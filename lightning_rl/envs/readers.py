@@ -15,7 +15,8 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl import nested
-from lightning_rl.spaces import choice_counts, leaf_spaces
+from lightning_rl.actions import choice_counts
+from lightning_rl.spaces import leaf_spaces
 from lightning_rl.text import as_json_data
 
 _PLAIN_NUMBERS = (float, int, np.float64, np.float32)
@@ -173,6 +174,16 @@ def read_numbers(value: Any, prefix: str = "") -> dict[str, float]:
         return {}
     numbers = {name: x for name, x in value.items() if isinstance(x, Real | np.bool_)}
     return {column_name(f"{prefix}{name}"): float(x) for name, x in numbers.items()}
+
+
+def info_names(info_keys: Iterable[str]) -> dict[str, str]:
+    """Return the keys of `info` that an episode reports, each with its name there."""
+    return {SUCCESS_KEY: SUCCESS_RATE} | {key: key for key in info_keys if key != SUCCESS_KEY}
+
+
+def as_number(value: Any) -> Any:
+    """Take the number out of an array or a tensor that holds only one."""
+    return value.item() if math.prod(getattr(value, "shape", [0])) == 1 else value
 
 
 @functools.lru_cache(maxsize=1024)

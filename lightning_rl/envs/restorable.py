@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.actions import action_shape
 from lightning_rl.envs.adapters import adapter_for
 from lightning_rl.envs.attributes import Attributes
 from lightning_rl.envs.batched import layers
@@ -61,7 +62,7 @@ class RestorableEnv(CheckedEnv):
         self._streams = None if all(map(is_verified, stack)) else OwnStreams()
         if self._streams:
             self._step, self._reset = map(self._streams.lent_to, (self._step, self._reset))
-        self._width = math.prod(self.env.action_space.shape or ())
+        self._width = math.prod(action_shape(self.env.action_space))
         self._seed = self._numbers_per_snapshot = self._room = 0
         self._forget_episodes()
 
@@ -210,7 +211,7 @@ class RestorableEnv(CheckedEnv):
         self._layers.load(state["layers"])
         if self._carried and self._snapshot[1]:
             self._carried.load(copy.deepcopy(self._snapshot[1]))
-        actions = iter(np.reshape(self._actions, (-1, *(self.env.action_space.shape or ()))))
+        actions = iter(np.reshape(self._actions, (-1, *action_shape(self.env.action_space))))
         for seed, length in (*self._earlier, (self._seed, state["length"])):
             self.reset(seed)
             for step in range(1, length + 1):

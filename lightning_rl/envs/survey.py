@@ -7,20 +7,20 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from lightning_rl.actions import (
+    FIRST_ACTION_RANGE,
+    action_decoder,
+    action_parts,
+    middle_and_reach,
+    real_bounds,
+)
 from lightning_rl.envs.batched import all_layers, declared_mode, layers
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.atari_batched import BatchedAtari, is_ale
 from lightning_rl.envs.make import close_env, make_env
 from lightning_rl.envs.masks import finds_masks
 from lightning_rl.errors import UsageError, notices
-from lightning_rl.spaces import (
-    FIRST_ACTION_RANGE,
-    Spaces,
-    action_decoder,
-    leaf_spaces,
-    middle_and_reach,
-    real_bounds,
-)
+from lightning_rl.spaces import Spaces, are_alike, leaf_spaces
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 
@@ -28,13 +28,27 @@ _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.Normalize
 def read_spaces(config: EnvConfig) -> Spaces:
     """Make the environment, to learn its spaces and to refuse what cannot be trained on."""
     spaces, played = _read_spaces(config), config.for_playing()
-    _check_action_range(spaces.action, config.action_range)
+    parts = [part.space for part in action_parts(spaces.action)]
+    open_boxes = [x for x in parts if isinstance(x, gym.spaces.Box) and not np.all(real_bounds(x))]
+    for space in open_boxes or [spaces.action]:
+        _check_action_range(space, config.action_range)
     if len(played.wrappers) < len(config.wrappers) and _read_spaces(played) != spaces:
         raise UsageError(
             f"The wrappers marked {TRAINING_ONLY} change the spaces, so the policy could not be "
             "tested without them. Remove that mark."
         )
     return spaces
+
+
+def require_spaces(config: EnvConfig, trained: Spaces, key: str) -> None:
+    """Refuse an environment that a policy for the `trained` spaces would misread."""
+    found = _read_spaces(config.for_playing())
+    for name in ("observation", "action"):
+        if not are_alike(*(getattr(x, name) for x in (found, trained)), bounds=name == "action"):
+            raise UsageError(
+                f"{key} has the {name} space {getattr(found, name)}, but the policy's is "
+                f"{getattr(trained, name)}. They must agree."
+            )
 
 
 def _read_spaces(config: EnvConfig) -> Spaces:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from lightning_rl import savable
+from lightning_rl.actions import action_shape, amount_count, choice_counts
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.records import Tick
 from lightning_rl.envs.runner import Runner, open_runner
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.spaces import Spaces, choice_counts
+from lightning_rl.spaces import Spaces
 
 
 @dataclass
@@ -77,13 +78,11 @@ class Trial:
 
     def _action(self, runner: Runner, step: int) -> np.ndarray:
         rng, space = np.random.default_rng([self.seed, step]), self.spaces.action
-        shape = (self.config.num_envs, *(space.shape or ()))
-        if not (counts := choice_counts(space)):
-            return rng.uniform(-1, 1, shape).astype(np.float32)
-        mask = runner.view.action_mask
-        scores = (1 + rng.random((shape[0], sum(counts)))) * (1 if mask is None else mask)
-        branches = np.split(scores, np.cumsum(counts)[:-1], axis=1)
-        return np.column_stack([branch.argmax(axis=1) for branch in branches]).reshape(shape)
+        rows, counts, mask = self.config.num_envs, choice_counts(space), runner.view.action_mask
+        scores = (1 + rng.random((rows, sum(counts)))) * (1 if mask is None else mask)
+        choices = [x.argmax(axis=1) for x in np.hsplit(scores, np.cumsum(counts, dtype=int))[:-1]]
+        amounts = rng.uniform(-1, 1, (amount_count(space), rows)).astype(np.float32)
+        return np.column_stack([*choices, *amounts]).reshape(rows, *action_shape(space))
 
     def _is_same_step(self, runner: Runner, step: int) -> bool:
         found = runner.step(self._action(runner, step))

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from lightning_rl import nested
+from lightning_rl.actions import action_decoder
 from lightning_rl.envs import global_generators, readers
 from lightning_rl.envs.adapters import adapter_for
 from lightning_rl.envs.batch_reader import BatchReader, Info, given_rows
@@ -34,7 +35,6 @@ from lightning_rl.envs.tally import Tally
 from lightning_rl.envs.timeout import limited
 from lightning_rl.errors import describe
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.spaces import action_decoder
 
 # Simulators add the row to the seed, and some keep the sum in 32 bits.
 _SEEDS = 2**30
@@ -59,6 +59,7 @@ class VectorRunner:
         self._read = BatchReader(env, config.reward_weights)
         self._decode = action_decoder(env.single_action_space, config.action_range, batched=True)
         self._tally = Tally(self.size, config.reward_weights)
+        self._info_names = readers.info_names(config.info_keys)
         self._take(env)
         simulator = adapter_for(env.unwrapped)
         self._saves_itself = simulator is not None and simulator.mid_episode
@@ -269,9 +270,9 @@ class VectorRunner:
             for name, numbers, given in self._read.numbers(info, key, rows):
                 column = readers.column_name(prefix + name)
                 self._tally.add_detail(column, numbers, given, sums=bool(prefix))
-        if (given := rows & given_rows(info, readers.SUCCESS_KEY)).any():
-            success = self._read.flags(info[readers.SUCCESS_KEY], readers.SUCCESS_KEY)
-            self._tally.add_detail(readers.SUCCESS_RATE, success.astype(float), given, sums=False)
+        for key, name in self._info_names.items():
+            for _, numbers, given in self._read.named_numbers(info, [key] * (key in info), rows):
+                self._tally.add_detail(readers.column_name(name), numbers, given, sums=False)
         return self._read.events(info, rows)
 
 

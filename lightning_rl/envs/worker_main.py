@@ -14,6 +14,7 @@ from typing import IO, Any
 import gymnasium as gym
 
 from lightning_rl import nested
+from lightning_rl.actions import choice_counts
 from lightning_rl.envs import global_generators
 from lightning_rl.envs.adapters import ADAPTERS
 from lightning_rl.envs.local_runner import LocalRunner
@@ -21,7 +22,7 @@ from lightning_rl.envs.optional_packages import load_extra
 from lightning_rl.envs.records import EnvFailure
 from lightning_rl.envs.shared_arrays import SharedArrays
 from lightning_rl.errors import RunError, UsageError, describe
-from lightning_rl.spaces import choice_counts, example_observation
+from lightning_rl.spaces import example_observation
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:

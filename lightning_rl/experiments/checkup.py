@@ -9,13 +9,14 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit
 
 from lightning_rl import nested
+from lightning_rl.actions import action_parts, middle_and_reach, real_bounds
 from lightning_rl.envs.batched import all_layers
 from lightning_rl.envs.episodes import has_time_limit
 from lightning_rl.envs.records import Episode
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.envs.trial import Trial
 from lightning_rl.errors import UsageError
-from lightning_rl.spaces import leaf_spaces, middle_and_reach, real_bounds
+from lightning_rl.spaces import leaf_spaces
 
 _STEPS, _SECONDS, _EPISODES = range(300, 3000), 0.7, 3
 _STEPS_AFTER_A_STOP = 300
@@ -92,11 +93,7 @@ def _reward_scale(rewards: np.ndarray, model: Mapping[str, Any]) -> Line:
         return Line("Scale", "reward always 0", fix)
     if model.get("normalize_rewards") or not _is_badly_scaled(size):
         return Line("Scale", finding)
-    if "normalize_rewards" in model:
-        return Line("Scale", finding, "Set model.normalize_rewards to true.")
-    return Line(
-        "Scale", finding, f"Add the wrapper lightning_rl.ScaleReward, with divisor {size:.1g}."
-    )
+    return Line("Scale", finding, "Set model.normalize_rewards to true.")
 
 
 def _is_badly_scaled(size: float) -> bool:
@@ -110,7 +107,7 @@ def _bounds(trial: Trial, boxes: list[tuple[str, Box, np.ndarray]]) -> Iterator[
         yield Line("Bounds", f"{', '.join(outside)} leaves its space", fix)
     else:
         yield Line("Bounds", "observations stay within their space")
-    if isinstance(space := trial.spaces.action, Box):
+    for space in (x.space for x in action_parts(trial.spaces.action) if isinstance(x.space, Box)):
         middle, reach = middle_and_reach(space, trial.spaces.action_range)
         finding = f"actions from {(middle - reach).min():.4g} to {(middle + reach).max():.4g}"
         if np.all(real_bounds(space)) or trial.spaces.action_range is not None:

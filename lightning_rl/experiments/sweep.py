@@ -38,8 +38,15 @@ class Member:
     state: str = WAITING
     refusal: str = ""
     killed_by: int = 0
+    was_signalled: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether nothing is left to do for it, also if it ended before its budget."""
+        return self.state not in (WAITING, RUNNING) and not self.was_signalled
 
     def take_exit_status(self, status: int, *, signalled: bool) -> None:
+        self.was_signalled = signalled
         if status and not signalled:
             self.state, self.killed_by = FAILED, max(0, -status)
             self.refusal = self.last_words().removeprefix("Error: ") if status == 2 else ""

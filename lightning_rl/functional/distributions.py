@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_rl.actions import action_shape, amount_count, choice_counts
 from lightning_rl.functional.branches import best_choices, by_branch
-from lightning_rl.spaces import choice_counts
 from lightning_rl.transfers import fetch
 
 # Not minus infinity, whose product with a chance of 0 is NaN.
@@ -26,7 +26,7 @@ def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         outputs: [B, 2A] the normals' means, and then their log-deviations.
         noise: [B, A] standard normal numbers.
     """
-    mean, log_std = outputs.chunk(2, dim=1)
+    mean, log_std = outputs.split_with_sizes([noise.shape[1]] * 2, dim=1)
     log_std = log_std.clamp(*_LOG_STD_RANGE)
     unbounded = mean + log_std.exp() * noise
     # This is log(1 - tanh**2), in a form that stays finite where the tanh rounds to 1.
@@ -48,7 +48,7 @@ class Categoricals(nn.Module):
     def __init__(self, space: gym.Space[Any]) -> None:
         super().__init__()
         self._counts = choice_counts(space)
-        self._shape = (-1, len(self._counts)) if space.shape else (-1,)
+        self._shape = (-1, len(self._counts)) if action_shape(space) else (-1,)
         self.size = sum(self._counts)
 
     def on_host(self, outputs: Tensor) -> np.ndarray:
@@ -82,7 +82,7 @@ class Gaussians(nn.Module):
 
     def __init__(self, space: gym.Space[Any], log_std: float) -> None:
         super().__init__()
-        self.size = math.prod(space.shape or ())
+        self.size = amount_count(space)
         self.log_std = nn.Parameter(torch.full((self.size,), log_std))
 
     def on_host(self, outputs: Tensor) -> np.ndarray:
@@ -110,3 +110,60 @@ class Gaussians(nn.Module):
         log_density = -0.5 * distance.square() - self.log_std - _LOG_ROOT_TWO_PI
         entropy = (self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum()
         return log_density.sum(1), entropy.expand(len(outputs))
+
+
+class Mixed(nn.Module):
+    """Choices and amounts, drawn apart. Outputs are [B, C + A], and actions [B, K + A]."""
+
+    def __init__(self, space: gym.Space[Any], log_std: float) -> None:
+        super().__init__()
+        self.choices, self.amounts = Categoricals(space), Gaussians(space, log_std)
+        self._branches, self._logits = len(choice_counts(space)), self.choices.size
+        self.size = self.choices.size + self.amounts.size
+
+    def on_host(self, outputs: Tensor) -> np.ndarray:
+        return self.amounts.on_host(outputs)
+
+    def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
+        logits, means = np.hsplit(outputs, [self._logits])
+        parts = self.choices.sample(rng, logits, mask), self.amounts.sample(rng, means, None)
+        return np.hstack(parts, dtype=np.float32)
+
+    def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        choices = self.choices.mode(outputs[:, : self._logits], mask)
+        return torch.cat([choices.float(), outputs[:, self._logits :]], dim=1)
+
+    def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
+        return self.choices.chances(outputs[:, : self._logits], mask)
+
+    def forward(
+        self, outputs: Tensor, mask: Tensor | None, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the joint log-density [B] of `action`, and the entropy [B]."""
+        logits, branches = self._logits, self._branches
+        choices = self.choices.forward(outputs[:, :logits], mask, action[:, :branches].long())
+        amounts = self.amounts.forward(outputs[:, logits:], None, action[:, branches:])
+        return choices[0] + amounts[0], choices[1] + amounts[1]
+
+
+def distribution_for(space: gym.Space[Any], log_std: float) -> Categoricals | Gaussians | Mixed:
+    if not amount_count(space):
+        return Categoricals(space)
+    return Mixed(space, log_std) if choice_counts(space) else Gaussians(space, log_std)
+
+
+def joint_log_chances(logits: Tensor, counts: list[int], mask: Tensor | None) -> Tensor:
+    """Turn the branches' `logits` [B, C] into each combination's log-chance [B, prod(counts)]."""
+    log_p = by_branch(logits, counts, mask, _IMPOSSIBLE).log_softmax(2)
+    joint = log_p[:, 0, : counts[0]]
+    for k, count in enumerate(counts[1:], 1):
+        joint = (joint[:, :, None] + log_p[:, k, None, :count]).flatten(1)
+    return joint
+
+
+def joint_index(choices: Tensor, counts: list[int]) -> Tensor:
+    """Return the place [B] of `choices` [B, K] among those combinations."""
+    index = choices[:, 0]
+    for k, count in enumerate(counts[1:], 1):
+        index = index * count + choices[:, k]
+    return index.long()

@@ -49,6 +49,8 @@ def epsilon_greedy(
         greedy: Returns the greedy actions [N]. It is not called if every environment explores.
         shape: N and A.
     """
+    if shape[0] == 1:  # The same draws, for a third of the cost.
+        return best_legal(rng.random(shape), mask) if rng.random() < epsilon else greedy()
     explores = rng.random(shape[0]) < epsilon
     if not (count := np.count_nonzero(explores)):
         return greedy()

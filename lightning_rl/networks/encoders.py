@@ -1,5 +1,6 @@
 """From an observation of any space to one vector of features."""
 
+from collections.abc import Collection
 from typing import Any
 
 import gymnasium as gym
@@ -9,10 +10,11 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from lightning_rl import nested
+from lightning_rl.actions import choice_counts
 from lightning_rl.errors import UsageError, describe
 from lightning_rl.networks.images import ImageEncoder, ImagePlan, image_shape, pixel_scale
 from lightning_rl.networks.normalizer import Normalizer
-from lightning_rl.spaces import choice_counts, example_observation, leaf_spaces
+from lightning_rl.spaces import example_observation, leaf_spaces, without_keys
 
 
 class Encoder(nn.Module):
@@ -24,6 +26,7 @@ class Encoder(nn.Module):
         staged: The statistics in use change only when they are committed.
         images: The layers that read each image.
         custom: A module to use instead of the one chosen from the space.
+        unseen: Keys of a Dict that it leaves out. An observation need not have them.
     """
 
     def __init__(
@@ -35,14 +38,17 @@ class Encoder(nn.Module):
         staged: bool = False,
         images: ImagePlan | None = None,
         custom: nn.Module | None = None,
+        unseen: Collection[str] = (),
     ) -> None:
         super().__init__()
+        space = without_keys(space, unseen)
         leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
         stages: list[nn.Module] = []
         images = images or ImagePlan()
         if normalize or images.normalize:
             shapes = _normalized(space, channels, vectors=normalize, images=images.normalize)
-            stages.append(Normalizer(*shapes, staged=staged))
+            stages.append(normalizer := Normalizer(*shapes, staged=staged))
+            normalizer.unseen = unseen
         self.is_custom = custom is not None
         if custom is None:
             parts = [
@@ -54,13 +60,24 @@ class Encoder(nn.Module):
         is_vector = isinstance(space, Box) and len(space.shape) == 1 and space.dtype == np.float32
         self._stages = [x for x in self.stages if not (is_vector and isinstance(x, Flatten))]
         self.only_flattens = space.dtype == np.float32 and list(map(type, self.stages)) == [Flatten]
+        self._unseen = unseen
+        is_standardised = list(map(type, self.stages)) == [Normalizer, Flatten] and space.shape
+        self._moments: tuple[Any, ...] = tuple(normalizer.moments) if is_standardised else ()
+        self.has_arrays = self.only_flattens or bool(self._moments)
         self.features = self._count_features(space)
 
     def forward(self, obs: nested.Tree) -> Tensor:
+        if self._unseen:
+            obs = {key: part for key, part in obs.items() if key not in self._unseen}
         for stage in self._stages:
             obs = stage(obs)
         features: Tensor = obs
         return features
+
+    def forward_arrays(self, obs: np.ndarray) -> np.ndarray | None:
+        """`forward` without torch, for an encoder that `has_arrays`. None on another device."""
+        x = self._moments[0].forward_arrays(obs) if self._moments else obs
+        return x if x is None or x.ndim == 2 else x.reshape(len(obs), -1)
 
     @torch.no_grad()
     def _count_features(self, space: gym.Space[Any]) -> int:
@@ -125,6 +142,12 @@ def _leaf_encoder(
     if image := image_shape(name, space, channels):
         return ImageEncoder(image, 1.0 if images.normalize else scale, images)
     return Flatten(1.0 if normalized else scale)
+
+
+def has_vectors(space: gym.Space[Any], channels: str) -> bool:
+    """Whether `normalize` has anything to standardise."""
+    leaves = nested.named_leaves(leaf_spaces(space), "observation")
+    return any(isinstance(x, Box) and not image_shape(name, x, channels) for name, x in leaves)
 
 
 def _normalized(

@@ -68,14 +68,14 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in sizes)
         self._activation = activation
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
-        self._linears = tuple(self.layers)
+        self._weights = [kernels.live_parameters(layer) for layer in self.layers]
         looped_rows = _LARGEST_LOOPED_PASS // sum(i * o for i, o in sizes)
         self._looped_rows = looped_rows if activation in ACTIVATIONS.values() else 0
         self._addresses: list[int] = []
         self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
     def forward(self, x: Tensor) -> Tensor:
-        *hidden, last = self._weights()
+        *hidden, last = self._weights
         activation = _IN_PLACE.get(self._activation, self._activation)
         for layer in hidden:
             x = activation(F.linear(x, layer["weight"], layer["bias"]))
@@ -83,7 +83,7 @@ class MLP(nn.Module):
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` for a few float32 rows, as a compiled loop; None if torch would be faster."""
-        weights = self._weights()
+        weights = self._weights
         if len(x) > self._looped_rows or not weights[0]["weight"].is_cpu:
             return None
         # The arrays are views of the weights, until a copy or a move replaces their memory.
@@ -98,9 +98,6 @@ class MLP(nn.Module):
             )
         outputs: np.ndarray = _layers(x, self._arrays, self._activation is torch.tanh)
         return outputs
-
-    def _weights(self) -> list[Any]:
-        return [kernels.live_parameters(layer) for layer in self._linears]
 
 
 def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:

@@ -1,7 +1,7 @@
 """Running statistics of observations and rewards, kept inside the model so they are never lost."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl import nested
+from lightning_rl.moved import forwarding
 from lightning_rl.transfers import send
 
 _CLIP = 10.0
@@ -38,6 +39,8 @@ class Normalizer(nn.Module):
             for shape, image in zip_longest(shapes, is_image)
         )
         self.staged = copy.deepcopy(self.moments) if staged else None
+        # Keys of a Dict that its encoder drops before this stage.
+        self.unseen: Collection[str] = ()
 
     def forward(self, obs: nested.Tree) -> nested.Tree:
         pairs = zip(self.moments, nested.leaves(obs), strict=True)
@@ -45,6 +48,7 @@ class Normalizer(nn.Module):
 
     def update(self, obs: nested.Tree, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         """Take in arrays of [M, ...]. Every rank calls this together, and ends with the same."""
+        obs = {key: x for key, x in obs.items() if key not in self.unseen} if self.unseen else obs
         for moments, leaf in zip(self.staged or self.moments, nested.leaves(obs), strict=True):
             if isinstance(moments, RunningMoments):
                 moments.update(leaf, sum_over_ranks)
@@ -75,6 +79,15 @@ class RunningMoments(nn.Module):
             .float()
         )
 
+    def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
+        """`forward` without torch, which is quicker for a few rows. None on another device."""
+        mean, variance = self.mean, self.variance
+        if not mean.is_cpu:
+            return None
+        standard = (x - mean.numpy()) / np.sqrt(variance.numpy() + 1e-12)
+        clipped: np.ndarray = np.minimum(np.maximum(standard, -_CLIP), _CLIP)
+        return clipped.astype(np.float32)
+
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         # The batch's own moments are worked out on the CPU, so that nothing waits for a GPU.
         batch = torch.as_tensor(values).double()
@@ -101,35 +114,4 @@ class PixelMoments(RunningMoments):
         )
 
 
-class ReturnScale(nn.Module):
-    """The root mean square of the discounted sums of rewards so far.
-
-    Their deviation, the usual choice, would be 0 where every episode pays the same.
-
-    Attributes:
-        returns: [N] each environment's running sum, which differs between ranks.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.moments = RunningMoments(())
-        self.returns: Any = 0.0
-
-    def forward(self) -> Tensor:
-        size = (self.moments.variance + self.moments.mean.square()).sqrt().float()
-        return torch.where(size > 0, size, 1.0)
-
-    def observe(
-        self,
-        reward: np.ndarray,
-        ended: np.ndarray,
-        gamma: float,
-        sum_over_ranks: Callable[[Tensor], Tensor],
-        valid: np.ndarray | None = None,
-    ) -> None:
-        """Take in the rewards and episode ends [T, N] of a rollout, and its true steps [T * N]."""
-        sums = np.empty_like(reward)
-        for t in range(len(reward)):
-            sums[t] = gamma * self.returns + reward[t]
-            self.returns = np.where(ended[t], 0, sums[t])
-        self.moments.update(sums.ravel() if valid is None else sums.ravel()[valid], sum_over_ranks)
+__getattr__ = forwarding(__name__)

@@ -59,7 +59,8 @@ class QNetwork(nn.Module):
         self._noise_sizes = [getattr(stream, "noise_size", 0) for stream in self._streams]
         self.noise_size = sum(self._noise_sizes)
         is_plain = support is None and noisy_sigma is None and not is_split
-        self._quick = self.head.forward_arrays if encoder.only_flattens and is_plain else None
+        self._quick_features = encoder.forward_arrays
+        self._quick = self.head.forward_arrays if encoder.has_arrays and is_plain else None
 
     def forward(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
         """`noise` [1 or B, noise_size] is for noisy layers, which without it use their means."""
@@ -79,7 +80,9 @@ class QNetwork(nn.Module):
 
     def preferences(self, obs: Tree) -> np.ndarray | None:
         """`forward` for arrays, if there is a quick way. With `dueling`, only the order is Q's."""
-        outputs: np.ndarray | None = self._quick(obs.reshape(len(obs), -1)) if self._quick else None
+        if self._quick is None or (features := self._quick_features(obs)) is None:
+            return None
+        outputs: np.ndarray | None = self._quick(features)
         return outputs[:, 1:] if self.dueling and outputs is not None else outputs
 
     def _outputs(self, obs: Tree, noise: Tensor | None) -> Tensor:

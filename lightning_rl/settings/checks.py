@@ -6,6 +6,9 @@ from numbers import Real
 from typing import Any
 
 from lightning_rl.errors import UsageError, suggest
+from lightning_rl.settings.other_names import instead_of
+
+AUTO = "auto"
 
 
 def number(
@@ -55,6 +58,12 @@ def flag(key: str, value: Any) -> bool:
     raise UsageError(f"{key}={value!r} is not allowed. Give true or false.")
 
 
+def flag_or_auto(key: str, value: Any) -> bool | str:
+    if isinstance(value, bool) or (isinstance(value, str) and value == AUTO):
+        return value
+    raise UsageError(f"{key}={value!r} is not allowed. Give true, false or auto.")
+
+
 def choice(key: str, value: Any, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
@@ -73,7 +82,7 @@ def known_keys(prefix: str, given: Collection[Any], known: Collection[str]) -> N
     """Require that each key under `prefix` (such as "data.") is a known one."""
     for key in given:
         if key not in known:
-            raise UsageError(f"'{prefix}{key}' is not a setting. {suggest(str(key), known)}")
+            raise UsageError(f"'{prefix}{key}' is not a setting. {instead_of(str(key), known)}")
 
 
 def _is_finite(value: Any) -> bool:

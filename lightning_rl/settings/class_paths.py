@@ -87,9 +87,9 @@ class ClassSpec(Generic[T]):
         try:
             return self.cls(*supplied, **_with_tuples(self.cls, self.init_args))
         except Exception as error:
+            name = path_of(self.cls).rpartition(".")[2]
             raise UsageError(
-                f"{key}: {self.cls.__name__} with init_args={self.init_args} raised "
-                f"{describe(error)}"
+                f"{key}: {name} with init_args={self.init_args} raised {describe(error)}"
             ) from error
 
 

@@ -6,23 +6,20 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from lightning_rl.errors import UsageError, suggest
+from lightning_rl.errors import UsageError
 from lightning_rl.settings.class_paths import path_of
+from lightning_rl.settings.other_names import instead_of
 
+F = TypeVar("F", bound=Callable[..., None])
+_NO_POLICY_ARGUMENT = (
+    "An algorithm takes neither a policy's name nor an environment, as Stable-Baselines3's do. "
+    "Write rl.Trainer().fit(rl.PPO(), datamodule=rl.RLDataModule(env))."
+)
 _PLACEHOLDER = re.compile(r"<\w+ object>|[\w.]+\.<\w+>[\w.<>]*")
-# What other libraries call our arguments, where the spelling gives no hint.
-_USUAL_NAMES = {
-    "learning_rate": "lr",
-    "n_epochs": "epochs",
-    "ent_coef": "entropy_weight",
-    "vf_coef": "value_weight",
-    "tau": "target_tau",
-    "net_arch": "hidden_sizes",
-}
 
 
 def init_parameters(cls: type) -> dict[str, inspect.Parameter]:
@@ -56,16 +53,28 @@ def recording_settings(init: Callable[..., None]) -> Callable[..., None]:
             self.settings = as_setting(
                 defaults | dict(zip(parameters, args, strict=False)) | kwargs
             )
+        explained(self, *args, **kwargs)
+
+    explained = explaining_arguments(init)
+    return record
+
+
+def explaining_arguments(init: F) -> F:
+    """Wrap a constructor so that an argument which it lacks gets the name to use."""
+
+    @functools.wraps(init)
+    def explain(self: Any, *args: Any, **kwargs: Any) -> None:
         try:
             init(self, *args, **kwargs)
         except TypeError as error:
-            if unknown := re.search(r"__init__.*unexpected keyword argument '(\w+)'", str(error)):
-                name = unknown[1]
-                if name in kwargs:
-                    raise UnknownArgument(_not_an_argument(type(self), name)) from None
+            unknown = re.search(r"__init__.*unexpected keyword argument '(\w+)'", str(error))
+            if unknown and unknown[1] in kwargs:
+                raise UnknownArgument(_not_an_argument(type(self), unknown[1])) from None
+            if args and isinstance(args[0], str) and args[0].endswith("Policy"):
+                raise UnknownArgument(_NO_POLICY_ARGUMENT) from None
             raise
 
-    return record
+    return cast(F, explain)
 
 
 class UnknownArgument(UsageError, TypeError):
@@ -73,10 +82,7 @@ class UnknownArgument(UsageError, TypeError):
 
 
 def _not_an_argument(cls: type, name: str) -> str:
-    known = init_parameters(cls)
-    ours = _USUAL_NAMES.get(name)
-    hint = f"Did you mean '{ours}'?" if ours in known else suggest(name, known)
-    return f"{cls.__name__} has no argument '{name}'. {hint}"
+    return f"{cls.__name__} has no argument '{name}'. {instead_of(name, init_parameters(cls))}"
 
 
 def settings_of(source: object, cls: type | None = None) -> dict[str, Any]:

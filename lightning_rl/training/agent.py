@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.nested import Tree
+from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
 from lightning_rl.spaces import Spaces
 
@@ -33,6 +34,7 @@ class Agent(Protocol):
     action_spaces: ClassVar[tuple[type, ...]]
     vector_reward: ClassVar[bool]
     on_policy: ClassVar[bool]
+    scores_are_values: ClassVar[bool]
     default_pace: ClassVar[dict[str, int]]
 
     settings: dict[str, Any]
@@ -44,6 +46,7 @@ class Agent(Protocol):
     channel_order: str
     most_updates_per_item: int | None
     has_action_masks: bool | None
+    reward_scale: RewardScale | None
 
     @property
     def loss_specs(self) -> Mapping[str, Any]: ...
@@ -51,6 +54,8 @@ class Agent(Protocol):
     def trainer(self) -> pl.Trainer: ...
     @property
     def device(self) -> torch.device: ...
+    @property
+    def reward_unit(self) -> float: ...
     def modules(self) -> Iterator[nn.Module]: ...
     def build_for(self, spaces: Spaces) -> None: ...
     def tensors(self, arrays: Tree) -> Tree: ...
@@ -72,3 +77,21 @@ class Agent(Protocol):
     def episode_metrics(self) -> dict[str, float]: ...
     def rank_state(self) -> dict[str, Any]: ...
     def load_rank_state(self, state: dict[str, Any]) -> None: ...
+
+
+def prepare(agent: Agent, batch: Batch, sampler: str) -> None:
+    """Make a batch of tensors ready for the agent's losses. Replay keeps the game's own rewards."""
+    if agent.reward_scale is not None:
+        batch.reward = batch.reward / agent.reward_unit
+    batch.extras |= agent.prepare(batch, sampler)
+
+
+def values_of(agent: Agent, obs: Tree, action_mask: Tensor | None) -> np.ndarray:
+    """Return `value` in the game's units."""
+    return (agent.value(obs, action_mask) * agent.reward_unit).numpy(force=True)
+
+
+def scores_of(agent: Agent, obs: Tree, action_mask: Tensor | None) -> np.ndarray | None:
+    """Return `action_scores`, with values in the game's units."""
+    scores, unit = agent.action_scores(obs, action_mask), agent.reward_unit
+    return None if scores is None else (scores * unit**agent.scores_are_values).numpy(force=True)

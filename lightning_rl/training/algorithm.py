@@ -9,29 +9,34 @@ import gymnasium as gym
 import numpy as np
 import pytorch_lightning as pl
 import torch
+import torch.nn.functional as F
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lightning_rl import memory
+from lightning_rl.actions import action_shape, amount_count, choice_counts
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.records import View, stack_views
 from lightning_rl.errors import UsageError
+from lightning_rl.functional.branches import best_choices
 from lightning_rl.nested import Tree, map_leaves
-from lightning_rl.networks.encoders import Encoder
+from lightning_rl.networks.encoders import Encoder, has_vectors
 from lightning_rl.networks.images import CHANNEL_ORDERS, ImagePlan
+from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
+from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.class_paths import ClassSpec, path_of
 from lightning_rl.settings.recording import recording_settings, refuse_changes
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.spaces import Spaces
+from lightning_rl.spaces import Spaces, without_keys
 from lightning_rl.training import compatibility, internals, refusals
-from lightning_rl.training.agent import Actions
+from lightning_rl.training.agent import Actions, prepare
 from lightning_rl.training.checkpoint_file import (
     FORMAT_VERSION,
     INFO_KEY,
@@ -69,7 +74,10 @@ class Algorithm(pl.LightningModule, ABC):
         convolutions: The layers that read an image, each as [channels, kernel, stride]. By default
             the Nature CNN, or one small layer for a tiny grid.
         image_features: The width of a fully connected layer after each image's convolutions.
-        normalize_observations: Standardise vector observations by their running statistics.
+        normalize_observations: Standardise vector observations by their running statistics. "auto"
+            does so if there are any, and no `encoder` of your own.
+        normalize_rewards: Learn from rewards divided by their running size. Values are still given
+            in the game's units. "auto" does so unless another setting is in those units.
         normalize_images: Standardise each pixel likewise, so that small moving things stand out.
         warm_start: A checkpoint whose weights a new run starts from.
     """
@@ -88,7 +96,16 @@ class Algorithm(pl.LightningModule, ABC):
     # The arguments of `RLDataModule` that it takes where the user gives none.
     default_pace: ClassVar[dict[str, int]] = DEFAULT_PACE
 
+    # Whether `action_scores` are values, and not chances.
+    scores_are_values: ClassVar[bool] = True
+    # Its losses' metrics that are values, and so are logged in the game's units.
+    value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error")
+
     settings: dict[str, Any]
+    # Whether one of its settings is a return, which scaled rewards would give another meaning.
+    has_setting_in_reward_units = False
+    # Keys of the observation that it acts without.
+    critic_keys: Sequence[str] = ()
     most_updates_per_item: int | None = None
     has_action_masks: bool | None = False
 
@@ -108,7 +125,8 @@ class Algorithm(pl.LightningModule, ABC):
         channels: str = "auto",
         convolutions: Sequence[Sequence[int]] | None = None,
         image_features: int | None = None,
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = False,
+        normalize_rewards: bool | str = False,
         normalize_images: bool = False,
         warm_start: str | None = None,
     ) -> None:
@@ -121,7 +139,12 @@ class Algorithm(pl.LightningModule, ABC):
         self._encoder = encoder
         self.channel_order = checks.choice("model.channels", channels, CHANNEL_ORDERS)
         self._images = ImagePlan(convolutions, image_features, normalize_images)
-        self._normalize = checks.flag("model.normalize_observations", normalize_observations)
+        given = {"normalize_observations": normalize_observations}
+        given |= {"normalize_rewards": normalize_rewards}
+        scaling = weights.scaling_for(given, warm_start)
+        self.settings |= {name: x for name, x in scaling.items() if x != given[name]}
+        self._normalize, self._scales_rewards = scaling.values()
+        self.reward_scale: RewardScale | None = None
         self.hparams.update(self.settings)
 
         self.clock = Clock()
@@ -185,6 +208,25 @@ class Algorithm(pl.LightningModule, ABC):
         """Return each choice's value or chance [N, choices], for overlays and plots."""
         return None
 
+    def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        """Return each choice's chance [N, choices] under `sampled_actions`."""
+        assert self.spaces is not None
+        counts, best = choice_counts(self.spaces.action), self.greedy(obs, action_mask)
+        branches = best.reshape(len(best), -1).long().unbind(dim=1)
+        return torch.cat(list(map(F.one_hot, branches, counts)), dim=1).float()
+
+    @torch.no_grad()
+    def sampled_actions(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    ) -> np.ndarray:
+        """Draw actions from the trained policy. Unlike `act`, it changes nothing."""
+        assert self.spaces is not None
+        if amount_count(space := self.spaces.action):
+            return self.greedy_actions(obs, action_mask)
+        log_p = self.action_chances(*self.tensors((obs, action_mask))).log().numpy(force=True)
+        choices = best_choices(log_p + rng.gumbel(size=log_p.shape), choice_counts(space), None)
+        return choices.reshape(-1, *action_shape(space))
+
     def pictures(self, obs: Tree) -> dict[str, Tensor]:
         """Return images [H, W] or [H, W, 3] from 0 to 1, for `obs` [1, ...], to log as plots."""
         return {}
@@ -219,27 +261,38 @@ class Algorithm(pl.LightningModule, ABC):
         obs, action_mask, _ = stack_views([view])
         return self.greedy_actions(obs, action_mask).tolist()[0]
 
+    @property
+    def reward_unit(self) -> float:
+        """What turns the results of `value`, and Q-values, into the game's units."""
+        return 1.0 if self.reward_scale is None else self.reward_scale.size
+
     def updates_in(self, batch: Batch) -> int:
         """Return how many minibatches the `batch` given to `prepare` holds."""
         return len(batch.weight) // data_of(self.trainer).batch_size
 
-    def make_encoder(self) -> Encoder:
-        """Return a new encoder for the observation space, as the settings ask for."""
+    def make_encoder(self, *, for_acting: bool = False) -> Encoder:
+        """Return a new encoder, as the settings ask for. One for acting lacks `critic_keys`."""
         assert self.spaces is not None, "Encoders are made in build()."
-        space, custom = self.spaces.observation, None
+        unseen = self.critic_keys if for_acting else ()
+        space, custom = without_keys(self.spaces.observation, unseen), None
         if self._encoder is not None:
             spec = ClassSpec.parse("model.encoder", self._encoder, nn.Module)
             custom = spec.build("model.encoder", space)
+        is_apt = custom is None and has_vectors(space, self.channel_order)
         return Encoder(
-            space,
+            self.spaces.observation,
             channels=self.channel_order,
-            normalize=self._normalize,
+            normalize=self._normalize is True or (self._normalize == AUTO and is_apt),
             staged=self.on_policy,
             images=self._images,
             custom=custom,
+            unseen=unseen,
         )
 
     # What the loop asks.
+
+    def make_reward_scale(self) -> None:
+        self.reward_scale = RewardScale()
 
     def updates_per_round(self) -> int:
         return cast(int, data_of(self.trainer).updates_per_round)
@@ -300,6 +353,9 @@ class Algorithm(pl.LightningModule, ABC):
         if self.spaces is None:
             compatibility.check_action_space(type(self), spaces.action)
             self.spaces = spaces
+            is_apt = not self.has_setting_in_reward_units
+            if self._scales_rewards is True or (self._scales_rewards == AUTO and is_apt):
+                self.make_reward_scale()
             try:
                 self.build(spaces)
             except BaseException as error:
@@ -340,13 +396,21 @@ class Algorithm(pl.LightningModule, ABC):
         with timing(self.trainer, "updating"):
             with torch.no_grad():
                 for sampler, batch in item.batches.items():
-                    batch.extras |= self.prepare(batch, sampler)
+                    prepare(self, batch, sampler)
             means = self._updater.learn(item, self.clock, due)
         self.after_item(means, item.updates)
-        return means | held_out_losses(self, due, item.updates)
+        return self._in_game_units(means) | held_out_losses(self, due, item.updates)
+
+    def _in_game_units(self, means: dict[str, float]) -> dict[str, float]:
+        if self.reward_scale is None:
+            return means
+        stems = tuple(f"train/{name}_" for name in self.value_metrics)
+        return {
+            k: x * self.reward_unit if f"{k}_".startswith(stems) else x for k, x in means.items()
+        }
 
     def validation_step(self, seeds: range, batch_idx: int) -> Any:
-        log_score(self, "validation", score := score_episodes(self, seeds))
+        log_score(self, "validation", score := score_episodes(self, seeds, as_evaluation=True))
         return score
 
     def test_step(self, seeds: range, batch_idx: int) -> Any:

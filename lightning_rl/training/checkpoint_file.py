@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from lightning_rl.actions import FIRST_ACTION_RANGE
 from lightning_rl.errors import RunError, UsageError, spelled
 from lightning_rl.files import naming_unreadable, write_atomically
 from lightning_rl.moved import forwarding
 from lightning_rl.settings.trust import foreign_modules
-from lightning_rl.spaces import FIRST_ACTION_RANGE
 from lightning_rl.text import shell_line
 
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
@@ -58,6 +58,11 @@ def load_file(path: Path, *, part_of: Path | None = None) -> Any:
     """Load tensors and plain data, after checking the CRC-32s that `torch.load` ignores."""
     with naming_unreadable(), naming_damage(path, part_of=part_of):
         with zipfile.ZipFile(path) as archive:
+            if "policy.pth" in archive.namelist():
+                raise UsageError(
+                    f"{path} is a model of Stable-Baselines3, whose networks differ from ours and "
+                    "cannot be opened. Train a new one, as with `lightning-rl fit --config ppo`."
+                )
             # Python would read such a member, and torch leave its tensor as whatever memory held.
             if any(x.external_attr & _FOLDER_BIT for x in archive.infolist() if not x.is_dir()):
                 raise zipfile.BadZipFile("a file in it is marked as a folder")

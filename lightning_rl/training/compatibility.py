@@ -7,9 +7,10 @@ from typing import Any
 import gymnasium as gym
 import pytorch_lightning as pl
 
+from lightning_rl.actions import is_mixed
 from lightning_rl.errors import UsageError
 from lightning_rl.settings.class_paths import path_of, public_objects
-from lightning_rl.spaces import Spaces
+from lightning_rl.spaces import Spaces, are_alike
 from lightning_rl.training import refusals
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
@@ -37,26 +38,20 @@ def check_action_space(algorithm: type[Agent], space: gym.Space[Any]) -> None:
     advice = f"Set model.class_path to {' or '.join(fitting)}"
     if gym.spaces.Discrete in algorithm.action_spaces and isinstance(space, gym.spaces.Box):
         advice += ", or add the wrapper gymnasium.wrappers.DiscretizeAction, with its bins"
-    elif gym.spaces.Discrete in algorithm.action_spaces:
+    elif gym.spaces.Discrete in algorithm.action_spaces and not is_mixed(space):
         advice += ", or make them one choice with the wrapper lightning_rl.JointAction"
     kinds = " or ".join(kind.__name__ for kind in algorithm.action_spaces)
     raise UsageError(f"{algorithm.__name__} needs {kinds} actions, but they are {space}. {advice}.")
 
 
 def check_same_spaces(built: Spaces, given: Spaces) -> None:
-    for name, before in built.to_plain().items():
-        if _without_bounds(before) != _without_bounds(given.to_plain()[name]):
+    for name in ("observation", "action", "objectives"):
+        pair = getattr(built, name), getattr(given, name)
+        if not (pair[0] == pair[1] if name == "objectives" else are_alike(*pair, bounds=False)):
             raise UsageError(
                 f"The networks were built for the {name} {getattr(built, name)}, and do not fit "
                 f"{getattr(given, name)}. Use the same environment, or a new model."
             )
-
-
-def _without_bounds(plain: Any) -> Any:
-    if isinstance(plain, dict):
-        dropped = ("low", "high") if plain.get("kind") == "Box" else ()
-        return {key: _without_bounds(item) for key, item in plain.items() if key not in dropped}
-    return [_without_bounds(item) for item in plain] if isinstance(plain, list) else plain
 
 
 def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:

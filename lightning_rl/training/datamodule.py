@@ -25,7 +25,7 @@ from lightning_rl.seeds import spawn_seed
 from lightning_rl.serialization import to_plain
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import path_of
-from lightning_rl.settings.recording import refuse_changes, settings_of
+from lightning_rl.settings.recording import explaining_arguments, refuse_changes, settings_of
 from lightning_rl.spaces import Spaces, example_observation
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.dataset import (
@@ -88,6 +88,7 @@ class RLDataModule(pl.LightningDataModule):
     spaces: Spaces
     dataset: ExperienceDataset
 
+    @explaining_arguments
     def __init__(
         self,
         env: EnvConfig | str | dict[str, Any] | Callable[..., Any],

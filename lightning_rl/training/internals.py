@@ -131,9 +131,17 @@ def counting_steps(
     Its question before each batch, whether SIGTERM has come, goes through `on_any_rank` too.
     """
     loop, connector = trainer.fit_loop.epoch_loop, trainer._logger_connector
+    names: list[str] = []
 
     class Loop(_TrainingEpochLoop):
         _batches_that_stepped: Any = property(lambda _: position(), lambda *_: None)
+
+        def _build_kwargs(self, kwargs: Any, batch: Any, batch_idx: int) -> Any:
+            """Lightning would read the signature of `training_step` anew for each batch."""
+            if not names:
+                names.extend(super()._build_kwargs(kwargs, batch, batch_idx))
+            kwargs.update(zip(names, (batch, batch_idx), strict=False))
+            return kwargs
 
         def _broadcast_sigterm_tensor(self) -> None:
             if on_any_rank(trainer.received_sigterm):

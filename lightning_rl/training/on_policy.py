@@ -12,7 +12,7 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.rollout import RolloutBuffer
 from lightning_rl.errors import UsageError
-from lightning_rl.networks.normalizer import ReturnScale
+from lightning_rl.networks.reward_scales import ReturnScale
 from lightning_rl.settings import checks
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.context import data_of
@@ -29,7 +29,6 @@ class OnPolicyAlgorithm(Algorithm):
     Args:
         epochs: Passes over each rollout.
         target_kl: A rollout's updates end once the KL divergence passes 1.5 times this.
-        normalize_rewards: Divide rewards by the running size of the discounted return.
     """
 
     on_policy = True
@@ -43,7 +42,6 @@ class OnPolicyAlgorithm(Algorithm):
         *,
         epochs: int = 10,
         target_kl: float | None = None,
-        normalize_rewards: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -56,8 +54,11 @@ class OnPolicyAlgorithm(Algorithm):
         self.target_kl = checks.limit("model.target_kl", target_kl)
         if target_kl is not None:
             self.most_updates_per_item = 1  # So that each can be the last.
-        is_scaled = checks.flag("model.normalize_rewards", normalize_rewards)
-        self.return_scale = ReturnScale() if is_scaled else None
+        self.return_scale: ReturnScale | None = None
+
+    def make_reward_scale(self) -> None:
+        """A rollout is scaled once, as it is assessed, and `value` undoes that itself."""
+        self.return_scale = ReturnScale()
 
     @abstractmethod
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:

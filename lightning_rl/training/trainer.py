@@ -17,6 +17,7 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.files import naming_unreadable
+from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training import internals, refusals
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import SafeCheckpointIO
@@ -69,6 +70,7 @@ class Trainer(pl.Trainer):
         threads: CPU threads for torch; by default as many as an update keeps busy.
     """
 
+    @explaining_arguments
     def __init__(
         self, *, run_dir: str | Path | None = None, threads: int | None = None, **kwargs: Any
     ) -> None:

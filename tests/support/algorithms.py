@@ -172,7 +172,7 @@ ROSTER = {
     "rainbow": Member(small_rainbow),
     "branching_dqn": Member(small_branching),
     "ppo": Member(small_ppo),
-    "ppo_box": Member(lambda **kwargs: small_ppo(normalize_rewards=True, **kwargs), True),
+    "ppo_box": Member(lambda **kwargs: small_ppo(**{"normalize_rewards": True} | kwargs), True),
     "w_learning": Member(small_w_learning, task="tests.support.tiny_envs:TwoGoalCartPole-v0"),
     "pin": Member(small_pin),
     "bootstrapped_dqn": Member(small_bootstrapped),
@@ -202,4 +202,12 @@ def with_cases(names, cases, *, only=lambda member: True):
 every_algorithm = _over(ROSTER)
 discrete_algorithms = _over([name for name, member in ROSTER.items() if not member.continuous])
 continuous_algorithms = _over([name for name, member in ROSTER.items() if member.continuous])
+# Whatever a user's real task may need, at once: by roster name, a model's settings and its task.
+SCALED = {"normalize_observations": "auto", "normalize_rewards": True}
+REAL_TASKS = {
+    "ppo_mixed": ("ppo", SCALED | {"critic_keys": ["secret"]}, "tests.support.tiny_envs.Cockpit"),
+    "sac_mixed": ("sac", SCALED | {"critic_keys": ["secret"]}, "tests.support.tiny_envs.Cockpit"),
+    "sac_masked": ("sac", SCALED, "tests.support.tiny_envs.Order"),
+    "rainbow_scaled": ("rainbow", SCALED, "tests.support.tiny_envs.Walk"),
+}
 replay_algorithms = _over([name for name, member in ROSTER.items() if not member.on_policy])

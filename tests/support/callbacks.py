@@ -49,7 +49,7 @@ class RankReport(pl.Callback):
         weights = b"".join(x.numpy().tobytes() for x in module.state_dict().values())
         report = {
             "weights": hashlib.sha256(weights).hexdigest(),
-            "experience": [buffer[x].obs.tolist() for x in range(min(len(buffer), 16))],
+            "experience": str([buffer[x].obs for x in range(min(len(buffer), 16))]),
             "stored": len(buffer),
         }
         (self.folder / f"rank{trainer.global_rank}.json").write_text(json.dumps(report))

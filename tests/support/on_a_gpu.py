@@ -20,7 +20,7 @@ import torch  # noqa: E402
 
 import lightning_rl as rl  # noqa: E402
 from tests.support import runs, tiny_envs  # noqa: E402
-from tests.support.algorithms import ROSTER  # noqa: E402
+from tests.support.algorithms import REAL_TASKS, ROSTER  # noqa: E402
 
 if IS_EMULATED:
     from tests.support.emulated_gpu import device
@@ -37,6 +37,7 @@ CASES = {
     "statistics": ("ppo_box", {"normalize_observations": True}, "Pendulum-v1", "32-true"),
     "masks": ("rainbow", {"optimizer": "rmsprop"}, tiny_envs.MaskTrap, "32-true"),
     "branches": ("branching_dqn", {"optimizer": "sgd"}, tiny_envs.Dials, "32-true"),
+    **{name: (*task, "16-mixed") for name, task in REAL_TASKS.items()},
 }
 
 

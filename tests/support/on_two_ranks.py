@@ -5,7 +5,7 @@ Starting the ranks takes longer than the runs do, so one pair of processes makes
 
 import lightning_rl as rl
 from tests.support import tiny_envs
-from tests.support.algorithms import ROSTER
+from tests.support.algorithms import REAL_TASKS, ROSTER
 from tests.support.batched import SavedLoops
 from tests.support.callbacks import RankReport
 from tests.support.runs import StopAfter, train
@@ -29,11 +29,11 @@ CASES = {
     # Each rank has its own number of idle rows.
     "dqn": ({"n_step": 3}, {"env": rl.EnvConfig(factory=SavedLoops, num_envs=3)}),
     "actor_critic": ({}, {}),
-}
+} | {name: (settings, {"env": env}) for name, (_, settings, env) in REAL_TASKS.items()}
 
 if __name__ == "__main__":
     for name, (settings, given) in CASES.items():
-        member = ROSTER[name]
+        member = ROSTER[REAL_TASKS[name][0] if name in REAL_TASKS else name]
         shared = {"env": member.classic, "trainer": {"devices": 2}, "max_updates_per_item": 3}
         shared |= {"total_steps": 288, "batch_size": 8, "ckpt_path": "last"}
         for run, callback in [

@@ -401,3 +401,60 @@ def make_two_loops(limit=3):
 two_goal_cartpole.metadata = CartPoleEnv.metadata
 gym.register("TwoGoalCartPole-v0", entry_point=two_goal_cartpole, max_episode_steps=200)
 gym.register("TinyTwoLoops-v0", entry_point=TwoLoops, max_episode_steps=3)
+
+
+class Order(Tiny):
+    """One step: the best is supplier 1 + coin, with an amount of 12 + 6 * coin. It pays 1.
+
+    Supplier 3 would pay more, but is masked.
+    """
+
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def __init__(self, kind="dict"):
+        super().__init__()
+        self.kind = kind
+        supplier, amount = spaces.Discrete(4), spaces.Box(10, 20, (1,))
+        self.action_space = {
+            "dict": spaces.Dict(supplier=supplier, amount=amount),
+            "tuple": spaces.Tuple([amount, supplier]),
+        }[kind]
+
+    def observe(self):
+        return one_hot(self.coin, 2)
+
+    def info(self):
+        legal = np.int8([1, 1, 1, 0])
+        return {"action_mask": {"supplier": legal} if self.kind == "dict" else (None, legal)}
+
+    def move(self, action):
+        amount, supplier = (
+            action if self.kind == "tuple" else (action["amount"], action["supplier"])
+        )
+        assert supplier != 3, "an illegal action"
+        return (supplier == 1 + self.coin) - ((amount[0] - 12 - 6 * self.coin) / 5) ** 2, True
+
+
+class Cockpit(Tiny):
+    """Nested actions of every kind, and a key that gives the reward away."""
+
+    observation_space = spaces.Dict(seen=spaces.Box(0, 1, (1,)), secret=spaces.Box(0, 9000, (1,)))
+
+    def __init__(self, parts="all"):
+        super().__init__(limit=5)
+        choices = {
+            "gear": spaces.Discrete(3, start=-1),
+            "lights": spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]),
+        }
+        amounts = {"stick": spaces.Box(-2, 2, (2, 1)), "flaps": spaces.Box(0, 9, (), np.int32)}
+        every = {"all": amounts | choices, "choices": choices, "amounts": amounts}
+        self.action_space = spaces.Dict(list(every[parts].items()))
+
+    def observe(self):
+        return {
+            "seen": self.np_random.random(1, np.float32),
+            "secret": np.float32([9000 * self.coin]),
+        }
+
+    def move(self, action):
+        return float(self.coin), False

@@ -130,9 +130,9 @@ def _names_a_place(value: Any) -> bool:
 def _normalised(layer: Config) -> Config:
     """Put each class section in its long form."""
     layer = copy.deepcopy(layer)
-    data = layer.get("data")
-    if isinstance(data, dict) and isinstance(data.get("env"), str):
-        data["env"] = {"id": data["env"]}
+    for owner in map(layer.get, ("data", "evaluation")):
+        if isinstance(owner, dict) and isinstance(owner.get("env"), str):
+            owner["env"] = {"id": owner["env"]}
     for section in CLASS_SECTIONS:
         parent_key, _, name = section.rpartition(".")
         parent = lookup(layer, parent_key) if parent_key else layer

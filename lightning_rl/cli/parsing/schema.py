@@ -8,12 +8,13 @@ import dataclasses
 import inspect
 import types
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.cli.parsing.layers import Config, Merged, lookup
+from lightning_rl.cli.parsing.layers import Config, Merged, flag_layer, lookup, merge, read_flags
 from lightning_rl.cli.parsing.yaml_reader import as_number
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.errors import UsageError
@@ -22,7 +23,7 @@ from lightning_rl.settings.class_paths import import_class, import_path, path_of
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.datamodule import RLDataModule
-from lightning_rl.training.run_config import CALLBACK_SECTIONS
+from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped
 from lightning_rl.training.trainer import Trainer
 
 _WANTED = {
@@ -76,7 +77,22 @@ def checked(merged: Merged) -> Config:
     sections = {
         name: _arguments(name, config.get(name), cls) for name, cls in plain_sections.items()
     }
+    if (changes := sections["evaluation"].get("env")) is not None:
+        sections["evaluation"]["env"] = _arguments("evaluation.env", changes, EnvConfig)
     return {"seed_everything": _seed(config), "model": model, "data": data, **sections}
+
+
+def env_changes(arguments: Sequence[str], saved: Config) -> Config:
+    """Return what flags such as `--data.env.kwargs.size 9` change in the `saved` environment."""
+    given = [flag_layer(flag) for flag in read_flags(arguments)]
+    for layer in given:
+        checks.known_keys("", layer, ["data"])
+        checks.known_keys("data.", _mapping("data", layer["data"]), ["env"])
+    env = merge([{"data": {"env": escaped(saved)}}, *given]).config["data"]["env"]
+    env = _arguments("data.env", env, EnvConfig)
+    # What is unchanged stays as the checkpoint has it, with the tuples and arrays that YAML loses.
+    kwargs = {k: x for k, x in env["kwargs"].items() if (k, x) not in saved["kwargs"].items()}
+    return {name: x for name, x in env.items() if saved.get(name) != x} | {"kwargs": kwargs}
 
 
 def free_form_arguments(model: Config) -> Config:

@@ -28,6 +28,11 @@ _FLOAT = re.compile(
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    if path.suffix in (".zip", ".ckpt"):
+        raise UsageError(
+            f"{path} is a saved model, not a config. Ours go to --ckpt_path, and those of "
+            "Stable-Baselines3 cannot be opened."
+        )
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.actions import action_decoder, choice_counts
 from lightning_rl.envs.readers import read_mask
 from lightning_rl.envs.wrappers.base import Env, Info, ResetResult, StepResult, Wrapper
-from lightning_rl.spaces import action_decoder, choice_counts
 
 
 class _Combinations(Wrapper):

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.actions import action_decoder, action_shape
 from lightning_rl.errors import suggest
-from lightning_rl.spaces import action_decoder
 
 Env: TypeAlias = gym.Env[Any, Any]
 Wrapper: TypeAlias = gym.Wrapper[Any, Any, Any, Any]
@@ -28,7 +28,7 @@ def dict_parts(env: Env, *required: str) -> dict[str, gym.Space[Any]]:
 
 def first_action(env: Env) -> Any:
     """Return the first choice of every branch, or the middle of a Box."""
-    return action_decoder(env.action_space)(np.zeros(env.action_space.shape or (), int))
+    return action_decoder(env.action_space)(np.zeros(action_shape(env.action_space), int))
 
 
 def learning_reward(reward: Any, info: Info) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary
 
+from lightning_rl.actions import choice_counts
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
@@ -24,7 +25,6 @@ from lightning_rl.envs.wrappers.base import (
 )
 from lightning_rl.envs.wrappers.dicts import one_hot_encoder
 from lightning_rl.settings import checks
-from lightning_rl.spaces import choice_counts
 
 _PADDINGS = ("first", "zeros")
 

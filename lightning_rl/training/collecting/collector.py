@@ -13,13 +13,14 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl import nested
+from lightning_rl.actions import action_encoder
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.envs.records import EnvFailure, Tick, weigh, with_like_rewards
 from lightning_rl.envs.runner import Runner, open_runner
 from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.seeds import spawn_seed
-from lightning_rl.spaces import action_encoder, example_observation
+from lightning_rl.spaces import example_observation
 from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.context import agent_of, callbacks_of, data_of
@@ -135,6 +136,11 @@ class Collector(pl.Callback):
             obs = pieces[position]() if position < len(pieces) else nothing
             for normalizer in self._normalizers:
                 normalizer.update(obs, self._ranks.sum)
+        if self._module.reward_scale is not None:
+            rewards = self._buffer.stored_rewards() if pieces else None
+            self._module.reward_scale.observe(
+                np.zeros(0) if rewards is None else rewards, self._ranks.sum
+            )
 
     def _require_fitting_buffer(self, runner: Runner) -> None:
         if runner.has_idle_rows and not self._buffer.skips_idle_rows:
@@ -174,6 +180,8 @@ class Collector(pl.Callback):
                     with suppress(Exception):
                         self._report(ended)
                 raise
+            for normalizer in () if clock.round_start else self._normalizers:
+                normalizer.commit()  # Or the first rollout would be learned from unscaled.
             unready = self._report(ended, not self._buffer.can_sample(data.batch_size))
             if not unready and clock.steps >= self._refill_start + data.warmup_steps:
                 with self._stopwatch.timing("updating"):
@@ -290,6 +298,10 @@ class Collector(pl.Callback):
         optional = (mask, next_mask, extras or {}, valid)
         steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
         self._buffer.extend(steps, self._data.env.num_envs)
+        if self._module.reward_scale is not None:
+            self._module.reward_scale.observe(
+                reward if valid is None else reward[valid], self._ranks.sum
+            )
         for normalizer in self._normalizers:
             normalizer.update(
                 obs if valid is None else nested.take_rows(obs, valid), self._ranks.sum

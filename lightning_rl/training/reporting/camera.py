@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from lightning_rl import nested
+from lightning_rl.actions import choice_counts
 from lightning_rl.envs.batched import layers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episodes import Game
@@ -16,8 +17,7 @@ from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.errors import UsageError, describe
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
-from lightning_rl.spaces import choice_counts
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.agent import Agent, scores_of, values_of
 
 _NARROWEST, _WIDEST = 240, 480
 _DEFAULT_FPS = 30
@@ -89,10 +89,9 @@ class Camera:
         module = self._module
         assert module.spaces is not None
         obs, mask = module.tensors(nested.take_rows(self._runner.view[:2], [0]))
-        numbers["value"] = module.value(obs, mask)[0].numpy(force=True)
-        if (scores := module.action_scores(obs, mask)) is None:
+        numbers["value"] = values_of(module, obs, mask)[0]
+        if (scores := scores_of(module, obs, mask)) is None:
             return with_overlay(picture, numbers)
-        branches = scores[0].cpu().split(choice_counts(module.spaces.action))
-        return with_overlay(
-            picture, numbers, [x.numpy() for x in branches], np.ravel(action).tolist()
-        )
+        counts = choice_counts(module.spaces.action)
+        chosen = np.ravel(action)[: len(counts)].astype(int).tolist()
+        return with_overlay(picture, numbers, np.split(scores[0], np.cumsum(counts)[:-1]), chosen)

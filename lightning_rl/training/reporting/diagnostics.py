@@ -8,14 +8,14 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl import nested
+from lightning_rl.actions import choice_counts
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.functional.returns import observed_returns
 from lightning_rl.media import figures
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.settings import checks
-from lightning_rl.spaces import choice_counts
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.agent import Agent, scores_of, values_of
 from lightning_rl.training.context import agent_of, clock_of, data_of
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.reporting.input_pictures import picture_of_inputs
@@ -74,14 +74,16 @@ class Diagnostics(Listener):
 
         reward, terminated, truncated = first_env(steps.reward, steps.terminated, steps.truncated)
         inputs = first_env(steps.obs, steps.action_mask)
-        scores = module.action_scores(*module.tensors(inputs))
-        value = module.value(*module.tensors(first_env(steps.next_obs, steps.next_action_mask)))
-        next_value = value.reshape(len(value), -1).sum(dim=1).numpy(force=True)
+        scores = scores_of(module, *module.tensors(inputs))
+        value = values_of(
+            module, *module.tensors(first_env(steps.next_obs, steps.next_action_mask))
+        )
+        next_value = value.reshape(len(value), -1).sum(axis=1)
         piece = {
             "reward": reward.reshape(len(reward), -1).sum(axis=1),
             "predicted": np.where(terminated, 0, module.gamma * next_value),
             "ended": terminated | truncated,
-            "scores": None if scores is None else scores.numpy(force=True),
+            "scores": scores,
         }
         pieces = [piece] if self._trail is None else [self._trail, piece]
         self._trail = nested.join(pieces, np.concatenate)

@@ -1,19 +1,25 @@
 """Greedy episodes during and after training. They never change the training itself."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.trainer.states import TrainerFn
 from pytorch_lightning.utilities.seed import isolate_rng
 from torchmetrics import Metric
 
+from lightning_rl.envs.config import EnvConfig, settings_of_changes
 from lightning_rl.envs.episodes import Score, play_episodes
+from lightning_rl.envs.survey import require_spaces
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.settings import checks
+from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training.agent import Agent
+from lightning_rl.training.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
@@ -42,8 +48,11 @@ class Evaluator(Listener):
         overlay: Draw rewards and values under a video's frames.
         metrics: More to log under `eval/`, by name: each a torchmetrics `Metric`, its class, or
             `{class_path: ..., init_args: {...}}`.
+        env: Settings to lay over `data.env` for evaluations, such as `kwargs` with other data.
+        stop_at: The run ends with the first evaluation whose mean return reaches this.
     """
 
+    @explaining_arguments
     def __init__(
         self,
         every_steps: int = 5000,
@@ -54,6 +63,8 @@ class Evaluator(Listener):
         video_steps: int = 500,
         overlay: bool = True,
         metrics: dict[str, Any] | None = None,
+        env: dict[str, Any] | str | EnvConfig | Callable[..., Any] | None = None,
+        stop_at: float | None = None,
     ) -> None:
         self.every_steps = checks.count("evaluation.every_steps", every_steps, low=0)
         self.episodes = checks.count("evaluation.episodes", episodes)
@@ -65,6 +76,36 @@ class Evaluator(Listener):
         self.overlay = checks.flag("evaluation.overlay", overlay)
         self.metrics = metrics
         self._metrics = _usual_metrics() | built_metrics("evaluation.metrics", metrics)
+        self._changes, self.env = env, settings_of_changes(env)
+        self.stop_at = None if stop_at is None else checks.number("evaluation.stop_at", stop_at)
+        if stop_at is not None and not every_steps:
+            raise UsageError("evaluation.stop_at needs evaluations. Set evaluation.every_steps.")
+        self._latest = -math.inf
+
+    def env_of(self, trainer: pl.Trainer) -> EnvConfig:
+        return data_of(trainer).env.changed(self._changes, "evaluation.env")
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        self._latest = -math.inf
+        if self.env and stage != TrainerFn.TESTING:
+            require_spaces(self.env_of(trainer), data_of(trainer).spaces, "evaluation.env")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self.stop_at is None else {"latest": self._latest}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._latest = state_dict["latest"]
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        trainer.should_stop |= self.is_reached
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        if self.is_reached:
+            checkpoint.setdefault(INFO_KEY, {})[STOPPED_EARLY_KEY] = True
+
+    @property
+    def is_reached(self) -> bool:
+        return self.stop_at is not None and self._latest >= self.stop_at
 
     def measure(self, prefix: str, score: Score) -> dict[str, float]:
         return score.metrics(prefix) | measured(prefix, self._metrics, score.episodes)
@@ -76,7 +117,9 @@ class Evaluator(Listener):
             return
         seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
         with timing(trainer, "evaluating"):
-            score = score_episodes(agent_of(trainer), seeds)
+            score = score_episodes(agent_of(trainer), seeds, as_evaluation=True)
+        self._latest = score.mean_return
+        trainer.should_stop |= self.is_reached
         log_metrics(trainer, self.measure("eval", score))
         if self.video:
             steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
@@ -96,7 +139,7 @@ class Evaluator(Listener):
         try:
             with _apart(module):
                 Ranks(trainer).each(
-                    lambda: play_episodes(data.env, module.greedy_actions, seeds, 1)
+                    lambda: play_episodes(self.env_of(trainer), module.greedy_actions, seeds, 1)
                 )
         except (UsageError, RunError) as error:
             kind = UsageError if isinstance(error, UsageError) else RunError
@@ -114,7 +157,7 @@ class Evaluator(Listener):
         module, data = agent_of(trainer), data_of(trainer)
         with (
             _apart(module),
-            closing(Camera(module, data.env, None, overlay=self.overlay)) as camera,
+            closing(Camera(module, self.env_of(trainer), None, overlay=self.overlay)) as camera,
         ):
             return list(camera.film(data.episode_seeds("evaluation", 1)[0], steps)), camera.fps
 
@@ -128,16 +171,17 @@ def _usual_metrics() -> dict[str, Metric]:
     }
 
 
-def score_episodes(module: Agent, seeds: range) -> Score:
+def score_episodes(module: Agent, seeds: range, *, as_evaluation: bool = False) -> Score:
     """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
     trainer, ranks = module.trainer, Ranks(module.trainer)
-    cap = next((each.max_episode_steps for each in callbacks_of(trainer, Evaluator)), None)
+    evaluator = next(callbacks_of(trainer, Evaluator), None) or Evaluator()
+    env = evaluator.env_of(trainer) if as_evaluation else data_of(trainer).env
     share = seeds[
         len(seeds) * ranks.rank // ranks.size : len(seeds) * (ranks.rank + 1) // ranks.size
     ]
     with _apart(module):
         played = ranks.each(
-            lambda: play_episodes(data_of(trainer).env, module.greedy_actions, share, cap)
+            lambda: play_episodes(env, module.greedy_actions, share, evaluator.max_episode_steps)
         )
     return Score([episode for episodes in played for episode in episodes])
 

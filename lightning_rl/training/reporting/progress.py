@@ -14,8 +14,9 @@ from rich.console import Console
 from lightning_rl.envs.episodes import Score
 from lightning_rl.text import say, shell_line
 from lightning_rl.training.checkpoint_file import BEST, LAST, command_line
-from lightning_rl.training.context import clock_of, data_of
+from lightning_rl.training.context import callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
+from lightning_rl.training.reporting.evaluator import Evaluator
 from lightning_rl.training.saving.run_folder import RunFolder
 
 _RECENT_EPISODES = 20
@@ -106,11 +107,13 @@ class Progress(Listener):
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return f"The trial made {clock.updates} update(s), and keeps nothing."
         policy, last = path / (BEST if (path / BEST).exists() else LAST), path / LAST
-        ending = "Finished" if clock.finished else "Stopped"
+        is_reached = any(x.is_reached for x in callbacks_of(trainer, Evaluator))
+        ending = "Reached evaluation.stop_at" if is_reached else "Stopped"
+        ending = "Finished" if clock.finished else ending
         lines = [f"{ending} at step {clock.steps:,}. The run is in {path}"]
         if clock.finished and not clock.updates:
             lines.append("Nothing was learned, as the run ended within data.warmup_steps.")
-        if last.exists() and not clock.finished:
+        if last.exists() and not (clock.finished or is_reached):
             lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")
         if policy.exists():
             lines.append(f"  Test:    {command_line('test', policy, self._folder.config)}")

@@ -18,6 +18,7 @@ from lightning_rl import files
 from lightning_rl.envs.episodes import Score
 from lightning_rl.errors import UsageError, notices
 from lightning_rl.settings import checks
+from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training import internals
 from lightning_rl.training.checkpoint_file import (
     BEST,
@@ -36,6 +37,7 @@ from lightning_rl.training.context import callbacks_of, clock_of, timing
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.processes.signals import Abandon, StopSignals
 from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.saving.journals import keep_changed
 from lightning_rl.training.saving.run_folder import RunFolder
 
 _STATE, _STAGED = "state", f"next.ckpt{files.TEMPORARY_SUFFIX}"
@@ -52,6 +54,7 @@ class Checkpointer(Listener):
         save_replay: Without replay a save is small, but a resume must refill and is not exact.
     """
 
+    @explaining_arguments
     def __init__(
         self, every_steps: int = 10_000, every_seconds: float = 900.0, save_replay: bool = True
     ) -> None:
@@ -106,10 +109,12 @@ class Checkpointer(Listener):
                 notices.warning("The run could not be saved after its failure: %s", error)
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint.setdefault(INFO_KEY, {})[STOPPED_EARLY_KEY] = trainer.should_stop and any(
+        is_stopped = trainer.should_stop and any(
             stopper.stopping_reason is not EarlyStoppingReason.NOT_STOPPED
             for stopper in callbacks_of(trainer, EarlyStopping)
         )
+        info = checkpoint.setdefault(INFO_KEY, {})
+        info[STOPPED_EARLY_KEY] = is_stopped or info.get(STOPPED_EARLY_KEY, False)
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         # Of equal scores the later wins, having learned longer.
@@ -206,10 +211,20 @@ class Checkpointer(Listener):
         """The file knows its own score, which may be from after the checkpoint resumed from."""
         if (path := self._folder.path / BEST).exists():
             try:
-                return float(read_checkpoint(path)[INFO_KEY].get("eval_return", -math.inf))
+                info = read_checkpoint(path)[INFO_KEY]
+                if _evaluated_on(info.get("config", {})) == _evaluated_on(self._folder.config):
+                    return float(info.get("eval_return", -math.inf))
+                kept = keep_changed(path)
+                notices.warning(
+                    "evaluation.env has changed, so the best so far is kept as %s.", kept
+                )
             except UsageError as error:
                 notices.warning("%s The next evaluation's policy takes its place.", error)
         return -math.inf
+
+
+def _evaluated_on(config: dict[str, Any]) -> Any:
+    return config.get("evaluation", {}).get("env")
 
 
 def _position(trainer: pl.Trainer) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import nn
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.networks.ensemble import Ensemble
+from lightning_rl.settings import checks
 from lightning_rl.training.checkpoint_file import (
     read_checkpoint,
 )
@@ -22,6 +24,16 @@ def require_finite(module: nn.Module, step: int) -> None:
                 f"The weights {name} are not finite (NaN or infinite) at step {step}, and were "
                 "not saved. Lower model.lr, or scale the rewards or observations down."
             )
+
+
+def scaling_for(given: dict[str, Any], warm_start: str | None) -> dict[str, bool | str]:
+    """Check the `normalize_...` settings. "auto" follows the weights that a run starts from."""
+    given = {name: checks.flag_or_auto(f"model.{name}", x) for name, x in given.items()}
+    if warm_start is not None and checks.AUTO in given.values():
+        with suppress(UsageError):  # The start names what is wrong with the file.
+            saved = read_checkpoint(Path(warm_start).expanduser())["hyper_parameters"]
+            return {k: saved.get(k, False) if x == checks.AUTO else x for k, x in given.items()}
+    return given
 
 
 def warm_start(module: nn.Module, path: str) -> None:

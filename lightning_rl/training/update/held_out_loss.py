@@ -6,7 +6,7 @@ import torch
 
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.held_out import held_out_sampler
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.agent import Agent, prepare
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import side_by_side
 from lightning_rl.training.update.updater import loss_tags, split_evenly
@@ -29,7 +29,7 @@ def held_out_losses(module: Agent, names: list[str], updates: int) -> dict[str, 
             return {}
         drawn = [buffer.sample_many(count, data.batch_size, sampler) for sampler in samplers]
         batch = (side_by_side(drawn) if spec.copies else drawn[0]).map(module.tensors)
-        batch.extras |= module.prepare(batch, spec.sampler)
+        prepare(module, batch, spec.sampler)
         losses = [spec.function(Batch(*x)).value for x in split_evenly(batch.as_tree(), count)]
         means[name] = torch.stack(losses).mean().item()
     return loss_tags("val", means, module.loss_specs)

@@ -1,0 +1,268 @@
+"""A search over settings: an Optuna study in a folder, whose trials are runs of their own.
+
+Whoever works on a run holds a lock in its folder. So a run whose process was killed is free for
+anyone to continue, on any machine that sees the folder.
+"""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import filelock
+import optuna
+import pytorch_lightning as pl
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.trial import FrozenTrial, TrialState
+
+from lightning_rl.envs.episodes import Score
+from lightning_rl.errors import RunError, UsageError
+from lightning_rl.experiments import sweep
+from lightning_rl.experiments.sweep import FAILED, FINISHED, WAITING, Member, Slot
+from lightning_rl.files import naming_bad_output
+from lightning_rl.settings.recording import changes_between, is_kept_in
+from lightning_rl.training.context import clock_of
+from lightning_rl.training.listener import Listener
+from lightning_rl.training.ranks import Ranks
+
+STUDY = "study.log"
+# No trial has these seeds, since a trial's seed is its number.
+FIRST_FRESH_SEED = 1_000_000
+_RANDOM_TRIALS, _TRIALS_BEFORE_PRUNING = 8, 4
+# A trial is judged by this last share of its evaluations, and is not pruned in the first.
+_SHARE = 1 / 3
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+def open_study(folder: Path) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    path = str(folder / STUDY)
+    journal = JournalFileBackend(path, lock_obj=JournalFileOpenLock(path))
+    return optuna.create_study(
+        storage=optuna.storages.JournalStorage(journal),
+        pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
+        study_name="search",
+        direction="maximize",
+        load_if_exists=True,
+    )
+
+
+def values_of(trial: FrozenTrial) -> dict[str, Any]:
+    """Choices are kept as JSON, since Optuna takes no lists."""
+    return {key: json.loads(x) if isinstance(x, str) else x for key, x in trial.params.items()}
+
+
+class Reporter(Listener):
+    """In a trial's process, it gives the study each evaluation, and stops a trial that lags."""
+
+    def __init__(self, folder: str, number: int, prunes: bool = True) -> None:
+        self._folder, self._number, self._prunes = Path(folder), number, prunes
+        self._evaluations = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"evaluations": self._evaluations}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._evaluations = state_dict["evaluations"]
+
+    def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
+        self._evaluations += 1
+        trainer.should_stop |= Ranks(trainer).first(lambda: self._report(trainer, score))
+
+    def _report(self, trainer: pl.Trainer, score: Score) -> bool:
+        study, clock = open_study(self._folder), clock_of(trainer)
+        if study.trials[self._number].state.is_finished():  # Its run is being continued by hand.
+            return False
+        trial = optuna.Trial(study, self._number)
+        if self._evaluations not in study.trials[self._number].intermediate_values:
+            trial.report(score.mean_return, self._evaluations)
+        can_prune = self._prunes and clock.share_done >= _SHARE and not clock.finished
+        if is_pruned := can_prune and trial.should_prune():
+            trial.set_user_attr("pruned", True)
+        return is_pruned
+
+
+class Search:
+    """`space` has each key's kind of range and its values. `arguments` are those of all runs."""
+
+    def __init__(
+        self,
+        folder: Path,
+        space: dict[str, tuple[str, list[Any]]],
+        arguments: list[str],
+        config: dict[str, Any],
+        *,
+        prunes: bool,
+    ) -> None:
+        self._folder, self._arguments, self._prunes = folder, arguments, prunes
+        self.space = {key: _distribution(*x) for key, x in space.items()}
+        self.members: list[Member] = []
+        self._claims: dict[str, Any] = {}
+        self._asking = filelock.FileLock(folder / ".asking")
+        with naming_bad_output(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            with self._asking:
+                self.study = open_study(folder)
+                self._require_same(json.loads(json.dumps({"space": space, **config})))
+
+    def run_trials(self, count: int, slots: Sequence[Slot], show: Callable[[], None]) -> None:
+        def look() -> bool:
+            for member in self._ended():
+                self._tell(member)
+            while self._has_room(slots) and (member := self._next_trial(count)):
+                self.members.append(member)
+            return sum(trial.state.is_finished() for trial in self.study.trials) >= count
+
+        self._work(look, slots, show)
+
+    def best(self, count: int) -> list[FrozenTrial]:
+        complete = self.study.get_trials(states=[TrialState.COMPLETE])
+        if not complete:
+            last = self._trial_run(self.study.trials[-1])
+            last.state = FAILED
+            raise RunError(f"No trial ran to its end. The last one said: {last.last_words()}")
+        distinct: dict[str, FrozenTrial] = {}
+        for trial in sorted(complete, key=lambda trial: -(trial.value or 0)):
+            distinct.setdefault(repr(trial.params), trial)
+        return list(distinct.values())[:count]
+
+    def run_again(
+        self, best: list[FrozenTrial], seeds: int, slots: Sequence[Slot], show: Callable[[], None]
+    ) -> dict[int, list[Member]]:
+        """Train each of the `best` on fresh seeds, and return those runs by its number."""
+        fresh = range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + seeds)
+        runs = {
+            x.number: [self._run(f"finalists/{x.number}/seed={k}", x, k) for k in fresh]
+            for x in best
+        }
+        left = [member for members in runs.values() for member in members]
+
+        def look() -> bool:
+            for member in self._ended():
+                self._claims.pop(member.name).release()
+            while self._has_room(slots) and (member := next(filter(self._claim, left), None)):  # type: ignore[assignment]
+                left.remove(member)
+                member.state = FINISHED if member.is_finished() else WAITING
+                self.members.append(member)
+            return not (left or self._claims)
+
+        self._work(look, slots, show)
+        return runs
+
+    def _work(
+        self, look: Callable[[], bool], slots: Sequence[Slot], show: Callable[[], None]
+    ) -> None:
+        """Run whatever `look` adds to the members, until it says that all is done."""
+
+        def look_and_show() -> None:
+            look()
+            show()
+
+        while not look():
+            if received := sweep.run_members(self.members, slots, look_and_show):
+                raise SystemExit(128 + received)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def _ended(self) -> list[Member]:
+        return [x for x in self.members if x.name in self._claims and x.has_ended]
+
+    def _has_room(self, slots: Sequence[Slot]) -> bool:
+        """One that a signal has stopped keeps its place, so that no other begins."""
+        return sum(x.name in self._claims for x in self.members) < len(slots)
+
+    def _claim(self, member: Member) -> bool:
+        if member.name in self._claims:
+            return False
+        member.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._claims[member.name] = filelock.FileLock(member.folder / ".claim").acquire(0).lock
+        except filelock.Timeout:
+            return False
+        return True
+
+    def _next_trial(self, count: int) -> Member | None:
+        with self._asking:
+            for trial in self.study.get_trials(states=[TrialState.RUNNING]):
+                if self._claim(member := self._trial_run(trial)):
+                    return self._completed(trial.number, member)
+            if (number := len(self.study.trials)) >= count:
+                return None
+            self.study.ask()
+            self._claim(member := self._trial_run(self.study.trials[number]))
+            return self._completed(number, member)
+
+    def _completed(self, number: int, member: Member) -> Member:
+        """Draw whichever of its values a trial still lacks, which after a kill may be only some."""
+        if self.study.trials[number].params.keys() != self.space.keys():
+            self.study.sampler = optuna.samplers.TPESampler(
+                n_startup_trials=_RANDOM_TRIALS, seed=number
+            )
+            trial = optuna.Trial(self.study, number)
+            for key, x in self.space.items():
+                if isinstance(x, CategoricalDistribution):
+                    trial.suggest_categorical(key, x.choices)
+                elif isinstance(x, IntDistribution):
+                    trial.suggest_int(key, x.low, x.high)
+                else:
+                    trial.suggest_float(key, x.low, x.high, log=x.log)
+        member = self._trial_run(self.study.trials[number])
+        is_pruned = self.study.trials[number].user_attrs.get("pruned")
+        member.state = FINISHED if is_pruned or member.is_finished() else WAITING
+        return member
+
+    def _tell(self, member: Member) -> None:
+        trial = self.study.trials[int(member.folder.name)]
+        scores = [score for _, score in sorted(trial.intermediate_values.items())]
+        with self._asking:
+            if trial.state.is_finished():
+                pass
+            elif trial.user_attrs.get("pruned"):
+                member.state = "pruned"
+                self.study.tell(trial.number, state=TrialState.PRUNED)
+            elif member.state == FAILED or not scores:
+                self.study.tell(trial.number, state=TrialState.FAIL)
+            else:
+                self.study.tell(trial.number, fmean(scores[-max(1, round(len(scores) * _SHARE)) :]))
+            self._claims.pop(member.name).release()
+
+    def _trial_run(self, trial: FrozenTrial) -> Member:
+        member = self._run(f"trials/{trial.number}", trial, trial.number)
+        given = {
+            "folder": str(self._folder.resolve()),
+            "number": trial.number,
+            "prunes": self._prunes,
+        }
+        reporter = {"class_path": f"{__name__}.Reporter", "init_args": given}
+        member.arguments.append(f"--trainer.callbacks+={json.dumps(reporter)}")
+        return member
+
+    def _run(self, name: str, trial: FrozenTrial, seed: int) -> Member:
+        values = values_of(trial) | {"seed_everything": seed}
+        flags = [f"--{key}={json.dumps(value)}" for key, value in values.items()]
+        own = [f"--run_dir={self._folder / name}", "--ckpt_path=last"]
+        return Member(name, self._folder / name, [*own, *self._arguments, *flags])
+
+    def _require_same(self, settings: dict[str, Any]) -> None:
+        """Scores from other settings would mislead the search."""
+        settings = {name: settings[name] for name in ("space", "model", "data", "evaluation")}
+        if (saved := self.study.user_attrs.get("settings")) is None:
+            self.study.set_user_attr("settings", settings)
+        elif saved["space"] != settings["space"] or not is_kept_in(saved, settings):
+            changes = (
+                x for name in saved for x in changes_between(name, saved[name], settings[name])
+            )
+            raise UsageError(
+                f"{self._folder} holds a search with other settings: {'; '.join(changes)}. Undo "
+                "that, or choose another --run_dir."
+            )
+
+
+def _distribution(kind: str, values: list[Any]) -> Any:
+    if kind == "choice":
+        return CategoricalDistribution([json.dumps(value) for value in values])
+    return (
+        IntDistribution(*values) if kind == "int" else FloatDistribution(*values, log=kind == "log")
+    )  # type: ignore[misc]

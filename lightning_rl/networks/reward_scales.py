@@ -1,0 +1,76 @@
+"""What rewards are divided by under `normalize_rewards`. It is kept inside the model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_rl.networks.normalizer import RunningMoments
+from lightning_rl.transfers import send
+
+
+class RewardScale(nn.Module):
+    """For replay: the root mean square of all rewards so far that are not 0.
+
+    So rewards of ±1 stay as they are, however rare, and it drifts less than any measure of returns,
+    which grow as the policy learns. Old targets in replay then stay right.
+    """
+
+    totals: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("totals", torch.zeros(2, dtype=torch.float64))
+        self._on_host = torch.zeros(2, dtype=torch.float64)
+        self.size = 1.0
+        self.register_load_state_dict_post_hook(_read_totals)
+
+    def observe(self, reward: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        new = np.array([np.square(reward, dtype=np.float64).sum(), np.count_nonzero(reward)])
+        self.take(self._on_host + sum_over_ranks(torch.from_numpy(new)))
+        self.totals.copy_(send(self._on_host, self.totals.device))
+
+    def take(self, totals: Tensor) -> None:
+        self._on_host = totals
+        squares, count = totals.tolist()
+        self.size = (squares / count) ** 0.5 if squares else 1.0
+
+
+def _read_totals(scale: RewardScale, _: Any) -> None:
+    scale.take(scale.totals.to("cpu", copy=True))
+
+
+class ReturnScale(nn.Module):
+    """For rollouts: the root mean square of the discounted sums of rewards so far.
+
+    Their deviation, the usual choice, would be 0 where every episode pays the same.
+
+    Attributes:
+        returns: [N] each environment's running sum, which differs between ranks.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.moments = RunningMoments(())
+        self.returns: Any = 0.0
+
+    def forward(self) -> Tensor:
+        size = (self.moments.variance + self.moments.mean.square()).sqrt().float()
+        return torch.where(size > 0, size, 1.0)
+
+    def observe(
+        self,
+        reward: np.ndarray,
+        ended: np.ndarray,
+        gamma: float,
+        sum_over_ranks: Callable[[Tensor], Tensor],
+        valid: np.ndarray | None = None,
+    ) -> None:
+        """Take in the rewards and episode ends [T, N] of a rollout, and its true steps [T * N]."""
+        sums = np.empty_like(reward)
+        for t in range(len(reward)):
+            sums[t] = gamma * self.returns + reward[t]
+            self.returns = np.where(ended[t], 0, sums[t])
+        self.moments.update(sums.ravel() if valid is None else sums.ravel()[valid], sum_over_ranks)

@@ -1,0 +1,118 @@
+"""Signs that a run is not learning for a reason that one setting mends. Each is said once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+from gymnasium.spaces import Box
+from pytorch_lightning.trainer.states import TrainerFn
+
+from lightning_rl import nested
+from lightning_rl.actions import choice_counts
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.envs.readers import column_name, info_names
+from lightning_rl.errors import notices
+from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.spaces import leaf_spaces
+from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.listener import EpisodeEnd, Listener
+
+_HUGE = 1000.0
+_STEPS_BETWEEN_LOOKS, _STEPS_AT_A_BOUND, _NEAR_A_BOUND = 500, 3000, 0.99
+# Networks start at small values, and priors and entropy add a little.
+_VALUE_MARGIN, _VALUE_SLACK = 2.0, 20.0
+_SCALE_OBSERVATIONS = "Set model.normalize_observations to true."
+_SCALE_REWARDS = "Set model.normalize_rewards to true."
+
+
+class Advice(Listener):
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        if stage == TrainerFn.FITTING:
+            self._said: set[str] = set()
+            self._rewards: list[np.ndarray] = []
+            self._largest, self._next_look = 0.0, 0
+            self._at_bound: tuple[Any, Any] = (0, 0)
+
+    @property
+    def _largest_reward(self) -> float:
+        if self._rewards:
+            latest, self._rewards = np.abs(np.concatenate(self._rewards, axis=None)).max(), []
+            self._largest = max(self._largest, float(latest))
+        return self._largest
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"largest_reward": self._largest_reward, "said": sorted(self._said)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._largest, self._said = state_dict["largest_reward"], set(state_dict["said"])
+
+    def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        scales = getattr(pl_module, "return_scale", None) or agent_of(trainer).reward_scale
+        self._scales_rewards, self._speaks = scales is not None, trainer.is_global_zero
+        self._scales_observations = any(isinstance(x, Normalizer) for x in pl_module.modules())
+
+    def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
+        self._rewards.append(steps.reward)
+        clock = agent_of(trainer).clock
+        if clock.steps < self._next_look:
+            return
+        since, self._next_look = (
+            self._next_look,
+            clock.steps + max(_STEPS_BETWEEN_LOOKS, 8 * len(steps.reward)),
+        )
+        if self._largest_reward > _HUGE and not self._scales_rewards:
+            self._say("rewards", f"Rewards reach {self._largest_reward:.3g}. {_SCALE_REWARDS}")
+        if not self._scales_observations:
+            self._look_at_observations(trainer, steps)
+            if since and clock.updates:
+                self._look_at_actions(trainer, steps, self._next_look - since)
+
+    def on_metrics(self, trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:
+        gamma, q = agent_of(trainer).gamma, metrics.get("train/q", 0.0)
+        most = self._largest_reward / (1 - gamma) if gamma < 1 else np.inf
+        unit = agent_of(trainer).reward_unit
+        if most and abs(q) > _VALUE_MARGIN * most + _VALUE_SLACK * unit:
+            fix = _SCALE_REWARDS if self._scales_observations else _SCALE_OBSERVATIONS
+            is_scaled = self._scales_rewards and self._scales_observations
+            self._say(
+                "values",
+                f"Values are at {q:.3g}, though rewards of at most {self._largest_reward:.3g} "
+                f"allow only {most:.3g}. {'Lower model.lr.' if is_scaled else fix}",
+            )
+
+    def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        keys, episode = data_of(trainer).env.info_keys, episodes[0].episode
+        if keys and episode.finished:
+            for key in keys:
+                if column_name(info_names(keys)[key]) not in episode.details:
+                    text = f"data.env.info_keys names {key!r}, but an episode had no such number."
+                    self._say(f"info {key}", text)
+
+    def _look_at_observations(self, trainer: pl.Trainer, steps: Steps) -> None:
+        spaces = nested.named_leaves(
+            leaf_spaces(data_of(trainer).spaces.observation), "observation"
+        )
+        for (name, space), values in zip(spaces, nested.leaves(steps.obs), strict=True):
+            is_vector = isinstance(space, Box) and len(space.shape) < 2 and values.size
+            if is_vector and (size := float(np.abs(values).max())) > _HUGE:
+                self._say("observations", f"The {name} reaches {size:.3g}. {_SCALE_OBSERVATIONS}")
+
+    def _look_at_actions(self, trainer: pl.Trainer, steps: Steps, elapsed: int) -> None:
+        """A good policy may well switch between the bounds, but seldom stays at one."""
+        branches = len(choice_counts(data_of(trainer).spaces.action))
+        amounts = steps.action.reshape(len(steps.action), -1)[:, branches:]
+        mean, (before, length) = amounts.clip(-1, 1).mean(axis=0), self._at_bound
+        side = np.sign(mean) * (np.abs(mean) > _NEAR_A_BOUND)
+        self._at_bound = side, np.where((side == before) & (side != 0), length + elapsed, 0)
+        if (self._at_bound[1] >= _STEPS_AT_A_BOUND).any():
+            self._say(
+                "actions",
+                f"The policy has stayed at one bound of an action for {_STEPS_AT_A_BOUND:,} steps, "
+                f"which large inputs can cause. {_SCALE_OBSERVATIONS}",
+            )
+
+    def _say(self, topic: str, text: str) -> None:
+        if self._speaks and topic not in self._said:
+            self._said.add(topic)
+            notices.warning("%s", text)
