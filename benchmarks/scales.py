@@ -31,7 +31,7 @@ UNITS: dict[str, dict[str, float]] = {
 }
 CHOICES = ("CartPole-v1", "Acrobot-v1", "LunarLander-v3")
 CLASSICS = {"sac": ("Pendulum-v1",), "ppo": (*CHOICES, "Pendulum-v1")}
-CLASSIC_BUDGETS = {"sac": ["--data.total_steps=10000"]}
+CLASSIC_STEPS = dict.fromkeys(STEPS, 50_000) | {"ppo": 100_000, "sac": 8_000}
 UNSCALED = ["--model.normalize_observations=false"]
 
 
@@ -62,7 +62,7 @@ def unit_rows(config: str) -> dict[str, dict[str, tuple[list[str], float]]]:
 def classic_rows(config: str) -> dict[str, dict[str, tuple[list[str], float]]]:
     off = UNSCALED + ["--model.normalize_rewards=false"] * (config != "ppo")
     lines = {
-        x: [f"--data.env.id={x}", *CLASSIC_BUDGETS.get(config, [])]
+        x: [f"--data.env.id={x}", f"--data.total_steps={CLASSIC_STEPS[config]}"]
         for x in CLASSICS.get(config, CHOICES)
     }
     return {env: {"unscaled": (x + off, 1), "scaled": (x, 1)} for env, x in lines.items()}
