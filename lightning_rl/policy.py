@@ -144,7 +144,7 @@ class Policy:
     @torch.no_grad()
     def _values(self, obs: Tree, masks: np.ndarray | None) -> np.ndarray:
         self._note_mask(masks)
-        return values_of(self.module, *self.module.tensors((obs, masks)))  # type: ignore[arg-type]
+        return values_of(self.module, *self.module.tensors((obs, masks)))
 
     def _note_mask(self, masks: np.ndarray | None) -> None:
         if masks is None and self._misses_masks:

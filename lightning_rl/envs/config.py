@@ -114,7 +114,8 @@ class EnvConfig:
         kwargs = given.get("kwargs") or {}
         if not isinstance(kwargs, Mapping):
             raise UsageError(f"{key}.kwargs={kwargs!r} is not allowed. Give keys with values.")
-        return replace(self, **{"workers": 0} | given | {"kwargs": self.kwargs | dict(kwargs)})
+        given |= {"kwargs": self.kwargs | dict(kwargs), "workers": 0}  # Playing has none.
+        return replace(self, **given)
 
     def settings(self) -> dict[str, Any]:
         settings = settings_of(self) | {

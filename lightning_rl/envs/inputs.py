@@ -56,7 +56,8 @@ class Inputs:
             given = list(map(self._one_mask, given))
         given = joined_mask(given, self._actions, (rows,))
         given = np.concatenate(given, axis=1) if isinstance(given, tuple) else np.asarray(given)
-        masks, shape = given.astype(bool), (rows, sum(self._counts))
+        masks: np.ndarray = given.astype(bool)
+        shape = (rows, sum(self._counts))
         if masks.shape != shape or not np.array_equal(masks, given):
             raise BadOutput(f"action_masks must be flags of 0 or 1, in the shape {shape}")
         if not np.logical_or.reduceat(masks, np.cumsum([0, *self._counts[:-1]]), axis=1).all():

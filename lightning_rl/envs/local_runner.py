@@ -64,13 +64,14 @@ class Copies(Generic[Copy]):
             raise
         # `strict` would double the cost of this, at every step.
         obs, masks, reward, terminated, truncated, episodes, events = zip(*steps)  # noqa: B905
-        obs, masks = self._checked(obs), None if masks[0] is None else np.array(masks)
-        reward = np.array(np.broadcast_arrays(*reward) if self.has_idle_rows else reward)
-        self.view = _new(View, (obs, masks, np.zeros(self.size, bool)))
+        next_obs, mask = self._checked(obs), None if masks[0] is None else np.array(masks)
+        rewards = np.array(np.broadcast_arrays(*reward) if self.has_idle_rows else reward)
+        self.view = _new(View, (next_obs, mask, np.zeros(self.size, bool)))
         if not (self.has_idle_rows or True in terminated or any(episodes) or any(events)):
-            return _new(Tick, (obs, masks, reward, self._never, self._never, None, {}, (), {}, ()))
+            never = self._never
+            return _new(Tick, (next_obs, mask, rewards, never, never, None, {}, (), {}, ()))
         return Tick(
-            *(obs, masks, reward, np.array(terminated), np.array(truncated), None),
+            *(next_obs, mask, rewards, np.array(terminated), np.array(truncated), None),
             {row: x for row, x in enumerate(episodes) if x},
             [(row, x) for row, some in enumerate(events) for x in some] if any(events) else (),
         )

@@ -29,7 +29,9 @@ def read_spaces(config: EnvConfig) -> Spaces:
     """Make the environment, to learn its spaces and to refuse what cannot be trained on."""
     spaces, played = _read_spaces(config), config.for_playing()
     parts = [part.space for part in action_parts(spaces.action)]
-    open_boxes = [x for x in parts if isinstance(x, gym.spaces.Box) and not np.all(real_bounds(x))]
+    open_boxes: list[Any] = [
+        x for x in parts if isinstance(x, gym.spaces.Box) and not np.all(real_bounds(x))
+    ]
     for space in open_boxes or [spaces.action]:
         _check_action_range(space, config.action_range)
     if len(played.wrappers) < len(config.wrappers) and _read_spaces(played) != spaces:

@@ -112,8 +112,8 @@ class Search:
         def look() -> bool:
             for member in self._ended():
                 self._tell(member)
-            while self._has_room(slots) and (member := self._next_trial(count)):
-                self.members.append(member)
+            while self._has_room(slots) and (chosen := self._next_trial(count)):
+                self.members.append(chosen)
             return sum(trial.state.is_finished() for trial in self.study.trials) >= count
 
         self._work(look, slots, show)
@@ -141,9 +141,9 @@ class Search:
         left = [member for members in runs.values() for member in members]
 
         def look() -> bool:
-            for member in self._ended():
-                self._claims.pop(member.name).release()
-            while self._has_room(slots) and (member := next(filter(self._claim, left), None)):  # type: ignore[assignment]
+            for ended in self._ended():
+                self._claims.pop(ended.name).release()
+            while self._has_room(slots) and (member := next(filter(self._claim, left), None)):
                 left.remove(member)
                 member.state = FINISHED if member.is_finished() else WAITING
                 self.members.append(member)
@@ -263,6 +263,7 @@ class Search:
 def _distribution(kind: str, values: list[Any]) -> Any:
     if kind == "choice":
         return CategoricalDistribution([json.dumps(value) for value in values])
+    low, high = values
     return (
-        IntDistribution(*values) if kind == "int" else FloatDistribution(*values, log=kind == "log")
-    )  # type: ignore[misc]
+        IntDistribution(low, high) if kind == "int" else FloatDistribution(low, high, kind == "log")
+    )
