@@ -21,6 +21,7 @@ from lightning_rl.functional.q_learning import best_action, td_loss, td_target, 
 from lightning_rl.nested import Tree
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
+from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
@@ -71,6 +72,12 @@ class DQN(ValueLearner):
         self.value_range = checks.interval(
             "model.value_range", _WIDE_RANGE if value_range is None else value_range
         )
+
+    def make_reward_scale(self) -> None:
+        if self.distributional:  # Its range suits only rewards of about 1.
+            self.reward_scale = RewardScale()
+        else:
+            super().make_reward_scale()
 
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -13,8 +13,11 @@ from gymnasium.wrappers.array_conversion import array_conversion
 from lightning_rl import nested
 from lightning_rl.errors import UsageError
 
-Batched: TypeAlias = VectorEnv[Any, Any, Any]
-BatchedWrapper: TypeAlias = VectorWrapper[Any, Any, Any, Any, Any]
+if TYPE_CHECKING:
+    Batched: TypeAlias = VectorEnv[Any, Any, Any]
+    BatchedWrapper: TypeAlias = VectorWrapper[Any, Any, Any, Any, Any]
+else:  # They take these arguments only from Gymnasium 1.4 on.
+    Batched, BatchedWrapper = VectorEnv, VectorWrapper
 
 
 def layers(env: Any) -> Iterator[Any]:

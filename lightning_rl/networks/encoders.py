@@ -14,6 +14,7 @@ from lightning_rl.actions import choice_counts
 from lightning_rl.errors import UsageError, describe
 from lightning_rl.networks.images import ImageEncoder, ImagePlan, image_shape, pixel_scale
 from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.settings.checks import AUTO
 from lightning_rl.spaces import example_observation, leaf_spaces, without_keys
 
 
@@ -22,7 +23,8 @@ class Encoder(nn.Module):
 
     Args:
         channels: Where images have their channels; see `CHANNEL_ORDERS`.
-        normalize: Standardise each Box that is not an image by its running mean and variance.
+        normalize: Standardise each Box that is not an image by its running mean and variance. With
+            "auto", only one that needs it.
         staged: The statistics in use change only when they are committed.
         images: The layers that read each image.
         custom: A module to use instead of the one chosen from the space.
@@ -34,7 +36,7 @@ class Encoder(nn.Module):
         space: gym.Space[Any],
         *,
         channels: str = "auto",
-        normalize: bool = False,
+        normalize: bool | str = False,
         staged: bool = False,
         images: ImagePlan | None = None,
         custom: nn.Module | None = None,
@@ -47,12 +49,15 @@ class Encoder(nn.Module):
         images = images or ImagePlan()
         if normalize or images.normalize:
             shapes = _normalized(space, channels, vectors=normalize, images=images.normalize)
-            stages.append(normalizer := Normalizer(*shapes, staged=staged))
+            stages.append(
+                normalizer := Normalizer(*shapes, staged=staged, if_needed=normalize == AUTO)
+            )
             normalizer.unseen = unseen
         self.is_custom = custom is not None
         if custom is None:
             parts = [
-                _leaf_encoder(name, leaf, channels, normalize, images) for name, leaf in leaves
+                _leaf_encoder(name, leaf, channels, normalize is True, images)
+                for name, leaf in leaves
             ]
             custom = parts[0] if leaves[0][1] is space else Concatenate(parts)
         self.stages = nn.ModuleList([*stages, custom])
@@ -62,7 +67,8 @@ class Encoder(nn.Module):
         self.only_flattens = space.dtype == np.float32 and list(map(type, self.stages)) == [Flatten]
         self._unseen = unseen
         is_standardised = list(map(type, self.stages)) == [Normalizer, Flatten] and space.shape
-        self._moments: tuple[Any, ...] = tuple(normalizer.moments) if is_standardised else ()
+        is_plain = is_standardised and self.stages[-1].scale == 1
+        self._moments: tuple[Any, ...] = tuple(normalizer.moments) if is_plain else ()
         self.has_arrays = self.only_flattens or bool(self._moments)
         self.features = self._count_features(space)
 
@@ -108,7 +114,7 @@ class OneHot(nn.Module):
     branch: Tensor
     choice: Tensor
 
-    def __init__(self, space: Discrete[Any] | MultiDiscrete) -> None:
+    def __init__(self, space: "Discrete[Any] | MultiDiscrete") -> None:
         super().__init__()
         counts = choice_counts(space)
         starts = np.ravel(space.start).tolist()
@@ -145,20 +151,25 @@ def _leaf_encoder(
 
 
 def has_vectors(space: gym.Space[Any], channels: str) -> bool:
-    """Whether `normalize` has anything to standardise."""
+    """Whether "auto" has anything to look at."""
     leaves = nested.named_leaves(leaf_spaces(space), "observation")
-    return any(isinstance(x, Box) and not image_shape(name, x, channels) for name, x in leaves)
+    return any(_is_vector(name, x, channels, AUTO) for name, x in leaves)
+
+
+def _is_vector(name: str, leaf: Any, channels: str, normalize: bool | str) -> bool:
+    """Bytes are brought to [0, 1] anyway, so "auto" leaves them to that."""
+    if not isinstance(leaf, Box) or image_shape(name, leaf, channels):
+        return False
+    return normalize != AUTO or pixel_scale(leaf) == 1
 
 
 def _normalized(
-    space: gym.Space[Any], channels: str, *, vectors: bool, images: bool
+    space: gym.Space[Any], channels: str, *, vectors: bool | str, images: bool
 ) -> tuple[list[Any], list[bool]]:
     """Return each leaf's shape, or None if it is left alone, and whether it is an image."""
     leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
     is_image = [image_shape(name, leaf, channels) is not None for name, leaf in leaves]
-    is_vector = [
-        isinstance(x, Box) and not image for (_, x), image in zip(leaves, is_image, strict=True)
-    ]
+    is_vector = [_is_vector(name, x, channels, vectors) for name, x in leaves]
     if vectors and not any(is_vector):
         raise UsageError(
             f"model.normalize_observations=True, but {space} has only images and choices, which it "

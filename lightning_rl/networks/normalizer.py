@@ -14,6 +14,8 @@ from lightning_rl.moved import forwarding
 from lightning_rl.transfers import send
 
 _CLIP = 10.0
+# Root mean squares that count as badly scaled, and the steps that it takes to tell a small one.
+LARGE, _OFF_CENTRE, _TINY, FIRST_LOOK = 30.0, 3.0, 0.003, 256
 _PIXEL_VARIANCE_FLOOR = 0.5  # As a share of the mean over the image.
 
 
@@ -24,6 +26,7 @@ class Normalizer(nn.Module):
         shapes: One entry a leaf: its shape, or None to leave it alone.
         is_image: One flag a leaf.
         staged: Updates wait for `commit`, so that a policy stays the same while it is learned from.
+        if_needed: A vector is standardised only if it turns out to be badly scaled.
     """
 
     def __init__(
@@ -32,10 +35,12 @@ class Normalizer(nn.Module):
         is_image: Sequence[bool] = (),
         *,
         staged: bool = False,
+        if_needed: bool = False,
     ) -> None:
         super().__init__()
+        for_vectors = MomentsIfNeeded if if_needed else RunningMoments
         self.moments = nn.ModuleList(
-            nn.Identity() if shape is None else (PixelMoments if image else RunningMoments)(shape)
+            nn.Identity() if shape is None else (PixelMoments if image else for_vectors)(shape)
             for shape, image in zip_longest(shapes, is_image)
         )
         self.staged = copy.deepcopy(self.moments) if staged else None
@@ -101,6 +106,40 @@ class RunningMoments(nn.Module):
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
         self.mean.lerp_(mean, share)
         self.count.add_(count)
+
+
+class MomentsIfNeeded(RunningMoments):
+    """Passes values on as they are, until they show that they need standardising.
+
+    Where they do not, it can do harm: on Acrobot, DQN then mostly never finds the goal.
+    """
+
+    is_on: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self.register_buffer("is_on", torch.tensor(False))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and not torch.compiler.is_compiling():
+            return super().forward(x) if self.is_on else x.float()
+        return torch.where(self.is_on, super().forward(x), x.float())
+
+    def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
+        if not (is_on := self.is_on).is_cpu:
+            return None
+        return super().forward_arrays(x) if is_on else x.astype(np.float32, copy=False)
+
+    def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        was_early = self.count < FIRST_LOOK
+        super().update(values, sum_over_ranks)
+        square = self.mean.square()
+        size = (square + self.variance).sqrt()
+        # Later on, a flag that is rarely set would pass for a tiny number.
+        is_first_look = was_early & (self.count >= FIRST_LOOK)
+        is_tiny = (size > 0) & (size < _TINY)
+        is_off_centre = (size > _OFF_CENTRE) & (square > 100 * self.variance)
+        self.is_on |= ((size > LARGE) | (is_first_look & (is_tiny | is_off_centre))).any()
 
 
 class PixelMoments(RunningMoments):

@@ -7,35 +7,40 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.networks.normalizer import RunningMoments
+from lightning_rl.networks.normalizer import FIRST_LOOK, LARGE, RunningMoments
 from lightning_rl.transfers import send
+
+_SMALL = 0.2
 
 
 class RewardScale(nn.Module):
     """For replay: the root mean square of all rewards so far that are not 0.
 
     So rewards of ±1 stay as they are, however rare, and it drifts less than any measure of returns,
-    which grow as the policy learns. Old targets in replay then stay right.
+    which grow as the policy learns. With `if_needed` it is 1, until they are far from that size.
     """
 
+    # The sum of squares, the rewards that are not 0, all rewards, and 1 once it is on.
     totals: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, *, if_needed: bool = False) -> None:
         super().__init__()
-        self.register_buffer("totals", torch.zeros(2, dtype=torch.float64))
-        self._on_host = torch.zeros(2, dtype=torch.float64)
-        self.size = 1.0
+        self.register_buffer("totals", torch.tensor([0, 0, 0, not if_needed], dtype=torch.float64))
+        self.take(self.totals.clone())
         self.register_load_state_dict_post_hook(_read_totals)
 
     def observe(self, reward: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        new = np.array([np.square(reward, dtype=np.float64).sum(), np.count_nonzero(reward)])
+        squares = np.square(reward, dtype=np.float64).sum()
+        new = np.array([squares, np.count_nonzero(reward), reward.size, 0])
         self.take(self._on_host + sum_over_ranks(torch.from_numpy(new)))
         self.totals.copy_(send(self._on_host, self.totals.device))
 
     def take(self, totals: Tensor) -> None:
-        self._on_host = totals
-        squares, count = totals.tolist()
-        self.size = (squares / count) ** 0.5 if squares else 1.0
+        squares, paying, seen, is_on = totals.tolist()
+        size = (squares / paying) ** 0.5 if squares else 1.0
+        if not is_on and (size > LARGE or (size < _SMALL and seen >= FIRST_LOOK)):
+            totals[3] = is_on = 1
+        self._on_host, self.size = totals, size if is_on else 1.0
 
 
 def _read_totals(scale: RewardScale, _: Any) -> None:

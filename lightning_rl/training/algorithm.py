@@ -75,9 +75,10 @@ class Algorithm(pl.LightningModule, ABC):
             the Nature CNN, or one small layer for a tiny grid.
         image_features: The width of a fully connected layer after each image's convolutions.
         normalize_observations: Standardise vector observations by their running statistics. "auto"
-            does so if there are any, and no `encoder` of your own.
+            does so for those that are badly scaled, unless the `encoder` is your own.
         normalize_rewards: Learn from rewards divided by their running size. Values are still given
-            in the game's units. "auto" does so unless another setting is in those units.
+            in the game's units. "auto" does so if they are badly scaled, unless another setting is
+            in those units.
         normalize_images: Standardise each pixel likewise, so that small moving things stand out.
         warm_start: A checkpoint whose weights a new run starts from.
     """
@@ -282,7 +283,7 @@ class Algorithm(pl.LightningModule, ABC):
         return Encoder(
             self.spaces.observation,
             channels=self.channel_order,
-            normalize=self._normalize is True or (self._normalize == AUTO and is_apt),
+            normalize=self._normalize if is_apt else self._normalize is True,
             staged=self.on_policy,
             images=self._images,
             custom=custom,
@@ -292,7 +293,7 @@ class Algorithm(pl.LightningModule, ABC):
     # What the loop asks.
 
     def make_reward_scale(self) -> None:
-        self.reward_scale = RewardScale()
+        self.reward_scale = RewardScale(if_needed=self._scales_rewards == AUTO)
 
     def updates_per_round(self) -> int:
         return cast(int, data_of(self.trainer).updates_per_round)

@@ -11,7 +11,7 @@ from pytest import approx
 import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import awkward_envs, runs, tiny_envs
-from tests.support.algorithms import ROSTER, SCALED, every_algorithm, small_dqn, small_sac
+from tests.support.algorithms import SCALED, every_algorithm, small_dqn, small_sac
 from tests.support.runs import BRIEF, train
 
 
@@ -47,15 +47,35 @@ def test_a_general_config_learns_the_same_weights_in_any_units(name):
         weights = rl.load_policy(f"{folder}/last.ckpt").module.named_parameters()
         return dict(weights), {tag: x[-1][1] for tag, x in runs.curves(folder).items()}
 
-    (plain, curves), (other, others) = run("plain"), run("other", rewards=2.0**17)
+    (plain, curves), (other, others) = run("plain", rewards=64), run("other", rewards=2.0**17)
     torch.testing.assert_close(other, plain)
     for tag in {"train/q", "episode/return", "eval/return"} & curves.keys():
-        assert others[tag] == approx(curves[tag] * 2**17, rel=1e-4)
+        assert others[tag] == approx(curves[tag] * 2**11, rel=1e-4)
 
 
 @pytest.mark.parametrize("env", ["FrozenLake-v1", "tests.support.tiny_envs.Film"])
 def test_a_general_config_still_takes_choices_and_images(env):
     assert main(["fit", "--config", "dqn", *BRIEF, "--data.env.id", env]) == 0
+
+
+@pytest.mark.parametrize(
+    ("units", "is_on"),
+    [
+        ({}, False),
+        ({"observations": 1e4}, True),
+        ({"observations": 1e-4}, True),
+        ({"shift": 20}, True),
+    ],
+)
+def test_auto_standardises_only_what_needs_it(units, is_on):
+    def weights(setting):
+        model = small_dqn(normalize_observations=setting, normalize_rewards=setting)
+        train(
+            model, scaled(rl.EnvConfig("CartPole-v1"), **units), warmup_steps=256, total_steps=320
+        )
+        return torch.cat([x.flatten() for x in model.parameters()])
+
+    assert torch.allclose(weights("auto"), weights(False), atol=1e-5) != is_on
 
 
 def test_auto_follows_the_weights_that_a_run_starts_from():
@@ -111,7 +131,7 @@ def test_and_a_policy_that_stays_at_a_bound(caplog):
 
 
 def test_acting_without_torch_agrees_under_normalization():
-    run = train(ROSTER["dqn"].make(**SCALED), "CartPole-v1", total_steps=160)
+    run = train(small_dqn(normalize_observations=True), "CartPole-v1", total_steps=160)
     module = rl.load_policy(Path(run, "last.ckpt")).module
     obs = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
     expected = module.online(torch.from_numpy(obs)).detach()
