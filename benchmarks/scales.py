@@ -23,6 +23,7 @@ from lightning_rl.text import aligned
 
 EPISODES = 50
 STEPS = {"dqn": 12_000, "rainbow": 12_000, "branching_dqn": 12_000, "ppo": 30_000, "sac": 3_000}
+LONGER = {("rainbow", "Storage"): 36_000}
 UNITS: dict[str, dict[str, float]] = {
     "as it is": {},
     "observations x 1e4 + 5e4": {"scale": 1e4, "shift": 5e4},
@@ -40,9 +41,7 @@ def score(folder: Path, flags: list[str], seed: int) -> float:
     line += ["--trainer.threads=1", f"--run_dir={folder}/{seed}", "--ckpt_path=last"]
     last = folder / str(seed) / "last.ckpt"
     with redirect_stdout(io.StringIO()):
-        if not (last.exists() and rl.load_policy(last).module.clock.finished) and lightning_rl(
-            line
-        ):
+        if lightning_rl(line):
             return float("nan")
     return rl.load_policy(last).score(range(EPISODES)).mean_return
 
@@ -51,7 +50,7 @@ def unit_rows(config: str) -> dict[str, dict[str, tuple[list[str], float]]]:
     def flags(task: str, units: dict[str, float]) -> list[str]:
         kwargs = json.dumps(units | {"continuous": config == "sac"})
         env = [f"--data.env.id=tasks.{task}", f"--data.env.kwargs={kwargs}"]
-        return [*env, f"--data.total_steps={STEPS[config]}"]
+        return [*env, f"--data.total_steps={LONGER.get((config, task), STEPS[config])}"]
 
     return {
         task: {name: (flags(task, units), units.get("pay", 1)) for name, units in UNITS.items()}
