@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -23,3 +24,11 @@ def _isolated(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture
+def caplog(caplog):
+    """Only our own notices, since some packages turn everyone's chatter on when imported."""
+    caplog.handler.addFilter(ours := logging.Filter("lightning_rl"))
+    yield caplog
+    caplog.handler.removeFilter(ours)

@@ -81,7 +81,7 @@ _ZOO_ENTRY = "If this is a file of RL Baselines3 Zoo, give that id as data.env.i
 
 def instead_of(name: str, known: Collection[str]) -> str:
     """Return a sentence on what to write for a `name` that is not among the `known` ones."""
-    if (ours := _OURS.get(name.replace("-", "_"))) is None:
+    if (ours := _OURS.get(name.replace("-", "_"))) is None or f"{name}s" in known:
         return suggest(name, known) + f" {_ZOO_ENTRY}" * ("-v" in name or name == "atari")
     if (key := ours.split()[0].rstrip(",;").rpartition(".")[2]) in known and "," not in ours:
         return f"Did you mean '{key}'? For Stable-Baselines3's {name}, use {ours}."

@@ -46,7 +46,7 @@ def test_a_sound_environment_has_nothing_to_fix(report, vectorized):
     ("config", "env", "expected"),
     [
         (
-            "dqn",
+            "dqn_cartpole",
             {"id": f"{__name__}.Prices"},
             ["normalize_observations", "reward from 3000", "leaves its space", "as truncated"],
         ),

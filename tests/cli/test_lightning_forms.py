@@ -111,7 +111,7 @@ def test_test_and_validate_take_configs_and_keys(capsys):
     assert report("validate", "--data.test_episodes", "2", *logger)["returns"] == expected
     assert "validation/return" in next(Path("logs").rglob("metrics.csv")).read_text()
     assert main(["test", "--ckpt_path", "run/best.ckpt", "--data.env.id", "Acrobot-v1"]) == 2
-    assert "do not fit" in capsys.readouterr().err
+    assert "They must agree" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("stored", ["format_1", "format_2/job"])

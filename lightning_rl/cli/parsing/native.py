@@ -77,4 +77,4 @@ def _parse(parser: LightningArgumentParser, arguments: list[str]) -> jsonargpars
 
 
 def explained(error: jsonargparse.ArgumentError) -> UsageError:
-    return UsageError("\n".join(str(error).splitlines()[:8]))
+    return UsageError("\n".join(str(error).splitlines()[:6]))
