@@ -6,9 +6,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import optuna
 from matplotlib.figure import Figure
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from lightning_rl.experiments.search import Search
 from lightning_rl.files import write_output
@@ -48,10 +49,17 @@ def write_finalists(
 
 def _importances(search: Search) -> dict[str, float]:
     """How far the best trials crowd together in each key (PED-ANOVA), as shares of 1."""
-    if len(search.study.get_trials(states=[TrialState.COMPLETE])) < 2:
+    study = optuna.create_study(direction="maximize")
+    # Pruned trials count by their last score, since they show best what does not work.
+    study.add_trials(
+        create_trial(params=x.params, distributions=x.distributions, value=x.value)
+        for x in search.study.get_trials(states=list(_LOOKS))
+        if x.value is not None
+    )
+    if len(study.trials) < 2:
         return dict.fromkeys(search.space, 1 / len(search.space))
     with warnings.catch_warnings(action="ignore"):  # Optuna calls the method experimental.
-        found = get_param_importances(search.study, evaluator=PedAnovaImportanceEvaluator())
+        found = get_param_importances(study, evaluator=PedAnovaImportanceEvaluator())
     return {key: float(share) for key, share in found.items()}
 
 

@@ -216,7 +216,9 @@ def _take(callbacks: list[Any], kind: type) -> Any:
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Hold back Lightning's tips and hardware reports. Its warnings still show."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    # Once the package `lightning` is imported, they go through its loggers.
+    names = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric")
+    loggers = [logging.getLogger(name) for name in names]
     with ExitStack() as cleanup:
         for logger in loggers:
             cleanup.callback(logger.setLevel, logger.level)

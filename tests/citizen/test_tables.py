@@ -144,7 +144,7 @@ def test_a_fast_dev_run_makes_one_real_update_and_keeps_nothing(make, kind):
     assert not list(Path().iterdir())
 
 
-def test_the_twin_packages_own_callbacks_and_loggers_work_and_its_built_ins_are_refused():
+def test_the_twin_packages_own_callbacks_and_loggers_work_and_its_built_ins_are_refused(capsys):
     twin = pytest.importorskip("lightning.pytorch")
 
     class Counts(twin.Callback):
@@ -154,7 +154,7 @@ def test_the_twin_packages_own_callbacks_and_loggers_work_and_its_built_ins_are_
             self.items += 1
 
     fitted(callbacks=(counts := Counts()), logger=(logger := twin.loggers.CSVLogger("logs")))
-    assert counts.items == 7
+    assert (counts.items, capsys.readouterr().err) == (7, "")
     assert "eval/return" in Path(logger.log_dir, "metrics.csv").read_text()
     for arguments, line in [
         ({"callbacks": twin.callbacks.EarlyStopping("a")}, "callbacks import EarlyStopping"),

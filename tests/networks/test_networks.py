@@ -102,6 +102,7 @@ def test_bytes_become_exactly_their_scaled_floats_with_the_channels_innermost(ro
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_a_traced_encoder_reads_the_image_that_it_is_given():
     traced_on, image = torch.randint(256, (2, 1, 4, 40, 48), dtype=torch.uint8)
     encoder = Encoder(pixels(4, 40, 48))

@@ -122,7 +122,7 @@ def test_and_a_policy_that_stays_at_a_bound(caplog):
             super().build(spaces)
             self.actor.head.layers[-1].bias.data[0] = 50
 
-    pace = {"total_steps": 4600, "steps_per_round": 200, "updates_per_round": 1}
+    pace = {"total_steps": 4600, "steps_per_round": 50, "updates_per_round": 1}
     env = rl.EnvConfig(awkward_envs.Thermostat, kwargs={"low": -1, "high": 1, "best": 0})
     train(small_sac(), env, **pace)
     assert not caplog.text
