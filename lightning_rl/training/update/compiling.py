@@ -31,6 +31,12 @@ class CompileFailure(RunError):
 
 def require_compiler() -> None:
     """Compiling rests on private parts of torch, so its version matters too."""
+    compiler = os.environ.get("CXX", _DEFAULT_COMPILERS.get(sys.platform, "g++"))
+    if shutil.which(compiler) is None:
+        raise UsageError(
+            f"model.compile=true needs a C++ compiler, and '{compiler}' was not found. Install one "
+            "(apt install g++) or name it in CXX, or train without: --model.compile false."
+        )
     version = tuple(map(int, torch.__version__.split(".")[:2]))
     if version < _TESTED_TORCH[0]:
         raise UsageError(
@@ -41,12 +47,6 @@ def require_compiler() -> None:
         notices.warning(
             "model.compile has not been tested with torch %s. If it fails, set it to false.",
             torch.__version__,
-        )
-    compiler = os.environ.get("CXX", _DEFAULT_COMPILERS.get(sys.platform, "g++"))
-    if shutil.which(compiler) is None:
-        raise UsageError(
-            f"model.compile=true needs a C++ compiler, and '{compiler}' was not found. Install one "
-            "(apt install g++) or name it in CXX, or train without: --model.compile false."
         )
 
 
