@@ -5,8 +5,10 @@ model:
   init_args:
     gamma: 0.95
     n_step: 5
-    lr: {start: 5.0e-4, end: 1.0e-4, steps: 200000}
-    epsilon: {start: 0.6, end: 0.02, steps: 15000}
+    lr: {start: 5.0e-4, end: 2.0e-5, steps: 300000}
+    epsilon: {start: 0.12, end: 0.005, steps: 200000, shape: exponential}
+    joint_loss: true
+    advantage_learning: 0.5
     convolutions: [[16, 4, 2], [32, 3, 2], [32, 3, 2]]
     normalize_images: true
     hidden_sizes: [256]
@@ -24,8 +26,8 @@ data:
         init_args: {frames: 5, ending_steps: 7}
       - class_path: gymnasium.wrappers.TimeLimit
         init_args: {max_episode_steps: 1000}
-      - class_path: gymnasium.wrappers.TimeLimit  # Less time is spent stuck at a pipe.
-        init_args: {max_episode_steps: 500}
+      - class_path: lightning_rl.StallLimit  # Less time is spent stuck at a pipe.
+        init_args: {metric: x_position, steps: 50}
         training_only: true
       - class_path: lightning_rl.ScaleReward  # Or the Huber loss would play a death's cost down.
         init_args: {divisor: 10}
@@ -41,13 +43,13 @@ data:
         init_args: {depth: 4, padding: zeros}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 60000, alpha: 0.5, beta: 0.4, beta_steps: 37500, normalize_weights: batch}
-  total_steps: 200000
+    init_args: {capacity: 150000, alpha: 0.5, beta: 0.4, beta_steps: 56000, normalize_weights: batch}
+  total_steps: 300000
   warmup_steps: 1500
   steps_per_round: 32
   updates_per_round: 6
   batch_size: 64
-evaluation: {every_steps: 10000, episodes: 4, max_episode_steps: 600}
-checkpoint: {every_steps: 10000}
+evaluation: {every_steps: 50000, episodes: 3, max_episode_steps: 600}
+checkpoint: {every_steps: 25000}
 logging: {every_steps: 1000}
 diagnostics: {every_steps: 1000, plots_every_steps: 20000}

@@ -3,16 +3,17 @@ seed_everything: 0
 model:
   class_path: lightning_rl.PPO
   init_args:
-    gamma: 0.97
-    gae_lambda: 0.9
-    lr: {start: 1.0e-3, end: 2.0e-4, steps: 600000}
+    gamma: 0.95
+    gae_lambda: 0.8
+    lr: {start: 1.0e-3, end: 5.0e-5, steps: 800000}
     clip_range: 0.2
     entropy_weight: 0.01
-    epochs: 3
+    epochs: 6  # The emulator takes most of the time, so more passes cost little.
     convolutions: [[8, 4, 4], [16, 3, 2]]
     image_features: 32
-    hidden_sizes: [128, 64]
-    value_sizes: [128, 64]
+    hidden_sizes: [256, 128]
+    activation: relu
+    value_sizes: [256, 128]
     normalize_observations: true
     normalize_rewards: true
 data:
@@ -25,6 +26,7 @@ data:
         init_args: {crop: [30, 30, 24, 24], size: 40, stack: null, life_loss: false, clip_rewards: false}
       - class_path: lightning_rl.Joystick
       - class_path: lightning_rl.Boxing
+        init_args: {gaps: true}
       - class_path: lightning_rl.OwnAndOpponent
       - class_path: lightning_rl.ScaleReward
         init_args: {divisor: 2}
@@ -36,11 +38,11 @@ data:
         init_args: {depth: 4}
       - class_path: lightning_rl.FlattenKeys
       - class_path: gymnasium.wrappers.FilterObservation
-        init_args: {filter_keys: [frame, action, own_x, own_y, own_side, opp_x, opp_y]}
+        init_args: {filter_keys: [frame, action, own_x, own_y, own_side, opp_x, opp_y, gap_x, gap_y]}
       - class_path: lightning_rl.ScaleAndOneHot
-  total_steps: 600000
+  total_steps: 800000
   steps_per_round: 2048
   batch_size: 256
-evaluation: {every_steps: 200000, episodes: 8}  # With fewer, a lucky early policy stays the best.
+evaluation: {every_steps: 400000, episodes: 4}
 checkpoint: {every_steps: 50000}
 logging: {every_steps: 4096}

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
         ScaleReward as ScaleReward,
     )
     from lightning_rl.envs.wrappers.skip import FrameSkip as FrameSkip
+    from lightning_rl.envs.wrappers.stalls import StallLimit as StallLimit
     from lightning_rl.envs.wrappers.starts import NoopStart as NoopStart, RandomStart as RandomStart
     from lightning_rl.errors import RunError as RunError, UsageError as UsageError
     from lightning_rl.networks.three_towers import ThreeTowers as ThreeTowers
@@ -142,6 +143,7 @@ _HOMES = {
     "Spaces": "spaces",
     "SpatialTransformer": "networks.transformer",
     "StageBonus": "envs.wrappers.fights",
+    "StallLimit": "envs.wrappers.stalls",
     "Steps": "buffers.batch",
     "SuccessRate": "training.reporting.metrics",
     "ThreeTowers": "networks.three_towers",

@@ -12,12 +12,15 @@ from torch import Tensor
 from lightning_rl.actions import choice_counts
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.errors import UsageError
 from lightning_rl.functional.branches import (
     branch_value,
     branching_loss,
     by_branch,
     explore_branches,
+    joint_value,
 )
+from lightning_rl.functional.q_learning import td_loss
 from lightning_rl.nested import Tree
 from lightning_rl.networks.q_network import BranchingQNetwork
 from lightning_rl.networks.target import Target, predict
@@ -39,6 +42,10 @@ class BranchingDQN(ValueLearner):
         redraw_all: The share of exploring steps that redraw every branch. The rest redraw one.
         value_clip: If set, the next state's value is cut to this size in targets.
         mask_loss: Only the chosen outputs learn. If false, the others are pulled towards 0.
+        joint_loss: The mean of the chosen outputs learns the target, in place of each one. A
+            branch is then not charged for what the others did.
+        advantage_learning: Each target is lowered by this share of the action's gap to the best
+            (Bellemare et al., 2016). The best action keeps its value, and leads by more.
         activity_penalty: The weight of an L1 penalty on the encoder's features.
         vae: Train a variational autoencoder on the replayed screens too.
         vae_sizes: The width of its hidden layers, and of its code.
@@ -49,6 +56,7 @@ class BranchingDQN(ValueLearner):
     adjustable = (
         *ValueLearner.adjustable,
         *("redraw_all", "value_clip", "mask_loss", "activity_penalty", "vae_updates"),
+        *("joint_loss", "advantage_learning"),
     )
 
     online: BranchingQNetwork
@@ -59,6 +67,8 @@ class BranchingDQN(ValueLearner):
         redraw_all: float = 0.5,
         value_clip: float | None = None,
         mask_loss: bool = True,
+        joint_loss: bool = False,
+        advantage_learning: float = 0.0,
         activity_penalty: float = 0.0,
         vae: bool = False,
         vae_sizes: Sequence[int] = (1024, 512),
@@ -70,6 +80,12 @@ class BranchingDQN(ValueLearner):
         self.value_clip = checks.limit("model.value_clip", value_clip)
         self.has_setting_in_reward_units = value_clip is not None
         self.mask_loss = checks.flag("model.mask_loss", mask_loss)
+        self.joint_loss = checks.flag("model.joint_loss", joint_loss)
+        if joint_loss and not mask_loss:
+            raise UsageError("model.joint_loss=true needs model.mask_loss=true.")
+        self.advantage_learning = checks.number(
+            "model.advantage_learning", advantage_learning, low=0, high=0.99
+        )
         self.activity_penalty = checks.number("model.activity_penalty", activity_penalty, low=0)
         self.has_vae = checks.flag("model.vae", vae)
         self.vae_sizes = checks.counts("model.vae_sizes", vae_sizes, length=2)
@@ -136,18 +152,32 @@ class BranchingDQN(ValueLearner):
             next_value = next_value.clamp(-self.value_clip, self.value_clip)
         features = self.online.encoder(batch.obs)
         q = self.online.from_features(features)
-        loss, error, chosen = branching_loss(
-            q,
-            batch.reward + batch.discount * next_value,
-            action=batch.action.reshape(-1, len(self.counts)),
-            counts=self.counts,
-            weight=batch.weight,
-            kind=self.loss,
-            masked=self.mask_loss,
-        )
+        action = batch.action.reshape(-1, len(self.counts))
+        target = batch.reward + batch.discount * next_value
+        if self.advantage_learning:
+            target = target - self.advantage_learning * self._gap(batch, action)
+        if self.joint_loss:
+            chosen = joint_value(q, action, self.counts)
+            loss, error = td_loss(chosen, target.detach(), weight=batch.weight, kind=self.loss)
+        else:
+            loss, error, chosen = branching_loss(
+                q,
+                target,
+                action=action,
+                counts=self.counts,
+                weight=batch.weight,
+                kind=self.loss,
+                masked=self.mask_loss,
+            )
         if self.activity_penalty:
             loss = loss + self.activity_penalty * features.float().abs().sum()
         return Loss(loss, errors=error, metrics={"q": chosen})
+
+    def _gap(self, batch: Batch, action: Tensor) -> Tensor:
+        """Return by how much [B] the target network prefers its best action to `action`."""
+        q = self.target(batch.obs)
+        best = branch_value(picker=q, scorer=q, counts=self.counts, mask=batch.action_mask)
+        return best - joint_value(q, action, self.counts)
 
     def vae_loss(self, batch: Batch) -> Loss:
         """The summed cross-entropy of the pixels, plus the code's KL divergence from N(0, I)."""

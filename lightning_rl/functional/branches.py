@@ -64,6 +64,11 @@ def branch_value(
     return value_of(by_branch(scorer, counts, None, 0.0), best).mean(dim=1)
 
 
+def joint_value(q: Tensor, action: Tensor, counts: Sequence[int]) -> Tensor:
+    """Return the mean [B] over the branches of the values in `q` of the choices `action` [B, K]."""
+    return value_of(by_branch(q, counts, None, 0.0), action.long()).mean(dim=1)
+
+
 def branching_loss(
     q: Tensor,
     target: Tensor,

@@ -21,6 +21,7 @@ class ThreeTowers(nn.Module):
     Args:
         width: Scales the number of channels and units of every layer.
         actions, history, frame: The keys of the three parts.
+        transformer: If false, the window is always the whole frame: the control for what it adds.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class ThreeTowers(nn.Module):
         actions: str = "action",
         history: str = "history",
         frame: str = "frame",
+        transformer: bool = True,
     ) -> None:
         super().__init__()
         checks.number("width", width, low=0, above=True)
@@ -59,7 +61,9 @@ class ThreeTowers(nn.Module):
         )
         stem = (size(64), newest.height // 2, newest.width // 2)
         self.whole = tower(size(64), (64, 3, 2), (128, 3, 2), (128, 3, 2))
-        self.transformer = SpatialTransformer(stem, size(32), size(128))
+        self.transformer: nn.Module = nn.Identity()
+        if checks.flag("transformer", transformer):
+            self.transformer = SpatialTransformer(stem, size(32), size(128))
         self.focused = tower(size(64), (64, 3, 2), (32, 3, 1))
 
         def area(height: int, width: int, stride: int) -> int:

@@ -8,25 +8,36 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from lightning_rl.envs.games.atari import emulator_of
 from lightning_rl.envs.wrappers.base import Env, ResetResult
+from lightning_rl.settings import checks
 
 # Each boxer's x, y and score in the console's memory. The agent is the first.
 _ADDRESSES = {"P1": (32, 34, 18), "P2": (33, 35, 19)}
 _KNOCKOUT = 100
+# A punch lands within about 30 pixels. Wider gaps all look alike.
+_GAP_STEP, _WIDEST_GAP = 2, 18
 
 
 class Boxing(gym.ObservationWrapper[Any, Any, Any]):
-    """Observes the `frame`, and for "P1" and "P2" their x, y, side, score and character."""
+    """Observes the `frame`, and for "P1" and "P2" their x, y, side, score and character.
+
+    Args:
+        gaps: Add `gap_x` and `gap_y`, how far P2 is from P1, as choices of 2 pixels each. Whether a
+            punch lands turns on a few pixels, which a network is slow to work out from positions.
+    """
 
     character_names = ("White", "Black")
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, gaps: bool = False) -> None:
         super().__init__(env)
+        self._gaps = ("x", "y") if checks.flag("gaps", gaps) else ()
         if emulator_of(env)._game != "boxing":
             raise ValueError("it needs the game ALE/Boxing-v5")
         bounds = {"x": (30, 109), "y": (1, 89), "score": (0, _KNOCKOUT)}
         numbers = {name: Box(low, high, (1,), np.int16) for name, (low, high) in bounds.items()}
         boxer = Dict({**numbers, "side": Discrete(2), "character": Discrete(2)})
-        self.observation_space = Dict(frame=env.observation_space, P1=boxer, P2=boxer)
+        parts = {"frame": env.observation_space, "P1": boxer, "P2": boxer}
+        parts |= {f"gap_{axis}": Discrete(2 * _WIDEST_GAP + 1) for axis in self._gaps}
+        self.observation_space = Dict(list(parts.items()))
 
     def reset(self, **kwargs: Any) -> ResetResult:
         obs, info = super().reset(**kwargs)
@@ -45,4 +56,7 @@ class Boxing(gym.ObservationWrapper[Any, Any, Any]):
                 "side": int(memory[x] > middle),
                 "character": character,
             }
+        for axis in self._gaps:
+            gap = int(parts["P2"][axis][0] - parts["P1"][axis][0]) // _GAP_STEP
+            parts[f"gap_{axis}"] = _WIDEST_GAP + max(-_WIDEST_GAP, min(gap, _WIDEST_GAP))
         return parts
