@@ -54,7 +54,10 @@ class StopWhenSolved(rl.Listener):
 
 def train(task: str, config: str, setting: int, seed: int, folder: Path, flags: list[str]) -> None:
     settings = yaml.safe_load(find_config(config).read_text())
-    settings["data"] |= {"env": f"{task}/{setting}", "total_episodes": TASKS[task][1]}
+    env = {"id": f"{task}/{setting}", "wrappers": settings["data"]["env"].get("wrappers", [])}
+    if setting >= TASKS[task][0]:  # Beyond bsuite's sweep.
+        env |= {"id": f"bsuite/{task}-v0", "kwargs": {"size": 10 + 2 * setting}}
+    settings["data"] |= {"env": env, "total_episodes": TASKS[task][1]}
     folder.mkdir(parents=True, exist_ok=True)
     (given := folder / "given.yaml").write_text(yaml.dump(settings))
     line = ["fit", f"--config={given}", "--ckpt_path=last"]

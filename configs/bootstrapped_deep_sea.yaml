@@ -15,7 +15,9 @@ model:
     max_grad_norm: null
     target_sync_steps: 1  # After every round.
 data:
-  env: {id: deep_sea/0}
+  env:
+    id: deep_sea/0
+    wrappers: [{class_path: lightning_rl.OneHotIndex}]
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
     init_args: {capacity: 10000, alpha: 0.0}

@@ -9,7 +9,9 @@ model:
     hidden_sizes: [50, 50]
     target_sync_steps: 20
 data:
-  env: {id: deep_sea/0}
+  env:
+    id: deep_sea/0
+    wrappers: [{class_path: lightning_rl.OneHotIndex}]
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
     init_args: {capacity: 10000, alpha: 0.0}

@@ -13,7 +13,9 @@ model:
     target_sync_episodes: 1
     redraw_prior_episodes: 100  # Not in the paper.
 data:
-  env: {id: deep_sea/0}
+  env:
+    id: deep_sea/0
+    wrappers: [{class_path: lightning_rl.OneHotIndex}]
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
     init_args: {capacity: 500000, alpha: 0.0}

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from lightning_rl.algorithms.bootstrapped_dqn import BootstrappedDQN as BootstrappedDQN
     from lightning_rl.algorithms.branching_dqn import BranchingDQN as BranchingDQN
     from lightning_rl.algorithms.dqn import DQN as DQN
+    from lightning_rl.algorithms.hyper_agent import HyperAgent as HyperAgent
     from lightning_rl.algorithms.pin import PIN as PIN
     from lightning_rl.algorithms.ppo import PPO as PPO
     from lightning_rl.algorithms.random_agent import RandomAgent as RandomAgent
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
         FrameStack as FrameStack,
     )
     from lightning_rl.envs.wrappers.images import Crop as Crop, Grey as Grey, Resize as Resize
+    from lightning_rl.envs.wrappers.one_hot import OneHotIndex as OneHotIndex
     from lightning_rl.envs.wrappers.rewards import (
         ClipReward as ClipReward,
         LifeLoss as LifeLoss,
@@ -109,6 +111,7 @@ _HOMES = {
     "FrameStack": "envs.wrappers.history",
     "Grey": "envs.wrappers.images",
     "HitLog": "envs.wrappers.fights",
+    "HyperAgent": "algorithms.hyper_agent",
     "InterquartileMean": "training.reporting.metrics",
     "JointAction": "envs.wrappers.actions",
     "Joystick": "envs.games.atari",
@@ -123,6 +126,7 @@ _HOMES = {
     "NoopStart": "envs.wrappers.starts",
     "OnPolicyAlgorithm": "training.on_policy",
     "OneButton": "envs.wrappers.actions",
+    "OneHotIndex": "envs.wrappers.one_hot",
     "OptimizerSpec": "training.update.optimizers",
     "OwnAndOpponent": "envs.wrappers.dicts",
     "PIN": "algorithms.pin",

@@ -150,7 +150,8 @@ class BranchingDQN(ValueLearner):
         )
         if self.value_clip is not None:
             next_value = next_value.clamp(-self.value_clip, self.value_clip)
-        features = self.online.encoder(batch.obs)
+        encoder = self.online.encoder
+        features = encoder(batch.obs) if self.activity_penalty else encoder.for_layers(batch.obs)
         q = self.online.from_features(features)
         action = batch.action.reshape(-1, len(self.counts))
         target = batch.reward + batch.discount * next_value

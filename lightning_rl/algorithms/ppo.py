@@ -113,14 +113,14 @@ class PPO(OnPolicyAlgorithm):
         initialize_orthogonally(self.critic, last_gain=1.0)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self.distribution.mode(self.actor(self.encoder(obs)), action_mask)
+        return self.distribution.mode(self.actor(self.encoder.for_layers(obs)), action_mask)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         value = self._scaled_value(obs)
         return value if self.return_scale is None else value * self.return_scale()
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
-        return self.distribution.chances(self.actor(self.encoder(obs)), action_mask)
+        return self.distribution.chances(self.actor(self.encoder.for_layers(obs)), action_mask)
 
     def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return cast(Tensor, self.action_scores(obs, action_mask))
@@ -131,7 +131,9 @@ class PPO(OnPolicyAlgorithm):
         features = self.encoder.forward_arrays(obs) if self.encoder.has_arrays else None
         outputs = None if features is None else self.actor.forward_arrays(features)
         if outputs is None:
-            outputs = self.distribution.on_host(self.actor(self.encoder(self.tensors(obs))))
+            outputs = self.distribution.on_host(
+                self.actor(self.encoder.for_layers(self.tensors(obs)))
+            )
         return self.distribution.sample(rng, outputs, action_mask)
 
     def act(
@@ -212,11 +214,11 @@ class PPO(OnPolicyAlgorithm):
 
     def _judge(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
         """Return the action's log-probability, the entropy and the value, each [B]."""
-        features = self.encoder.forward(obs)
-        seen = self.critic_encoder.forward(obs) if self.critic_keys else features
+        features = self.encoder.for_layers(obs)
+        seen = self.critic_encoder.for_layers(obs) if self.critic_keys else features
         outputs, value = self.actor.forward(features), self.critic.forward(seen)
         return *self.distribution.forward(outputs, mask, action), value.squeeze(1)
 
     def _scaled_value(self, obs: Tree) -> Tensor:
         encoder = self.critic_encoder if self.critic_keys else self.encoder
-        return self.critic.forward(encoder(obs)).squeeze(1)
+        return self.critic.forward(encoder.for_layers(obs)).squeeze(1)

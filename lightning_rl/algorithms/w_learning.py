@@ -124,10 +124,14 @@ class WLearning(ValueLearner):
         epsilon = self.epsilon.at(self.clock)
         any_action, noise = self.explorer.draw(self.rng, epsilon, episode_start, self.actions)
         scores = np.where(any_action[:, None], noise, q[np.arange(envs), winner])
+        action = best_legal(scores, action_mask)
         won, explored = winner[:, None] == np.arange(self.objectives), any_winner | any_action
+        extras = {f"lost.{k}": ~column for k, column in enumerate(won.T)}
+        if self.n_step > 1:
+            extras |= {f"obeyed.{k}": x == action for k, x in enumerate(q.argmax(2).T)}
         return Actions(
-            best_legal(scores, action_mask),
-            extras={f"lost.{k}": ~column for k, column in enumerate(won.T)},
+            action,
+            extras=extras,
             reports={
                 "q": q.max(2) * self.reward_unit,
                 "w": w * self.reward_unit,
@@ -141,6 +145,8 @@ class WLearning(ValueLearner):
         q = LossSpec(self.q_loss, self.online.parameters(), self.optimizer_spec, "q", copies=count)
         w = LossSpec(self.w_loss, self.w.parameters(), self.w_optimizer_spec, "w", where="lost")
         w.copies, w.start_steps = count, self.w_start_steps
+        if self.n_step > 1:  # Or an objective would be charged for the others' actions.
+            q.follows = w.follows = "obeyed"
         return {"q": q, "w": w} if self.train_w and count > 1 else {"q": q}
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any, ClassVar
 
 import numpy as np
@@ -25,6 +25,7 @@ class BufferNeeds:
         warmup_steps: this rank's share of the warm-up.
         held_out: the steps that samplers must leave to their held-out twins, if any.
         optional: the samplers that `can_sample` does not wait for.
+        follows: for the samplers that have one, `LossSpec.follows`.
     """
 
     gamma: float
@@ -37,6 +38,7 @@ class BufferNeeds:
     buffers_per_machine: int
     held_out: HeldOut | None = None
     optional: frozenset[str] = frozenset()
+    follows: Mapping[str, str] = field(default_factory=dict)
 
 
 class Buffer(ABC):
@@ -46,6 +48,8 @@ class Buffer(ABC):
     on_policy: ClassVar[bool] = False
     # Whether it honours `BufferNeeds.held_out`.
     holds_out: ClassVar[bool] = False
+    # Whether it honours `BufferNeeds.follows`.
+    cuts_windows: ClassVar[bool] = False
     # Whether it leaves out the rows that `Steps.valid` marks as idle.
     skips_idle_rows: ClassVar[bool] = False
 

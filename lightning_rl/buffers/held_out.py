@@ -18,6 +18,10 @@ def held_out_sampler(sampler: str) -> str:
     return f"{sampler}.held_out"
 
 
+def is_held_out(sampler: str) -> bool:
+    return sampler.endswith(held_out_sampler(""))
+
+
 def checked_ranges(value: Any) -> list[tuple[int, int]]:
     """Read true, false, or a list of [start, stop]."""
     if isinstance(value, bool):

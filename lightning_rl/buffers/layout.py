@@ -87,6 +87,12 @@ class Layout:
         ]
         return nested.with_leaves(self._tree, arrays)
 
+    def offset_of(self, key: str) -> int:
+        """Return where the entry `key` of a dict starts in a row."""
+        keys = _keys(self._tree)
+        before = [self._tree[x] for x in keys[: keys.index(key)]]
+        return sum(leaf.nbytes for tree in before for leaf in nested.leaves(tree))
+
     def to_plain(self) -> Any:
         """Return the layout with each leaf as a list: its dtype, then its shape."""
         return nested.map_leaves(lambda leaf: [leaf.dtype.str, *leaf.shape], self._tree)

@@ -2,6 +2,7 @@
 
 import operator
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
@@ -12,10 +13,10 @@ from lightning_rl import memory
 from lightning_rl.buffers import archive, frames, ring
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
-from lightning_rl.buffers.held_out import held_out_sampler
+from lightning_rl.buffers.held_out import held_out_sampler, is_held_out
 from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
 from lightning_rl.buffers.storage import Storage
-from lightning_rl.errors import UsageError, suggest
+from lightning_rl.errors import UsageError, notices, suggest
 from lightning_rl.nested import Tree
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
@@ -26,6 +27,7 @@ _KEY = "data.buffer."
 _ADJUSTABLE = ("beta", "beta_steps", "stratified", "normalize_weights", "clip_errors", "gamma")
 _SLOT_BYTES, _SAMPLER_BYTES = 24, 32
 _MEASURED_TRANSITIONS = 2048
+_PATIENCE = 1000
 
 
 class PrioritizedReplayBuffer(Buffer):
@@ -47,7 +49,7 @@ class PrioritizedReplayBuffer(Buffer):
         seed: Seeds the draws. In training it is mixed with the run's seed and the rank.
     """
 
-    holds_out = skips_idle_rows = True
+    holds_out = cuts_windows = skips_idle_rows = True
 
     def __init__(
         self,
@@ -91,10 +93,12 @@ class PrioritizedReplayBuffer(Buffer):
         )
         self._specs: dict[str, tuple[str, str | None]] = {DEFAULT_SAMPLER: (prioritization, None)}
         self._attached, self._per_machine = False, 1
-        self._first_batch = 0
+        self._first_batch, self._has_warned = 0, False
         self._first_by_hand: int | None = None
         self._ticks: dict[str, np.ndarray] = {}
         self._optional: set[str] = set()
+        self._follows: dict[str, str] = {}
+        self._draws_since_update: Counter[str] = Counter()
         self._storage: Storage | None = None
         self._samplers: dict[str, ProportionalSampler] = {}
 
@@ -147,8 +151,9 @@ class PrioritizedReplayBuffer(Buffer):
 
     def extend(self, steps: Steps, num_envs: int) -> None:
         for name, (_, where) in self._specs.items():
-            if where is not None and where not in steps.extras:
-                raise UsageError(f"The sampler '{name}' needs the extra field '{where}'.")
+            for needed in (where, self._follows.get(name)):
+                if needed is not None and needed not in steps.extras:
+                    raise UsageError(f"The sampler '{name}' needs the extra field '{needed}'.")
         if steps.valid is not None and not np.any(steps.valid):
             return
         storage = self._storage
@@ -183,7 +188,8 @@ class PrioritizedReplayBuffer(Buffer):
             )
         betas = [self._beta_at(source.batches + row) for row in range(count)]
         slots = source.draw(count, batch_size, stratified=self.stratified)
-        return self._read(source, slots, betas)
+        self._count_draws(sampler, count)
+        return self._read(sampler, slots, betas)
 
     def get(self, index: Any, sampler: str = DEFAULT_SAMPLER) -> Batch:
         """Return the transitions `index` [B], with weight 0 for any that cannot be drawn."""
@@ -191,7 +197,7 @@ class PrioritizedReplayBuffer(Buffer):
         self._require_added(index)
         if (oldest := index.min()) < self._stored.added - self.capacity:
             raise UsageError(f"Transition {oldest} has been overwritten.")
-        return self._read(source, index % self.capacity, [self._beta_at(source.batches)])
+        return self._read(sampler, index % self.capacity, [self._beta_at(source.batches)])
 
     def __getitem__(self, position: int) -> Batch:
         """Return one transition, without a batch axis: 0 is the oldest and -1 the newest."""
@@ -215,6 +221,7 @@ class PrioritizedReplayBuffer(Buffer):
         if not is_sound:
             self._require_added(index)
             raise UsageError(f"errors must be finite, but one is {np.abs(errors).max()}.")
+        self._draws_since_update.pop(sampler, None)
         source.update(slots, np.minimum(sizes, 1.0) if self.clip_errors else sizes)
 
     def total_priority(self, sampler: str = DEFAULT_SAMPLER) -> float:
@@ -256,6 +263,9 @@ class PrioritizedReplayBuffer(Buffer):
                 )
         specs = {name: (self.prioritization, where) for name, where in needs.samplers.items()}
         self._ticks, self._optional = {}, set(needs.optional)
+        self._follows = {
+            x: flag for name, flag in needs.follows.items() for x in (name, held_out_sampler(name))
+        }
         if needs.held_out is not None:
             twins = {held_out_sampler(name): ("proportional", x) for name, (_, x) in specs.items()}
             self._ticks = dict.fromkeys(specs, needs.held_out.trains) | dict.fromkeys(
@@ -270,6 +280,8 @@ class PrioritizedReplayBuffer(Buffer):
                 f"Make it with n_step={needs.n_step} and the samplers {list(specs)}."
             )
         self._gamma, self._n_step, self._specs = needs.gamma, needs.n_step, specs
+        if self._storage is not None:
+            self._storage.add_flags(self._follows.values())
         self._attached, self._per_machine = True, needs.buffers_per_machine
         self._check_memory(needs.observation_bytes)
 
@@ -337,6 +349,7 @@ class PrioritizedReplayBuffer(Buffer):
             raise
         for sampler in self._samplers.values():
             sampler.tree.rebuild(len(self))
+        self._stored.add_flags(self._follows.values())  # Earlier releases kept none.
 
     def _open(self, storage: Storage) -> None:
         self._storage = storage
@@ -361,11 +374,25 @@ class PrioritizedReplayBuffer(Buffer):
                 eligible = eligible[self._stored.extras(eligible)[where].astype(bool)]
             self._samplers[name].replace(overwritten, eligible)
 
-    def _read(self, source: ProportionalSampler, slots: np.ndarray, betas: list[float]) -> Batch:
+    def _count_draws(self, sampler: str, count: int) -> None:
+        if not self.alpha or self._has_warned or is_held_out(sampler):
+            return
+        self._draws_since_update[sampler] += count
+        if self._draws_since_update[sampler] - count >= _PATIENCE:
+            self._has_warned = True
+            notices.warning(
+                "Replay has given %d minibatches with no priority update, so it draws uniformly or "
+                "by stale priorities. Return `errors` from the loss, call update_priorities, or "
+                "set %salpha to 0.",
+                *(_PATIENCE, _KEY),
+            )
+
+    def _read(self, sampler: str, slots: np.ndarray, betas: list[float]) -> Batch:
         """Read `slots` [count * B], with one beta for each minibatch."""
         of_batch = self.normalize_weights == "batch"
-        weight = source.tree.weights(slots, np.array(betas, float), of_batch=of_batch)
-        return self._stored.read(slots, self._gamma, weight)
+        tree = self._samplers[sampler].tree
+        weight = tree.weights(slots, np.array(betas, float), of_batch=of_batch)
+        return self._stored.read(slots, self._gamma, weight, self._follows.get(sampler))
 
     def _beta_at(self, batches: int) -> float:
         return min(1.0, self.beta + batches * (1 - self.beta) / self.beta_steps)

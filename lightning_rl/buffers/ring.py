@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 ADDED, FREE_TAILS = 0, 1
-NO_SEGMENT = -1
+NO_SEGMENT = NO_FLAG = -1
 
 
 class Ring(NamedTuple):
@@ -132,9 +132,12 @@ def write(
 
 @numba.njit(cache=True)
 def read(
-    arrays: tuple[np.ndarray, ...], slots: np.ndarray, n_step: int, gamma: float
+    arrays: tuple[np.ndarray, ...], slots: np.ndarray, n_step: int, gamma: float, flag: int
 ) -> tuple[np.ndarray, ...]:
-    """Return states, records, rewards, next states, discounts and numbers of windows [B]."""
+    """Return states, records, rewards, next states, discounts and numbers of windows [B].
+
+    A window takes in a later step only if that has byte `flag` of its record set, or `NO_FLAG`.
+    """
     ring = Ring(*arrays)
     size, capacity, newest = len(slots), len(ring.states), ring.counters[ADDED] - 1
     states = np.empty((size, ring.states.shape[1]), np.uint8)
@@ -153,7 +156,7 @@ def read(
                 rewards[i, objective] += discount * ring.rewards[at, objective]
             discount = 0.0 if ring.terminated[at] else discount * gamma
             at = ring.successors[at]
-            if at < 0:
+            if at < 0 or (flag != NO_FLAG and not ring.records[at, flag]):
                 break
         ends[i], discounts[i] = at, discount
     for i in range(size):

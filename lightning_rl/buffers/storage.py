@@ -1,6 +1,6 @@
 """Transitions of any shape in a ring, each observation kept once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -26,7 +26,7 @@ class Storage:
     ) -> None:
         self.capacity = capacity
         self.n_step = n_step
-        self._layouts = layouts
+        self._layouts = dict(layouts)
         self._frames = SharedFrames(layouts["obs"], stacks, capacity)
         state_bytes = self._frames.nbytes + layouts["action_mask"].nbytes
         record_bytes = layouts["action"].nbytes + layouts["extras"].nbytes
@@ -141,9 +141,15 @@ class Storage:
             waiting[env] = ring.NO_SEGMENT
         return np.array(found, np.int64).reshape(-1, 2).T.copy()
 
-    def read(self, slots: np.ndarray, gamma: float, weight: np.ndarray) -> Batch:
+    def read(
+        self, slots: np.ndarray, gamma: float, weight: np.ndarray, follows: str | None = None
+    ) -> Batch:
+        """With `follows`, a window ends before a step whose extra field of that name is false."""
+        flag = ring.NO_FLAG
+        if follows is not None:
+            flag = self._layouts["action"].nbytes + self._layouts["extras"].offset_of(follows)
         states, records, rewards, next_states, discount, index = ring.read(
-            tuple(self._ring), slots, self.n_step, gamma
+            tuple(self._ring), slots, self.n_step, gamma, flag
         )
         obs, mask = self._unpack_states(states)
         next_obs, next_mask = self._unpack_states(next_states)
@@ -153,6 +159,17 @@ class Storage:
         return Batch(
             obs, action, reward, next_obs, discount, weight, index, mask, next_mask, extras or {}
         )
+
+    def add_flags(self, names: Iterable[str]) -> None:
+        """Give the transitions those boolean extra fields that they lack, all false."""
+        filled, width = len(self), self._layouts["action"].nbytes
+        if not (missing := set(names) - self.extras(np.arange(1)).keys()):
+            return
+        extras = self.extras(np.arange(filled)) | dict.fromkeys(missing, np.zeros(filled, bool))
+        self._layouts["extras"] = layout = Layout.of("extras", extras)
+        records = np.zeros((self.capacity, width + layout.nbytes), np.uint8)
+        records[:filled] = _joined(self._ring.records[:filled, :width], layout.pack(extras, filled))
+        self._ring = self._ring._replace(records=records)
 
     def change_actions(self, slots: np.ndarray, change: Callable[[Any], Any]) -> None:
         layout, records = self._layouts["action"], self._ring.records

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lightning_rl.nested import Tree
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.ensemble import BatchedMLP
+from lightning_rl.networks.lookup import is_index
 
 
 class TwinCritics(nn.Module):
@@ -21,5 +22,7 @@ class TwinCritics(nn.Module):
         self.heads = BatchedMLP(2, encoder.features + actions, hidden_sizes, outputs)
 
     def forward(self, obs: Tree, action: Tensor) -> Tensor:
-        inputs = torch.cat([self.encoder.forward(obs), action], dim=1)
-        return self.heads.forward(inputs.expand(2, -1, -1))
+        features = self.encoder.for_layers(obs)
+        if is_index(features):
+            return self.heads.forward(features.expand(2, -1), action.expand(2, -1, -1))
+        return self.heads.forward(torch.cat([features, action], dim=1).expand(2, -1, -1))

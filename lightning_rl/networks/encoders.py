@@ -17,6 +17,9 @@ from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.spaces import example_observation, leaf_spaces, without_keys
 
+# With fewer choices, a product is as quick as looking rows up.
+_FEWEST_LOOKED_UP = 64
+
 
 class Encoder(nn.Module):
     """Maps a tree of [B, ...], in the environment's dtypes, to [B, features].
@@ -69,8 +72,11 @@ class Encoder(nn.Module):
         is_standardised = list(map(type, self.stages)) == [Normalizer, Flatten] and space.shape
         is_plain = is_standardised and self.stages[-1].scale == 1
         self._moments: tuple[Any, ...] = tuple(normalizer.moments) if is_plain else ()
-        self.has_arrays = self.only_flattens or bool(self._moments)
+        is_choice = isinstance(space, Discrete) and isinstance(custom, OneHot) and not stages
+        self._first_choice = int(space.start) if isinstance(space, Discrete) else 0
         self.features = self._count_features(space)
+        self._gives_indices = is_choice and self.features >= _FEWEST_LOOKED_UP
+        self.has_arrays = self.only_flattens or bool(self._moments) or self._gives_indices
 
     def forward(self, obs: nested.Tree) -> Tensor:
         if self._unseen:
@@ -80,8 +86,17 @@ class Encoder(nn.Module):
         features: Tensor = obs
         return features
 
+    def for_layers(self, obs: nested.Tree) -> Tensor:
+        """`forward` for our own layers, which take wide one-hot features as their indices [B]."""
+        if not self._gives_indices:
+            return self.forward(obs)
+        indices: Tensor = obs.reshape(-1).long() - self._first_choice
+        return indices
+
     def forward_arrays(self, obs: np.ndarray) -> np.ndarray | None:
-        """`forward` without torch, for an encoder that `has_arrays`. None on another device."""
+        """`for_layers` without torch, for an encoder that `has_arrays`. None on another device."""
+        if self._gives_indices:
+            return obs.reshape(-1) - self._first_choice
         x = self._moments[0].forward_arrays(obs) if self._moments else obs
         return x if x is None or x.ndim == 2 else x.reshape(len(obs), -1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from lightning_rl import kernels
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
+from lightning_rl.networks.lookup import batched_linear
 from lightning_rl.networks.mlp import in_float32
 from lightning_rl.networks.q_network import dueling_sum
 
@@ -30,16 +32,17 @@ class BatchedMLP(nn.Module):
         # Walking a `ParameterList` takes longer than a small layer's arithmetic.
         self._lists = tuple(map(kernels.live_parameters, (self.weights, self.biases)))
 
-    def forward(self, x: Tensor) -> Tensor:
-        *hidden, last = zip(*(part.values() for part in self._lists), strict=True)
+    def forward(self, x: Tensor, further: Tensor | None = None) -> Tensor:
+        """One-hot inputs may be indices [K, B], with the `further` inputs [K, B, rest] apart."""
+        layers: list[Any] = list(zip(*(part.values() for part in self._lists), strict=True))
+        if further is not None:
+            weight, bias = layers[0]
+            rest = in_float32(batched_linear, further, weight[:, -further.shape[2] :], bias)
+            layers[0] = (weight, rest)
+        *hidden, last = layers
         for weight, bias in hidden:
-            x = torch.relu(_linear(x, weight, bias))
-        return in_float32(_linear, x, *last)
-
-
-def _linear(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    assert weight is not None and bias is not None
-    return torch.baddbmm(bias, x, weight)
+            x = torch.relu(batched_linear(x, weight, bias))
+        return in_float32(batched_linear, x, *last)
 
 
 class Ensemble(nn.Module):
@@ -71,15 +74,16 @@ class Ensemble(nn.Module):
         return dueling_sum(outputs, dim=2) if self.dueling else outputs
 
     def _features(self, obs: Tree, apart: bool) -> Tensor:
-        """Return [K, B, features]."""
+        """Return [K, B, features], or indices [K, B]."""
         first, *others = self._encoders
         if others:
             inputs = [_column(obs, k) if apart else obs for k in range(self.members)]
             return torch.stack([f(x) for f, x in zip(self._encoders, inputs, strict=True)])
         if not apart:
-            return first.forward(obs).expand(self.members, -1, -1)
-        features = first.forward(map_leaves(lambda x: x.flatten(0, 1), obs))
-        return features.reshape(-1, self.members, first.features).transpose(0, 1)
+            features = first.for_layers(obs)
+            return features.expand(self.members, *features.shape)
+        features = first.for_layers(map_leaves(lambda x: x.flatten(0, 1), obs))
+        return features.reshape(-1, self.members, *features.shape[1:]).transpose(0, 1)
 
     def member_state(self, k: int) -> dict[str, Tensor]:
         """Return views of one member's weights, under the names that a `QNetwork` gives them."""

@@ -7,10 +7,10 @@ from typing import Any, cast
 import numba
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_rl import kernels
+from lightning_rl.networks.lookup import is_index, linear
 
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
@@ -22,7 +22,7 @@ def in_float32(layer: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
     """Call a last layer outside of mixed precision, where bf16 would round 300.9 to 300."""
     if torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
         with torch.autocast(x.device.type, enabled=False):
-            return layer(x.float(), *others)
+            return layer(x if is_index(x) else x.float(), *others)
     return layer(x, *others)
 
 
@@ -54,7 +54,10 @@ _IN_PLACE: dict[Any, Callable[[Tensor], Tensor]] = {
 
 
 class MLP(nn.Module):
-    """Maps [B, inputs] to [B, outputs] through hidden layers. The outputs are always float32."""
+    """Maps [B, inputs] to [B, outputs] through hidden layers. The outputs are always float32.
+
+    One-hot inputs may be given as their indices [B].
+    """
 
     def __init__(
         self,
@@ -69,8 +72,8 @@ class MLP(nn.Module):
         self._activation = activation
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
         self._weights = [kernels.live_parameters(layer) for layer in self.layers]
-        looped_rows = _LARGEST_LOOPED_PASS // sum(i * o for i, o in sizes)
-        self._looped_rows = looped_rows if activation in ACTIVATIONS.values() else 0
+        self._products = [i * o for i, o in sizes]
+        self._can_loop = activation in ACTIVATIONS.values()
         self._addresses: list[int] = []
         self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
@@ -78,13 +81,14 @@ class MLP(nn.Module):
         *hidden, last = self._weights
         activation = _IN_PLACE.get(self._activation, self._activation)
         for layer in hidden:
-            x = activation(F.linear(x, layer["weight"], layer["bias"]))
-        return in_float32(F.linear, x, last["weight"], last["bias"])
+            x = activation(linear(x, layer["weight"], layer["bias"]))
+        return in_float32(linear, x, last["weight"], last["bias"])
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
-        """`forward` for a few float32 rows, as a compiled loop; None if torch would be faster."""
-        weights = self._weights
-        if len(x) > self._looped_rows or not weights[0]["weight"].is_cpu:
+        """`forward` for a few rows, as a compiled loop; None if torch would be faster."""
+        weights, looks_up = self._weights, x.ndim == 1
+        is_small = 0 < len(x) * sum(self._products[looks_up:]) <= _LARGEST_LOOPED_PASS
+        if not (is_small and self._can_loop and weights[0]["weight"].is_cpu):
             return None
         # The arrays are views of the weights, until a copy or a move replaces their memory.
         addresses = [layer["weight"].data_ptr() for layer in weights]
@@ -96,7 +100,12 @@ class MLP(nn.Module):
                 (layer["weight"].detach().numpy(), layer["bias"].detach().numpy())
                 for layer in weights
             )
-        outputs: np.ndarray = _layers(x, self._arrays, self._activation is torch.tanh)
+        is_tanh = self._activation is torch.tanh
+        if looks_up:
+            weight, bias = self._arrays[0]
+            x = np.ascontiguousarray(weight.T[x] + bias)
+            x = np.tanh(x) if is_tanh else np.maximum(x, 0)
+        outputs: np.ndarray = _layers(x, self._arrays[looks_up:], is_tanh)
         return outputs
 
 

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_rl.networks.lookup import is_index, linear
 from lightning_rl.networks.mlp import in_float32
 
 
@@ -29,12 +29,17 @@ class NoisyLinear(nn.Linear):
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         """Map [B, inputs] to [B, outputs], under `noise` [1 or B, noise_size]."""
-        mean = F.linear(x, self.weight, self.bias)
+        mean = linear(x, self.weight, self.bias)
         if noise is None:
             return mean
         # The same as adding sigma * outer(out, in) to the weights, without making that matrix.
         noise_in, noise_out = noise.split([self.in_features, self.out_features], dim=1)
-        return mean.addcmul(noise_out, F.linear(x * noise_in, self.weight_sigma, self.bias_sigma))
+        if is_index(x):
+            factor = noise_in.expand(len(x), -1).gather(1, x[:, None])
+            spread = factor * linear(x, self.weight_sigma, None) + self.bias_sigma
+        else:
+            spread = linear(x * noise_in, self.weight_sigma, self.bias_sigma)
+        return mean.addcmul(noise_out, spread)
 
 
 class NoisyMLP(nn.Module):

@@ -45,8 +45,9 @@ class WithPrior(nn.Module):
     def scaled_prior(self, obs: Tree) -> Tensor:
         return self._scale * self._shaped(self.prior(obs))
 
-    def as_target(self, obs: Tree) -> Tensor:
-        return self._shaped(self.target(obs)) + self.scaled_prior(obs)
+    def as_target(self, obs: Tree, scaled_prior: Tensor | None = None) -> Tensor:
+        prior = self.scaled_prior(obs) if scaled_prior is None else scaled_prior
+        return self._shaped(self.target(obs)) + prior
 
     def for_arrays(self, obs: Tree, to_tensors: Callable[[Tree], Tree]) -> np.ndarray:
         """`forward` from arrays to an array, without torch where that is quicker."""

@@ -86,7 +86,7 @@ class QNetwork(nn.Module):
         return outputs[:, 1:] if self.dueling and outputs is not None else outputs
 
     def _outputs(self, obs: Tree, noise: Tensor | None) -> Tensor:
-        features = self.encoder.forward(obs)
+        features = self.encoder.for_layers(obs)
         if noise is None:
             outputs = [stream.forward(features) for stream in self._streams]
         else:
@@ -114,7 +114,7 @@ class BranchingQNetwork(nn.Module):
         self._counts = list(counts)
 
     def forward(self, obs: Tree) -> Tensor:
-        return self.from_features(self.encoder.forward(obs))
+        return self.from_features(self.encoder.for_layers(obs))
 
     def from_features(self, features: Tensor) -> Tensor:
         outputs = self.head.forward(features)

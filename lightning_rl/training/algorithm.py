@@ -393,7 +393,6 @@ class Algorithm(pl.LightningModule, ABC):
             return None
         assert self._updater is not None
         due = [name for name, spec in self.loss_specs.items() if spec.is_due(self.clock)]
-        item.batches = {(x := self.loss_specs[name].sampler): item.batches[x] for name in due}
         with timing(self.trainer, "updating"):
             with torch.no_grad():
                 for sampler, batch in item.batches.items():

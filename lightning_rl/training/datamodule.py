@@ -190,6 +190,12 @@ class RLDataModule(pl.LightningDataModule):
                 self._held_out_ranges, self.spaces.history_steps, module.n_step
             )
         specs = module.loss_specs.values()
+        follows = {name: x for s in specs for name, x in s.by_sampler(s.follows).items() if x}
+        if follows and not buffer.cuts_windows:
+            raise UsageError(
+                f"A {type(buffer).__name__} does not cut n-step windows where another policy "
+                f"acted, as {type(module).__name__} needs. Set model.n_step to 1."
+            )
         buffer.attach(
             BufferNeeds(
                 gamma=module.gamma,
@@ -202,6 +208,7 @@ class RLDataModule(pl.LightningDataModule):
                 buffers_per_machine=ranks.per_machine,
                 held_out=self.held_out_steps,
                 optional=frozenset(x for s in specs if s.copies and s.where for x in s.samplers),
+                follows=follows,
             )
         )
         update_bytes = 2 * layout.nbytes * self.batch_size * len(samplers)
@@ -224,6 +231,7 @@ class RLDataModule(pl.LightningDataModule):
             max_items=rounds * (math.ceil(module.updates_per_round() / max_updates) + len(breaks)),
             breaks=breaks,
             copies={x.sampler: list(x.samplers) for x in specs if x.copies},
+            is_due=lambda name: any(x.is_due(module.clock) for x in specs if x.sampler == name),
         )
 
     def _check_kind_of_learning(self, module: Agent, buffer: Buffer) -> None:

@@ -1,7 +1,7 @@
 """The dataset that feeds `training_step` from the buffer."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -61,7 +61,8 @@ class ExperienceDataset(IterableDataset[Item]):
     """Yields the updates that the clock owes, until the collector ends the run. It has no state.
 
     No item reaches across one of `breaks`, which are counts of a round's updates. `copies` names
-    the samplers that stand for several of the buffer's; see `LossSpec.copies`.
+    the samplers that stand for several of the buffer's; see `LossSpec.copies`. Only a sampler that
+    `is_due` is drawn from.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class ExperienceDataset(IterableDataset[Item]):
         max_items: int,
         breaks: Sequence[int] = (),
         copies: Mapping[str, Sequence[str]] | None = None,
+        is_due: Callable[[str], bool] = bool,
     ) -> None:
         self.buffer = buffer
         self.clock = clock
@@ -84,6 +86,7 @@ class ExperienceDataset(IterableDataset[Item]):
         self.max_items = max_items
         self.breaks = breaks
         self.copies = copies or {}
+        self.is_due = is_due
         self.stopwatch = Stopwatch()
 
     def __len__(self) -> int:
@@ -109,7 +112,7 @@ class ExperienceDataset(IterableDataset[Item]):
     def _draw(self, updates: int) -> dict[str, Batch]:
         batches: dict[str, Batch] = {}
         drawn: list[Batch] = []
-        for name in self.samplers:
+        for name in filter(self.is_due, self.samplers):
             parts = self.copies.get(name, [name])
             for part in parts:
                 if drawn and self.buffer.drawable(part) < self.batch_size:

@@ -42,6 +42,8 @@ class LossSpec:
         copies: If set, this many samplers each draw a minibatch of their own. Every field of the
             batch, and the errors, are then [B, copies, ...]. Copy k's `where` is "{where}.{k}", and
             while it has too few transitions, its rows have weight 0.
+        follows: A boolean extra field that marks the steps which this loss's policy would have
+            taken. An n-step window ends before any other step. Copy k's is "{follows}.{k}".
     """
 
     function: Callable[[Batch], Loss]
@@ -52,6 +54,7 @@ class LossSpec:
     first_updates: int | None = None
     start_steps: int = 0
     copies: int | None = None
+    follows: str | None = None
 
     def __post_init__(self) -> None:
         self.parameters = [parameter for parameter in self.parameters if parameter.requires_grad]
@@ -63,8 +66,10 @@ class LossSpec:
     @property
     def samplers(self) -> dict[str, str | None]:
         """The buffer's samplers that it draws from, each with its `where`."""
+        return self.by_sampler(self.where)
+
+    def by_sampler(self, extra: str | None) -> dict[str, str | None]:
+        """Return the name that the field `extra` has for each of its samplers."""
         if self.copies is None:
-            return {self.sampler: self.where}
-        return {
-            f"{self.sampler}.{k}": self.where and f"{self.where}.{k}" for k in range(self.copies)
-        }
+            return {self.sampler: extra}
+        return {f"{self.sampler}.{k}": extra and f"{extra}.{k}" for k in range(self.copies)}

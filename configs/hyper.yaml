@@ -1,0 +1,26 @@
+# HyperAgent for any environment with Discrete actions.
+seed_everything: 0
+model:
+  class_path: lightning_rl.HyperAgent
+  init_args:
+    gamma: 0.99
+    n_step: 3
+    lr: {start: 1.0e-3, end: 1.0e-4, steps: 100000}
+    hidden_sizes: [128, 128]
+    prior_scale: 3
+    noise_std: 0.5
+    target_sync_steps: 250
+    normalize_observations: auto
+    normalize_rewards: auto
+data:
+  env: {id: CartPole-v1, num_envs: 4}
+  buffer:
+    class_path: lightning_rl.PrioritizedReplayBuffer
+    init_args: {capacity: 100000, alpha: 0.0}
+  total_steps: 100000
+  warmup_steps: 1000
+  steps_per_round: 32
+  updates_per_round: 8
+  batch_size: 128
+evaluation: {every_steps: 5000, episodes: 10}
+checkpoint: {every_steps: 10000}
