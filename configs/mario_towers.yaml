@@ -5,8 +5,8 @@ model:
   init_args:
     gamma: 0.95
     n_step: 5
-    lr: {start: 5.0e-4, end: 2.0e-5, steps: 300000}
-    epsilon: {start: 0.12, end: 0.005, steps: 200000, shape: exponential}
+    lr: {start: 5.0e-4, end: 2.0e-5, steps: 150000}
+    epsilon: {start: 0.12, end: 0.005, steps: 100000, shape: exponential}
     joint_loss: true
     advantage_learning: 0.5
     encoder: {class_path: lightning_rl.ThreeTowers, init_args: {width: 0.125, transformer: true}}
@@ -46,8 +46,8 @@ data:
         init_args: {depth: 4, padding: zeros}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 150000, alpha: 0.5, beta: 0.4, beta_steps: 56000, normalize_weights: batch}
-  total_steps: 300000
+    init_args: {capacity: 150000, alpha: 0.5, beta: 0.4, beta_steps: 18750, normalize_weights: batch}
+  total_steps: 150000
   warmup_steps: 1500
   steps_per_round: 32
   updates_per_round: 4

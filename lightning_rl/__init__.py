@@ -76,6 +76,7 @@ if TYPE_CHECKING:
     )
     from lightning_rl.training.reporting.render import Render as Render
     from lightning_rl.training.reporting.training_log import TrainingLog as TrainingLog
+    from lightning_rl.training.reporting.trajectories import Trajectories as Trajectories
     from lightning_rl.training.saving.checkpointer import Checkpointer as Checkpointer
     from lightning_rl.training.trainer import Trainer as Trainer
     from lightning_rl.training.update.losses import Loss as Loss, LossSpec as LossSpec
@@ -153,6 +154,7 @@ _HOMES = {
     "ThreeTowers": "networks.three_towers",
     "Trainer": "training.trainer",
     "TrainingLog": "training.reporting.training_log",
+    "Trajectories": "training.reporting.trajectories",
     "UsageError": "errors",
     "WLearning": "algorithms.w_learning",
     "load_policy": "policy",

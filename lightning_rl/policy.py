@@ -15,9 +15,10 @@ from lightning_rl.envs.config import EnvChanges, EnvConfig, settings_of_changes
 from lightning_rl.envs.episodes import Score, play_episodes
 from lightning_rl.envs.inputs import Inputs
 from lightning_rl.envs.make import make_env
-from lightning_rl.envs.survey import require_spaces
+from lightning_rl.envs.survey import names_of, require_spaces
 from lightning_rl.errors import UsageError, notices, spelled
 from lightning_rl.exporting import export_onnx
+from lightning_rl.names import Names
 from lightning_rl.nested import Tree
 from lightning_rl.serialization import from_plain
 from lightning_rl.settings import checks
@@ -91,6 +92,11 @@ class Policy:
         """Call it between episodes. With a `seed`, the draws that follow can be repeated."""
         if seed is not None:
             self._rng = np.random.default_rng(seed)
+
+    @property
+    def names(self) -> Names:
+        """What the actions, objectives and observations are called. It makes the environment."""
+        return names_of(self._env_config())
 
     def make_env(self, **kwargs: Any) -> Any:
         """Make the environment as it was trained on. `kwargs` add to its own, as `render_mode`.

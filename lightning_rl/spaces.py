@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from lightning_rl import nested
 from lightning_rl.errors import UsageError
 from lightning_rl.moved import forwarding
+from lightning_rl.names import Names
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 
@@ -25,6 +26,7 @@ class Spaces:
         batch_size: the environments of a batched simulator, or None for a single one.
         action_range: `EnvConfig.action_range`.
         finds_masks: whether its masks come from elsewhere than `info`.
+        names: what its actions, objectives and observations are called.
     """
 
     observation: gym.Space[Any]
@@ -34,6 +36,7 @@ class Spaces:
     batch_size: int | None = field(default=None, compare=False)
     action_range: Any = field(default=None, compare=False)
     finds_masks: bool = field(default=False, compare=False)
+    names: Names = field(default_factory=Names, compare=False)
 
     def to_plain(self) -> dict[str, Any]:
         return {

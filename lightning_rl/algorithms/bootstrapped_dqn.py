@@ -66,6 +66,11 @@ class BootstrappedDQN(ValueLearner):
         """Return [N, members, actions]."""
         return self.online.forward(obs) + self._scaled_prior(obs)
 
+    def mean_and_uncertainty(self, obs: Tree) -> tuple[Tensor, Tensor]:
+        """Return the members' mean [N, actions], and their deviation."""
+        q = self.member_values(obs)
+        return q.mean(dim=1), q.std(dim=1, correction=0)
+
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.member_values(obs).mean(dim=1)
 

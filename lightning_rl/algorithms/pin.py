@@ -45,12 +45,14 @@ class PIN(Algorithm):
         index_per_step: Draw z and u at every step, which explores no deeper than epsilon does.
         target_sync_episodes: Episodes between copies to the target networks.
         redraw_prior_episodes: If set, episodes between new draws of the mean's prior. This is not
-            in the paper: it gives actions that the prior undervalues another chance.
+            in the paper: it gives actions that the prior undervalues another chance. Each draw
+            also upsets the learned values, until the next updates have mended them.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
     """
 
     action_spaces = (Discrete,)
     value_metrics = (*Algorithm.value_metrics, "uncertainty")
+    action_metrics = ("uncertainty",)
     default_pace: ClassVar = {"episodes_per_round": 1, "updates_per_round": 20, "warmup_steps": 0}
     adjustable = (
         *Algorithm.adjustable,
@@ -115,6 +117,10 @@ class PIN(Algorithm):
             self.uncertainty_prior_scale,
             positive=True,
         )
+
+    def mean_and_uncertainty(self, obs: Tree) -> tuple[Tensor, Tensor]:
+        """Return M [N, actions], and the heads' mean of S."""
+        return self.mean.forward(obs), self.uncertainty.forward(obs).mean(dim=1)
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.mean.forward(obs)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lightning_rl.actions import choice_counts
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.errors import UsageError
 from lightning_rl.functional.q_learning import TD_LOSSES
 from lightning_rl.nested import Tree
 from lightning_rl.networks.target import Target
@@ -27,6 +28,7 @@ class ValueLearner(Algorithm):
         double: The online network picks the next action, and the target network scores it.
         dueling: Split Q into a state's value and the actions' advantages.
         target_sync_steps: Environment steps between copies to the target network.
+        target_sync_episodes: If set, episodes between those copies instead.
         target_tau: If set, the target instead moves this share of the way after each update.
         loss: "huber", "mse" or "absolute".
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
@@ -38,7 +40,7 @@ class ValueLearner(Algorithm):
     adjustable = (
         *Algorithm.adjustable,
         *("lr", "epsilon", "double", "target_sync_steps", "target_tau", "loss"),
-        *("max_grad_norm", "max_grad_value", "optimizer_kwargs"),
+        *("max_grad_norm", "max_grad_value", "optimizer_kwargs", "target_sync_episodes"),
     )
 
     online: nn.Module
@@ -53,6 +55,7 @@ class ValueLearner(Algorithm):
         double: bool = True,
         dueling: bool = False,
         target_sync_steps: int = 250,
+        target_sync_episodes: int | None = None,
         target_tau: float | None = None,
         loss: str = "huber",
         max_grad_norm: float | None = 10.0,
@@ -67,6 +70,11 @@ class ValueLearner(Algorithm):
         self.double_q = checks.flag("model.double", double)
         self.dueling = checks.flag("model.dueling", dueling)
         self.target_sync_steps = checks.count("model.target_sync_steps", target_sync_steps)
+        self.target_sync_episodes = checks.optional_count(
+            "model.target_sync_episodes", target_sync_episodes
+        )
+        if target_sync_episodes and target_tau is not None:
+            raise UsageError("Set model.target_sync_episodes or model.target_tau, but not both.")
         if target_tau is not None:
             checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
         self.target_tau = target_tau
@@ -96,7 +104,11 @@ class ValueLearner(Algorithm):
         return self.target(batch.next_obs)
 
     def after_collect(self) -> None:
-        if self.target_tau is None and self.clock.crossed(self.target_sync_steps):
+        if self.target_sync_episodes:
+            is_due = self.clock.crossed_episodes(self.target_sync_episodes)
+        else:
+            is_due = self.clock.crossed(self.target_sync_steps)
+        if is_due and self.target_tau is None:
             self.target.follow(self.online)
 
     def after_update(self) -> None:

@@ -34,6 +34,8 @@ class WLearning(ValueLearner):
 
     Args:
         dueling: Split each Q into a state's value and the actions' advantages.
+        loss: "mse", "huber" or "absolute". The last two all but ignore a rare, large reward at an
+            episode's end, and the values near it can then grow without limit.
         explore_steps: A random action is held for 1 to this many steps. The paper holds none.
         w_epsilon: The chance that a random objective acts: a number or a schedule.
         w_target: What an overruled objective has lost: its best value ("max_q") or that of the
@@ -48,6 +50,7 @@ class WLearning(ValueLearner):
 
     action_spaces = (Discrete,)
     vector_reward = True
+    objective_metrics = ("won", "q", "w", "loss_q", "loss_w")
     adjustable = (*ValueLearner.adjustable, "w_epsilon", "w_target", "w_start_steps", "w_lr")
 
     online: Ensemble
@@ -56,6 +59,7 @@ class WLearning(ValueLearner):
         self,
         *,
         dueling: bool = True,
+        loss: str = "mse",
         explore_steps: int = 1,
         w_epsilon: ScheduleLike = Schedule(1.0, 0.1, steps=10_000),
         w_target: str = "max_q",
@@ -66,7 +70,7 @@ class WLearning(ValueLearner):
         pretrained: Sequence[str | None] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(dueling=dueling, **kwargs)
+        super().__init__(dueling=dueling, loss=loss, **kwargs)
         self.explorer = HeldExploration(checks.count("model.explore_steps", explore_steps))
         self.w_epsilon = as_schedule("model.w_epsilon", w_epsilon, high=1)
         self.w_target = checks.choice("model.w_target", w_target, ("max_q", "paper"))

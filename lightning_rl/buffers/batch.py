@@ -35,6 +35,11 @@ class Steps:
     extras: dict[str, Any] = field(default_factory=dict)
     valid: Any = None
 
+    def rows_of_first(self, num_envs: int) -> np.ndarray:
+        """Return the rows that are true steps of the first environment."""
+        rows = np.arange(0, len(self.terminated), num_envs)
+        return rows if self.valid is None else rows[self.valid[rows]]
+
     def without_idle_rows(self) -> "Steps":
         """Return the true steps alone. Their rows no longer tell their environments."""
         if self.valid is None:

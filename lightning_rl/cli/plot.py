@@ -16,7 +16,12 @@ from lightning_rl.settings import checks
 from lightning_rl.text import aligned, as_csv, say
 
 _FORMATS = (".png", ".svg", ".pdf")
-_HEADERS = (b"setting,quantity,runs,", b"setting,run,return_0,", b"run,objective,share_of_states")
+_HEADERS = (
+    b"setting,quantity,runs,",
+    b"setting,run,return_0,",
+    b"run,objective,share_of_states",
+    b"run,quantity,least,",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,15 +47,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--kind",
-        choices=("curves", "pareto", "winners"),
+        choices=("curves", "pareto", "winners", "uncertainty"),
         default="curves",
-        help="for several objectives: returns against the Pareto front, or who wins where",
+        help="pareto: two objectives' returns; winners: which objective acts where; "
+        "uncertainty: a deep explorer's values over a grid",
     )
     add_allow_import(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from lightning_rl.experiments import objective_plots, plots, runs
+    from lightning_rl.experiments import objective_plots, plots, runs, uncertainty_plot
     from lightning_rl.files import write_output
 
     out = Path(args.out).expanduser()
@@ -67,8 +73,10 @@ def run(args: argparse.Namespace) -> None:
         figure = plots.draw_curves(groups, quantities, reading)
     elif args.kind == "pareto":
         figure, rows = objective_plots.draw_pareto(groups, args.allow_import)
-    else:
+    elif args.kind == "winners":
         figure, rows = objective_plots.draw_winners(groups, args.allow_import)
+    else:
+        figure, rows = uncertainty_plot.draw_uncertainty(groups, args.allow_import)
     plots.save_figure(figure, out)
     write_output(table, lambda file: file.write(as_csv(rows).encode()))
     say(f"{aligned(rows)}\nThe picture is {out}, and the table {table}")

@@ -41,10 +41,18 @@ class EnvConfig:
         max_restarts: How often in a run each rank may rebuild an environment that fails, and go on.
         step_timeout: Seconds after which a step or a reset counts as failed.
         info_keys: Numbers in `info` whose last values are logged with each episode.
+        names: What to call the `actions`, `branches`, `objectives` and `observations` in plots,
+            overlays and TensorBoard, where the environment does not say. Each is a list.
     """
 
     # The settings that may change when a run resumes.
-    adjustable: ClassVar[tuple[str, ...]] = ("workers", "max_restarts", "step_timeout", "info_keys")
+    adjustable: ClassVar[tuple[str, ...]] = (
+        "workers",
+        "max_restarts",
+        "step_timeout",
+        "info_keys",
+        "names",
+    )
     # Those that a resume takes from its run, where they are not set.
     kept: ClassVar[tuple[str, ...]] = ("action_range", "find_masks")
 
@@ -61,6 +69,7 @@ class EnvConfig:
     max_restarts: int = 0
     step_timeout: float | None = None
     info_keys: list[str] = field(default_factory=list)
+    names: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if callable(self.id) and self.factory is None:
@@ -79,6 +88,8 @@ class EnvConfig:
         self.max_restarts = checks.count("data.env.max_restarts", self.max_restarts, low=0)
         self.step_timeout = checks.limit("data.env.step_timeout", self.step_timeout)
         self.info_keys = checks.names("data.env.info_keys", self.info_keys)
+        if not isinstance(self.names, Mapping | None):
+            raise UsageError(f"data.env.names={self.names!r} is not allowed. Give keys with lists.")
         if self.workers > self.num_envs:
             raise UsageError(
                 f"data.env.workers={self.workers} exceeds data.env.num_envs={self.num_envs}. "

@@ -203,6 +203,8 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
             return _batched_maker(spec)
         # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
         single = partial(gym.make, env_id, disable_env_checker=True, **defaults)
+        if env_id.startswith("bsuite/"):
+            single = partial(optional_packages.make_drawable_bsuite, single)
     elif "." in name and all(part.isidentifier() for part in name.split(".")):
         maker: Callable[..., Any] = import_path("data.env.id", name)
         return maker

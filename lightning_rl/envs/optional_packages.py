@@ -121,11 +121,17 @@ def load_extra(env_id: str) -> dict[str, Any]:
     return {"mapping_seed": _BSUITE_MAPPING_SEED} if draws_its_task else {}
 
 
-def make_bsuite(setting: str) -> gym.Env[Any, Any]:
+def make_bsuite(setting: str, render_mode: str | None = None) -> gym.Env[Any, Any]:
     """Make one setting of bsuite's sweep, such as "deep_sea/0"."""
     known = importlib.import_module("bsuite.sweep").SWEEP
     if setting not in known:
         raise UsageError(f"data.env.id={setting!r} is not in bsuite. {suggest(setting, known)}")
     with contextlib.redirect_stdout(io.StringIO()):
         task = importlib.import_module("bsuite").load_from_id(setting)
-    return DmEnv(task)
+    return DmEnv(task, render_mode)
+
+
+def make_drawable_bsuite(make: Callable[..., Any], render_mode: Any = None, **kwargs: Any) -> Any:
+    """Make one of shimmy's bsuite ids, which cannot render by itself."""
+    env = make(**kwargs)
+    return env if render_mode is None else DmEnv(env.unwrapped._env, render_mode)

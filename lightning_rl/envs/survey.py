@@ -19,7 +19,9 @@ from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.atari_batched import BatchedAtari, is_ale
 from lightning_rl.envs.make import close_env, make_env
 from lightning_rl.envs.masks import finds_masks
+from lightning_rl.envs.naming import find_names
 from lightning_rl.errors import UsageError, notices
+from lightning_rl.names import Names
 from lightning_rl.spaces import Spaces, are_alike, leaf_spaces
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
@@ -53,6 +55,10 @@ def require_spaces(config: EnvConfig, trained: Spaces, key: str) -> None:
             )
 
 
+def names_of(config: EnvConfig) -> Names:
+    return _read_spaces(config.for_playing()).names
+
+
 def _read_spaces(config: EnvConfig) -> Spaces:
     with ExitStack() as opened:
         opened.callback(close_env, env := make_env(config))
@@ -68,8 +74,9 @@ def _read_spaces(config: EnvConfig) -> Spaces:
         action_decoder(action)
         history = sum(map(_history_steps, stack))
         objectives, has_finder = _objectives(stack, config, size), finds_masks(env)
+        names = find_names(env, config.names, objectives)
         return Spaces(
-            observation, action, objectives, history, size, config.action_range, has_finder
+            observation, action, objectives, history, size, config.action_range, has_finder, names
         )
 
 

@@ -44,7 +44,7 @@ def draw_pareto(groups: Groups, allow_import: Collection[str]) -> tuple[Figure, 
             front = sorted(map(tuple, env.get_wrapper_attr("pareto_front")(gamma=1.0)))
             axes.plot(*np.transpose(front), "k.:", label="Pareto front")
             axes.legend()
-    axes.set(xlabel="return_0", ylabel="return_1")
+    _label(axes, [f"return: {x}" for x in map(policy.names.objective, range(2))])
     axes.margins(0.1)
     add_legend(figure, list(groups), "greedy play, a ring for each run")
     return figure, rows
@@ -55,6 +55,7 @@ def draw_winners(groups: Groups, allow_import: Collection[str]) -> tuple[Figure,
     runs = [run for group in groups.values() for run in group]
     figure, panels = new_figure(len(runs))
     rows: list[list[Any]] = [["run", "objective", "share_of_states"]]
+    labels: dict[int, str] = {}
     for axes, run in zip(panels, runs, strict=True):
         policy = _policy_of(run, allow_import)
         module, space = policy.module, policy.observation_space
@@ -74,18 +75,22 @@ def draw_winners(groups: Groups, allow_import: Collection[str]) -> tuple[Figure,
         shown = winners.reshape(across.shape)
         axes.pcolormesh(across, up, shown, cmap=colours, vmin=0, vmax=count - 1, rasterized=True)
         axes.plot(*np.transpose(_greedy_path(policy)), color="white", linewidth=1.5)
-        axes.set(xlabel="observation[0]", ylabel="observation[1]")
+        names = policy.names
+        _label(axes, [names.observation(k) for k in range(2)])
+        labels |= {k: names.objective(k) for k in range(count)}
         axes.set_title("/".join(run.folder.parts[-2:]), parse_math=False, fontsize=10)
         rows += [[str(run.folder), k, float(np.mean(winners == k))] for k in range(count)]
-    objectives = range(max(row[1] for row in rows[1:]) + 1)
-    add_legend(
-        figure, [f"objective {k}" for k in objectives], "the highest W; in white, greedy play"
-    )
+    add_legend(figure, list(labels.values()), "the highest W; in white, greedy play")
     return figure, rows
 
 
+def _label(axes: Any, labels: list[str]) -> None:
+    axes.set_xlabel(labels[0], parse_math=False)
+    axes.set_ylabel(labels[1], parse_math=False)
+
+
 def _policy_of(run: Run, allow_import: Collection[str]) -> Policy:
-    name = BEST if (run.folder / BEST).exists() else LAST
+    name = LAST if (run.folder / LAST).exists() else BEST
     return load_policy(run.folder / name, allow_import=allow_import)
 
 

@@ -105,7 +105,8 @@ def draw_curves(groups: Groups, quantities: Sequence[str], reading: Reading) -> 
                     low, high = (value + sign * np.interp(x, *within) for sign in (-1, 1))
                 axes.plot(x, value, color=colour(position), marker="o" if len(x) < 3 else "")
                 axes.fill_between(x, low, high, color=colour(position), alpha=0.2, linewidth=0)
-        axes.set_title(quantity, parse_math=False)
+        titles = [run.title(quantity) for runs in groups.values() for run in runs]
+        axes.set_title(max(titles, key=len), parse_math=False)
         axes.set_xlabel(_X_LABELS[reading.x_axis])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)

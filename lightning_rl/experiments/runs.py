@@ -23,7 +23,7 @@ from lightning_rl.training.saving.run_folder import CONFIG, EPISODES
 # What does not change what is learned.
 _IGNORED = (
     *("seed_everything", "logging.", "diagnostics.", "checkpoint.", "data.env.workers"),
-    *("data.env.max_restarts", "data.env.step_timeout"),
+    *("data.env.max_restarts", "data.env.step_timeout", "data.env.names"),
     *("evaluation.video", "evaluation.overlay", "trainer.enable_", "trainer.max_time"),
 )
 _NAMED_FIRST = ("model.class_path", "data.env.id")
@@ -70,6 +70,13 @@ class Run:
     @property
     def quantities(self) -> list[str]:
         return [*self._scalars, *(name for name in self.columns if name != "step")]
+
+    def title(self, quantity: str) -> str:
+        """Return `quantity`, with the name of its objective or action if it has one."""
+        stem, _, number = (quantity if "/" in quantity else f"episode/{quantity}").rpartition("_")
+        start = f"{stem.replace('/', '_')}/{number}_"
+        name = next((x.removeprefix(start) for x in self._scalars if x.startswith(start)), None)
+        return quantity if name is None else f"{quantity} ({name})"
 
     def curve(self, quantity: str, x_axis: str = "steps") -> Curve | None:
         """Return a TensorBoard tag or a column of `episodes.csv`, if it has a point yet."""

@@ -16,9 +16,10 @@ def lines(panels: Mapping[str, Mapping[str, np.ndarray]]) -> np.ndarray:
     for axes, title in zip(figure.subplots(len(titles), squeeze=False)[:, 0], titles, strict=True):
         for name, values in panels[title].items():
             axes.plot(values, label=name, linewidth=1)
-        axes.set_title(title, fontsize=10)
+        axes.set_title(title, fontsize=10, parse_math=False)
         if len(panels[title]) <= _MOST_LABELS:
-            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+            for text in axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8).texts:
+                text.set_parse_math(False)
     figure.supxlabel("recent steps", fontsize=10)
     return _picture(figure)
 

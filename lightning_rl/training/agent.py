@@ -35,6 +35,8 @@ class Agent(Protocol):
     vector_reward: ClassVar[bool]
     on_policy: ClassVar[bool]
     scores_are_values: ClassVar[bool]
+    objective_metrics: ClassVar[tuple[str, ...]]
+    action_metrics: ClassVar[tuple[str, ...]]
     default_pace: ClassVar[dict[str, int]]
 
     settings: dict[str, Any]

@@ -50,7 +50,7 @@ from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import leave_group_at_exit
 from lightning_rl.training.reporting.defaults import default_reports
 from lightning_rl.training.reporting.evaluator import log_score, score_episodes
-from lightning_rl.training.reporting.log import log_config
+from lightning_rl.training.reporting.log import log_charts, log_config
 from lightning_rl.training.run_config import config_of
 from lightning_rl.training.saving import weights
 from lightning_rl.training.update.held_out_loss import held_out_losses
@@ -101,6 +101,9 @@ class Algorithm(pl.LightningModule, ABC):
     scores_are_values: ClassVar[bool] = True
     # Its losses' metrics that are values, and so are logged in the game's units.
     value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error")
+    # Those that it logs as NAME_0, NAME_1 and so on: for each objective, and for each action.
+    objective_metrics: ClassVar[tuple[str, ...]] = ()
+    action_metrics: ClassVar[tuple[str, ...]] = ()
 
     settings: dict[str, Any]
     # Whether one of its settings is a return, which scaled rewards would give another meaning.
@@ -379,6 +382,8 @@ class Algorithm(pl.LightningModule, ABC):
 
     def on_train_start(self) -> None:
         memory.keep_freed_memory()
+        if self.trainer.is_global_zero:
+            log_charts(self.trainer)
         if self.trainer.enable_autolog_hparams and self.trainer.is_global_zero:
             log_config(self.trainer, config_of(self.trainer))
         self._updater = Updater(

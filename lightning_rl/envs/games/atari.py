@@ -65,6 +65,9 @@ class Joystick(gym.ActionWrapper[Any, Any, Any]):
     The directions are none, then clockwise from left.
     """
 
+    branch_names = ("direction", "button")
+    action_names = (tuple(way.lower() or "none" for way in _DIRECTIONS), ("none", "fire"))
+
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         meanings = emulator_of(env).get_action_meanings()

@@ -41,6 +41,7 @@ class Diambra(gym.Env[Any, Any]):
     """
 
     metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
+    branch_names = ("move", "attack")
 
     def __init__(
         self,

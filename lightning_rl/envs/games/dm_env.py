@@ -12,16 +12,18 @@ from lightning_rl.errors import UsageError
 BSUITE_PREFIX = "bsuite_"
 # A difference of running totals has rounding errors that depend on the episodes before.
 _DECIMALS = 6
+_FRAMES_PER_SECOND = 8
+_WATER, _TRAIL, _GOLD = np.array([[0.05, 0.2, 0.4], [0.3, 0.6, 0.8], [0.9, 0.7, 0.1]])
 
 
 class DmEnv(gym.Env[Any, Any]):
     """A last step with a discount of 0 is a termination, and any other a time limit.
 
     A reset's seed reaches the task through its `seed` method, the `_rng` that bsuite's have, or the
-    `task.random` that dm_control's have.
+    `task.random` that dm_control's have. An observation that is a grid is also its picture.
     """
 
-    def __init__(self, task: Any) -> None:
+    def __init__(self, task: Any, render_mode: str | None = None) -> None:
         try:
             self._convert = importlib.import_module("shimmy.utils.dm_env")
         except ImportError as error:
@@ -30,6 +32,12 @@ class DmEnv(gym.Env[Any, Any]):
         self.is_verified = type(task).__module__.startswith(("bsuite.", "dm_control."))
         self.observation_space = self._convert.dm_spec2gym_space(task.observation_spec())
         self.action_space = self._convert.dm_spec2gym_space(task.action_spec())
+        self.is_deep_sea = type(task).__name__ == "DeepSea"
+        shape = self.observation_space.shape or ()
+        if render_mode is not None and (len(shape) != 2 or 1 in shape):
+            raise ValueError(f"it cannot render, as its observation {shape} is not a grid")
+        self.render_mode = render_mode
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": _FRAMES_PER_SECOND}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> ResetResult:
         super().reset(seed=seed)
@@ -37,14 +45,26 @@ class DmEnv(gym.Env[Any, Any]):
             self._reseed(seed)
         obs, *_, info = self._convert.dm_env_step2gym_step(self.task.reset())
         self._totals_before = self._bsuite_totals()
+        self._grids = [obs] if self.render_mode else []
         return obs, info
 
     def step(self, action: Any) -> StepResult:
         timestep = self.task.step(action)
         obs, reward, terminated, truncated, info = self._convert.dm_env_step2gym_step(timestep)
+        if self.render_mode:
+            self._grids = [obs, np.max(self._grids, axis=0)]
         if (terminated or truncated) and self._totals_before:
             info["episode_metrics"] = self._bsuite_shares()
         return obs, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        """Return the grid in white. Deep sea also shows its way so far, its floor and its goal."""
+        picture = np.clip(self._grids[0], 0, 1)[..., None].repeat(3, axis=2)
+        if not self.is_deep_sea:
+            return picture
+        sea = np.tri(len(picture))[..., None] * _WATER
+        sea[-1, -1] = _GOLD
+        return np.maximum(np.maximum(sea, self._grids[-1][..., None] * _TRAIL), picture)
 
     def close(self) -> None:
         self.task.close()

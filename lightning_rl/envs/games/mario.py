@@ -25,6 +25,9 @@ class Mario(Wrapper):
         frames: Frames for which an action is held.
     """
 
+    branch_names = ("arrow", "buttons")
+    action_names = (("up", "down", "left", "right"), ("none", "jump", "run", "both"))
+
     def __init__(self, env: Env, frames: int = 5, ending_steps: float = 10) -> None:
         if env.action_space != gym.spaces.Discrete(256):
             raise ValueError("it needs the raw controller of a game such as SuperMarioBros-1-1-v0")

@@ -1,5 +1,6 @@
 """Changes to what is learned from. Logged and tested returns stay the game's own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,11 +43,16 @@ class LifeLoss(Wrapper):
 
 
 class ScaleReward(Wrapper):
-    """Learns from rewards divided by `divisor`."""
+    """Learns from rewards divided by `divisor`: one number, or one for each objective."""
 
-    def __init__(self, env: Env, divisor: float) -> None:
+    def __init__(self, env: Env, divisor: float | Sequence[float]) -> None:
         super().__init__(env)
-        self._divisor = checks.number("divisor", divisor, low=0, above=True)
+        each = [checks.number("divisor", x, low=0, above=True) for x in np.ravel(divisor).tolist()]
+        self._divisor: Any = np.array(each) if np.ndim(divisor) else each[0]
+        has_space = env.has_wrapper_attr("reward_space")
+        shape = env.get_wrapper_attr("reward_space").shape if has_space else ()
+        if np.shape(divisor) not in ((), shape):
+            raise ValueError(f"divisor={divisor} must be one number, or one for each objective")
 
     def step(self, action: Any) -> StepResult:
         obs, reward, terminated, truncated, info = self.env.step(action)

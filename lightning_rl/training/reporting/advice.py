@@ -17,6 +17,7 @@ from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.spaces import leaf_spaces
 from lightning_rl.training.context import agent_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
+from lightning_rl.training.reporting.value_ceiling import ValueCeiling
 
 _HUGE = 1000.0
 _STEPS_BETWEEN_LOOKS, _STEPS_AT_A_BOUND, _NEAR_A_BOUND = 500, 3000, 0.99
@@ -24,6 +25,7 @@ _STEPS_BETWEEN_LOOKS, _STEPS_AT_A_BOUND, _NEAR_A_BOUND = 500, 3000, 0.99
 _VALUE_MARGIN, _VALUE_SLACK = 2.0, 20.0
 _SCALE_OBSERVATIONS = "Set model.normalize_observations to true."
 _SCALE_REWARDS = "Set model.normalize_rewards to true."
+_SQUARE_THE_LOSS = "Set model.loss to mse: the others all but ignore rare, large errors."
 
 
 class Advice(Listener):
@@ -32,6 +34,7 @@ class Advice(Listener):
             self._said: set[str] = set()
             self._rewards: list[np.ndarray] = []
             self._largest, self._next_look = 0.0, 0
+            self._ceiling = ValueCeiling()
             self._at_bound: tuple[Any, Any] = (0, 0)
 
     @property
@@ -42,10 +45,15 @@ class Advice(Listener):
         return self._largest
 
     def state_dict(self) -> dict[str, Any]:
-        return {"largest_reward": self._largest_reward, "said": sorted(self._said)}
+        return {
+            "largest_reward": self._largest_reward,
+            "said": sorted(self._said),
+            "ceiling": self._ceiling.state(),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._largest, self._said = state_dict["largest_reward"], set(state_dict["said"])
+        self._ceiling.load_state(state_dict.get("ceiling"))
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         scales = getattr(pl_module, "return_scale", None) or agent_of(trainer).reward_scale
@@ -55,6 +63,15 @@ class Advice(Listener):
     def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
         self._rewards.append(steps.reward)
         clock = agent_of(trainer).clock
+        if excess := self._ceiling.watch(agent_of(trainer), steps):
+            is_robust = getattr(agent_of(trainer), "loss", "mse") in ("huber", "absolute")
+            self._say(
+                "values",
+                "A value has reached {:.3g}, though the rewards so far allow only {:.3g}. ".format(
+                    *excess
+                )
+                + (_SQUARE_THE_LOSS if is_robust else "Lower model.lr."),
+            )
         if clock.steps < self._next_look:
             return
         since, self._next_look = (

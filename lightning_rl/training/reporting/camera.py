@@ -12,6 +12,7 @@ from lightning_rl.actions import choice_counts
 from lightning_rl.envs.batched import layers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.episodes import Game
+from lightning_rl.envs.naming import find_names
 from lightning_rl.envs.records import Episode
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.errors import UsageError, describe
@@ -57,6 +58,8 @@ class Camera:
             raise UsageError(
                 f"{config.name} cannot be shown, as it does not take render_mode='rgb_array'."
             ) from error
+        assert module.spaces is not None
+        self._names = find_names(self._runner.env, config.names, module.spaces.objectives)
         skips = [getattr(layer, "frames_per_step", 1) for layer in layers(self._runner.env)]
         self.fps = (self._runner.env.metadata.get("render_fps") or _DEFAULT_FPS) / np.prod(skips)
 
@@ -67,12 +70,13 @@ class Camera:
             yield from self._pictures_of(game)
 
     def _pictures_of(self, game: Game) -> Iterator[np.ndarray]:
-        runner, before = self._runner, 0.0
+        assert self._module.spaces is not None
+        runner, before, objectives = self._runner, 0.0, self._module.spaces.objectives
         # A simulator that resets by itself may already show the next episode.
         while not (game.is_over and runner.view.episode_start[0]):
             action = self._module.greedy_actions(*runner.view[:2])
             (self.episode,) = game.episodes()
-            earned: Any = np.array(self.episode.objectives or self.episode.total)
+            earned: Any = np.array(self.episode.objectives or [self.episode.total] * objectives)
             numbers = {"step": game.steps, "return": earned, "reward": earned - before}
             picture, before = picture_of(runner.render), earned
             yield self._annotated(picture, action[0], numbers) if self._overlay else picture
@@ -91,7 +95,8 @@ class Camera:
         obs, mask = module.tensors(nested.take_rows(self._runner.view[:2], [0]))
         numbers["value"] = values_of(module, obs, mask)[0]
         if (scores := scores_of(module, obs, mask)) is None:
-            return with_overlay(picture, numbers)
+            return with_overlay(picture, numbers, names=self._names)
         counts = choice_counts(module.spaces.action)
         chosen = np.ravel(action)[: len(counts)].astype(int).tolist()
-        return with_overlay(picture, numbers, np.split(scores[0], np.cumsum(counts)[:-1]), chosen)
+        branches = np.split(scores[0], np.cumsum(counts)[:-1])
+        return with_overlay(picture, numbers, branches, chosen, self._names)

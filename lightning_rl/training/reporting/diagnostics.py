@@ -64,9 +64,8 @@ class Diagnostics(Listener):
     def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
         if not (self.every_steps or self.plots_every_steps) or not trainer.is_global_zero:
             return
-        module, stride = agent_of(trainer), data_of(trainer).env.num_envs
-        rows = np.arange(0, len(steps.reward), stride)
-        if not len(rows := rows if steps.valid is None else rows[steps.valid[rows]]):
+        module = agent_of(trainer)
+        if not len(rows := steps.rows_of_first(data_of(trainer).env.num_envs)):
             return
 
         def first_env(*trees: nested.Tree) -> Any:
@@ -125,9 +124,10 @@ class Diagnostics(Listener):
         drawn = {"returns": figures.lines({"Reward, and the discounted return after it": series})}
         if scores is not None:
             branches = np.hsplit(scores, np.cumsum(choice_counts(data.spaces.action))[:-1])
+            names = data.spaces.names
             drawn["choices"] = figures.lines(
                 {
-                    f"Branch {k}": {str(choice): x for choice, x in enumerate(branch.T)}
+                    names.branch(k): {names.action(k, i): x for i, x in enumerate(branch.T)}
                     for k, branch in enumerate(branches)
                 }
             )

@@ -16,6 +16,7 @@ from torch.utils.tensorboard.summary import hparams
 from lightning_rl.media.pictures import encode
 from lightning_rl.training.context import callbacks_of, clock_of
 from lightning_rl.training.listener import Listener
+from lightning_rl.training.reporting.charts import named_twins, shared_charts
 
 # TensorBoard's HParams tab shows the last point of each beside the config.
 _SCORES = ("eval/return", "episode/return")
@@ -23,13 +24,27 @@ _SCORES = ("eval/return", "episode/return")
 
 def log_metrics(trainer: pl.Trainer, metrics: Mapping[str, float], step: int | None = None) -> None:
     """As `self.log`, for loggers and for callbacks that monitor, at a fraction of its cost."""
+    twins = named_twins(trainer, metrics)
     for logger in trainer.loggers:
-        logger.log_metrics(dict(metrics), step=clock_of(trainer).steps if step is None else step)
+        logger.log_metrics(
+            {**metrics, **twins}, step=clock_of(trainer).steps if step is None else step
+        )
         logger.save()
     values = torch.tensor(list(metrics.values()), dtype=torch.float32).unbind()
     trainer.callback_metrics.update(zip(metrics, values, strict=True))
     for listener in callbacks_of(trainer, Listener):
         listener.on_metrics(trainer, metrics)
+
+
+def log_charts(trainer: pl.Trainer) -> None:
+    """Lay out TensorBoard's Custom Scalars tab. On rank 0 only."""
+    layout = {
+        section: {title: ["Multiline", tags] for title, tags in charts.items()}
+        for section, charts in shared_charts(trainer).items()
+    }
+    boards: list[Any] = [x for x in trainer.loggers if _is(x, "TensorBoardLogger")]
+    for board in boards:
+        board.experiment.add_custom_scalars(layout)
 
 
 def log_config(trainer: pl.Trainer, config: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ from lightning_rl.training.checkpoint_file import (
 from lightning_rl.training.collecting import rank_state
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, clock_of, timing
-from lightning_rl.training.listener import Listener
+from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.processes.signals import Abandon, StopSignals
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.saving.journals import keep_changed
@@ -52,15 +52,23 @@ class Checkpointer(Listener):
         every_steps: Environment steps between saves. 0 turns these off.
         every_seconds: The longest time without a save. 0 turns these off.
         save_replay: Without replay a save is small, but a resume must refill and is not exact.
+        win_return: If set, it also saves after each training episode whose return reaches this.
     """
 
     @explaining_arguments
     def __init__(
-        self, every_steps: int = 10_000, every_seconds: float = 900.0, save_replay: bool = True
+        self,
+        every_steps: int = 10_000,
+        every_seconds: float = 900.0,
+        save_replay: bool = True,
+        win_return: float | None = None,
     ) -> None:
         self.every_steps = checks.count("checkpoint.every_steps", every_steps, low=0)
         self.every_seconds = checks.number("checkpoint.every_seconds", every_seconds, low=0)
         self.save_replay = checks.flag("checkpoint.save_replay", save_replay)
+        if win_return is not None:
+            checks.number("checkpoint.win_return", win_return)
+        self.win_return, self._has_won = win_return, False
         self.enabled = True
         self.signals = StopSignals()
         self.best_return = -math.inf
@@ -86,12 +94,17 @@ class Checkpointer(Listener):
         self.best_return = self._ranks.first(self._stored_best_return)
         self._can_rescue = True
 
+    def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
+        if self.win_return is not None:
+            self._has_won |= any(episode.total >= self.win_return for _, episode in episodes)
+
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         overdue = 0 < self.every_seconds < time.monotonic() - self._saved_time
         received, any_overdue = self._ranks.max(self.signals.received, overdue)
         if received:
             self.signals.received, trainer.should_stop = received, True
-        if received or any_overdue or clock_of(trainer).due(self.every_steps):
+        has_won, self._has_won = self._has_won, False
+        if received or any_overdue or has_won or clock_of(trainer).due(self.every_steps):
             with timing(trainer, "saving"):
                 self.save(trainer)
 

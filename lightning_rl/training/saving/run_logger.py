@@ -40,7 +40,6 @@ class RunLogger(TensorBoardLogger):
         """
         self._open_as_newest()
         mark = Event(step=step, session_log=SessionLog(status=SessionLog.START))
-        self.experiment.add_custom_scalars({"time": {"seconds": ["Multiline", ["time/.*"]]}})
         self.experiment.file_writer.add_event(mark)
 
     def _open_as_newest(self) -> None:
