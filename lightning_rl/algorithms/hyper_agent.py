@@ -146,7 +146,8 @@ class HyperAgent(Algorithm):
 
     def q_loss(self, batch: Batch) -> Loss:
         extras = batch.extras
-        next_online = predict(self.q, batch.next_obs, extras["next_prior"])
+        next_prior = extras["next_prior"]
+        next_online = predict(self.q.online, batch.next_obs).view_as(next_prior) + next_prior
         target = td_target(
             reward=batch.reward,
             discount=batch.discount,

@@ -31,7 +31,7 @@ def kept_per_episode(
         return draw(len(episode_start))
     if count := int(np.count_nonzero(episode_start)):
         kept = kept.copy()
-        kept[np.asarray(episode_start)] = draw(count)
+        kept[np.asarray(episode_start, bool)] = draw(count)
     return kept
 
 

@@ -50,6 +50,16 @@ def test_the_loss_by_hand(settings, target, loss):
     assert result.errors.tolist() == [(abs(target - 3) + abs(target - 5)) / 2]
 
 
+@pytest.mark.parametrize("advantage_learning", [0, 0.5])
+def test_a_joint_loss_finds_the_true_values_while_exploring_goes_on(advantage_learning):
+    settings = {"epsilon": 1.0, "joint_loss": True, "advantage_learning": advantage_learning}
+    policy = runs.learned_policy(ROSTER["branching_dqn"], Dials, total_steps=1600, **settings)
+    states = [one_hot(0, 3), one_hot(1, 3)]
+    assert [policy.value(state) for state in states] == approx([3 + 0.9 * 3, 3], abs=0.1)
+    q = policy.module.online(torch.tensor(states[1][None]))[0, :3]
+    assert (q.max() - q.min()).item() / 3 == approx(1 / (1 - advantage_learning), abs=0.1)
+
+
 @pytest.mark.parametrize("kind", ["mse", "absolute", "huber"])
 def test_only_the_chosen_outputs_get_a_gradient_also_for_a_target_of_zero(kind):
     q, action = torch.ones(2, 10, requires_grad=True), torch.tensor([[2, 4, 0], [0, 1, 1]])

@@ -69,6 +69,67 @@ def test_each_q_and_each_w_reaches_its_true_value_and_the_larger_loss_wins(setti
     assert {"episode/won_0", "episode/return_1", "train/loss_q_1"} <= set(runs.curves(run))
 
 
+class Tolls(tiny_envs.Tiny):
+    """Four steps. Action 1 pays objective 0 and costs objective 1, and the end pays 0 a bonus."""
+
+    observation_space, reward_space = spaces.Box(0, 1, (5,)), spaces.Box(-9, 9, (2,))
+
+    def observe(self):
+        return one_hot(self.time, 5)
+
+    def move(self, action):
+        return np.array([2.0 * action + 3 * (self.time == 3), -action]), self.time == 3
+
+
+@pytest.mark.parametrize("n_step", [1, 4])
+def test_an_objective_is_not_charged_for_the_others_actions(n_step):
+    lr = rl.Schedule(5e-3, 1e-4, steps=1600)
+    model = small_w_learning(gamma=1, n_step=n_step, lr=lr, w_epsilon=0.3, epsilon=0.2)
+    buffer = rl.PrioritizedReplayBuffer(400, normalize_weights="batch")
+    policy = rl.load_policy(runs.train(model, Tolls, total_steps=1600, buffer=buffer) / "last.ckpt")
+    values = policy.value_batch(np.eye(5, dtype="f")[:4])
+    assert values == approx(np.array([[11, 0], [9, 0], [7, 0], [5, 0]]), abs=0.1)
+
+
+class Jackpot(tiny_envs.Tiny):
+    """One step, which pays 100 once in five times."""
+
+    reward_space = spaces.Box(0, 100, (2,))
+
+    def move(self, action):
+        return np.full(2, 100.0 * (self.np_random.random() < 0.2)), True
+
+
+def test_by_default_a_rare_large_reward_counts_in_full():
+    model = small_w_learning(lr=rl.Schedule(2e-2, 1e-3, steps=1600), max_grad_norm=None)
+    run = runs.train(model, Jackpot, total_steps=1600, buffer=rl.PrioritizedReplayBuffer(1600, 0))
+    policy = rl.load_policy(run / "last.ckpt")
+    assert policy.value(policy.make_env().reset(seed=0)[0]) == approx([20, 20], abs=4)
+
+
+def test_a_replay_without_the_marks_of_its_windows_resumes_with_single_steps():
+    class Unmarked(rl.WLearning):
+        marks = False
+
+        def act(self, *inputs):
+            actions = super().act(*inputs)
+            kept = {k: x for k, x in actions.extras.items() if self.marks or "lost" in k}
+            return actions._replace(extras=kept)
+
+        def losses(self):
+            specs = super().losses()
+            for spec in () if self.marks else specs.values():
+                spec.follows = None
+            return specs
+
+    run = runs.train(Unmarked(gamma=0.5, n_step=4), Tolls, total_steps=64)
+    Unmarked.marks, buffer = True, rl.PrioritizedReplayBuffer(100_000)
+    model = Unmarked(gamma=0.5, n_step=4)
+    runs.train(model, Tolls, total_steps=256, run_dir=run, ckpt_path="last", buffer=buffer)
+    assert set(buffer.get(range(64), "q.0").discount) == {0.5, 0}
+    assert 0.25 in buffer.get(range(64, 256), "q.0").discount
+
+
 def test_scaling_one_reward_up_shifts_control_to_it():
     assert trained(900, scale=5)[1].score([0]).objectives == {"return_0": 0, "return_1": 15}
 

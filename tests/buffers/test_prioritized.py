@@ -226,3 +226,14 @@ def test_a_file_holds_only_the_filled_part_and_shows_damage():
     file.getbuffer()[5000] ^= 1
     with pytest.raises(zipfile.BadZipFile):
         rl.PrioritizedReplayBuffer(10**6).load(file)
+
+
+@pytest.mark.parametrize(("alpha", "updates", "said"), [(0.6, False, 1), (0.6, True, 0), (0, 0, 0)])
+def test_long_sampling_with_no_priority_update_is_said_once(alpha, updates, said, caplog):
+    buffer, zeros = rl.PrioritizedReplayBuffer(8, alpha), np.zeros(8)
+    buffer.add(zeros, zeros, zeros, zeros, zeros + 1, zeros)
+    for _ in range(30):
+        batch = buffer.sample_many(100, 2)
+        if updates:
+            buffer.update_priorities(batch.index, batch.reward)
+    assert caplog.text.count("no priority update") == said

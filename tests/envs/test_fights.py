@@ -116,6 +116,8 @@ def test_boxings_variables_follow_the_joystick_and_the_score():
         total += reward
         assert not terminated
         assert obs["own"]["score"] - obs["opp"]["score"] == total
+        gap = (obs["opp"]["y"] - obs["own"]["y"]).item()
+        assert obs["gap_y"] == 18 + np.clip(gap // 2, -18, 18)
 
 
 @pytest.fixture

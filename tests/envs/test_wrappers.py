@@ -191,3 +191,15 @@ def test_the_atari_preset_shows_what_gymnasiums_preprocessing_does():
         assert_equal(mine, list(theirs.step(action)[:4]))
         lost_lives += info.get("learning_terminated", False)
     assert lost_lives == 5 - info["lives"] > 0
+
+
+def test_an_episode_that_reaches_no_new_high_is_cut_off():
+    class Climb(tiny_envs.Tiny):
+        def info(self):
+            return {"height": [0, 1, 2, 1, 2, 3, 0, 3, 2, 9][self.time]}
+
+    env = rl.StallLimit(Climb(), "height", steps=3)
+    env.reset()
+    assert [env.step(0)[3] for _ in range(8)] == [False] * 7 + [True]
+    with pytest.raises(ValueError, match="height"):
+        rl.StallLimit(env, "hight", steps=3).step(0)

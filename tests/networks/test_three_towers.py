@@ -59,3 +59,13 @@ def test_the_transformer_learns_to_find_a_moved_patch():
     places = torch.rand(100, 2) - 0.5
     found = transformer.eval().locator(patches(places))[:, 1:]
     assert np.abs((found - places).numpy(force=True)).mean() < 0.05  # Staying put: 0.25.
+
+
+def test_without_its_transformer_the_window_stays_the_whole_frame():
+    image = spaces.Box(0, 255, (4, 24, 24), np.uint8)
+    space = spaces.Dict(action=spaces.Box(0, 1, (4, 8)), history=image, frame=image)
+    plain, full = (rl.ThreeTowers(space, 0.125, transformer=x).eval() for x in (False, True))
+    missing, _ = full.load_state_dict(plain.state_dict(), strict=False)
+    assert {name.split(".")[0] for name in missing} == {"transformer"}
+    obs = {key: torch.tensor(x[None]) for key, x in space.sample().items()}
+    torch.testing.assert_close(plain(obs), full(obs))

@@ -136,6 +136,11 @@ def small_bootstrapped(**kwargs):
     return rl.BootstrappedDQN(**(defaults | {"epsilon": 0.3} | kwargs))
 
 
+def small_hyper(**kwargs):
+    defaults = {"hidden_sizes": [32], "prior_scale": 1.0, "indices": 4, "target_sync_steps": 16}
+    return rl.HyperAgent(**(defaults | {"noise_std": 0.3} | kwargs))
+
+
 def small_sac(**kwargs):
     return rl.SAC(**({"hidden_sizes": [32], "target_tau": 0.2, "temperature": 0.05} | kwargs))
 
@@ -176,6 +181,7 @@ ROSTER = {
     "w_learning": Member(small_w_learning, task="tests.support.tiny_envs:TwoGoalCartPole-v0"),
     "pin": Member(small_pin),
     "bootstrapped_dqn": Member(small_bootstrapped),
+    "hyper": Member(small_hyper),
     "sac": Member(small_sac, continuous=True),
     "expected_sarsa": Member(lambda **kwargs: ExpectedSARSA(explore=0.3, **kwargs)),
     "actor_critic": Member(ActorCritic, continuous=True),

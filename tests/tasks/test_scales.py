@@ -136,3 +136,20 @@ def test_acting_without_torch_agrees_under_normalization():
     obs = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
     expected = module.online(torch.from_numpy(obs)).detach()
     np.testing.assert_allclose(module.online.preferences(obs), expected, atol=1e-5)
+
+
+class Finish(tiny_envs.Tiny):
+    """Only the tenth and last step pays, so no value can pass its 100."""
+
+    def move(self, action):
+        return 100.0 * (self.time == 9), self.time == 9
+
+
+@pytest.mark.parametrize(("value", "said"), [(150.0, 0), (300.0, 1)])
+def test_a_value_far_above_what_the_rewards_allow_is_said_once(value, said, caplog):
+    class Stuck(rl.DQN):
+        def value(self, obs, action_mask):
+            return torch.full((len(obs),), value)
+
+    runs.train(Stuck(), Finish, total_steps=11_000, steps_per_round=1000, updates_per_round=1)
+    assert caplog.text.count("allow only 100. Set model.loss to mse") == said

@@ -1,5 +1,6 @@
 """Rounds and budgets in episodes, and what is recorded for bsuite."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -99,3 +100,50 @@ def test_any_dm_env_trains_and_its_last_discount_tells_a_time_limit(discount):
     buffer = rl.PrioritizedReplayBuffer(100)
     runs.train(small_dqn(gamma=0.5), Task, total_steps=64, buffer=buffer)
     assert buffer[0].discount == 0.5 * discount
+
+
+def test_the_target_can_be_copied_by_episodes():
+    copies = []
+
+    class Watch(rl.Listener):
+        def on_train_batch_start(self, trainer, module, item, _):
+            pairs = zip(module.online.parameters(), module.target.parameters(), strict=True)
+            if module.clock.updates and all(x.equal(y) for x, y in pairs):
+                copies.append(module.clock.episodes)
+
+    env = rl.EnvConfig(factory=tiny_envs.Tiny, kwargs={"limit": 32})
+    runs.train(rl.DQN(target_sync_episodes=3), env, total_steps=320, callbacks=[Watch()])
+    assert copies == [3, 6, 9]
+
+
+@pytest.mark.parametrize(("win_return", "saves"), [(40, [48, 80, 96]), (41, [96])])
+def test_a_win_is_saved(win_return, saves):
+    class Watch(rl.Listener):
+        def on_save_checkpoint(self, trainer, module, checkpoint):
+            seen.append(module.clock.steps)
+
+    seen, env = [], rl.EnvConfig(factory=tiny_envs.Tiny, kwargs={"limit": 40})
+    callbacks = [Watch(), rl.Checkpointer(win_return=win_return)]
+    runs.train(rl.DQN(), env, total_steps=96, callbacks=callbacks)
+    assert seen == saves
+
+
+def test_the_latest_episodes_observations_and_actions_are_kept_across_a_resume():
+    def train(run_dir, total_steps):
+        record = rl.Trajectories(episodes=3)
+        settings = {"run_dir": run_dir, "ckpt_path": "last", "callbacks": [record]}
+        env = rl.EnvConfig("CartPole-v1", num_envs=2)
+        runs.train(rl.PIN(), env, total_steps=total_steps, **settings)
+        return record.kept
+
+    train("stopped", 192)
+    kept, straight = train("stopped", 208), train("straight", 208)
+    np.testing.assert_equal(list(kept), list(straight))
+    saved = np.load("stopped/trajectories.npz")
+    assert saved["terminations"].sum() == len(kept) == 3
+    car = gym.make("CartPole-v1").unwrapped
+    rows = zip(saved["observations"], saved["actions"], saved["next_observations"], strict=True)
+    for obs, action, next_obs in rows:
+        car.reset()
+        car.state = obs
+        assert car.step(action)[0] == pytest.approx(next_obs, abs=1e-5)

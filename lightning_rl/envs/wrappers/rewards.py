@@ -49,9 +49,8 @@ class ScaleReward(Wrapper):
         super().__init__(env)
         each = [checks.number("divisor", x, low=0, above=True) for x in np.ravel(divisor).tolist()]
         self._divisor: Any = np.array(each) if np.ndim(divisor) else each[0]
-        has_space = env.has_wrapper_attr("reward_space")
-        shape = env.get_wrapper_attr("reward_space").shape if has_space else ()
-        if np.shape(divisor) not in ((), shape):
+        space = env.has_wrapper_attr("reward_space") and env.get_wrapper_attr("reward_space")
+        if np.shape(divisor) not in ((), getattr(space, "shape", ())):
             raise ValueError(f"divisor={divisor} must be one number, or one for each objective")
 
     def step(self, action: Any) -> StepResult:
