@@ -12,11 +12,26 @@ is_command_line = ContextVar("is_command_line", default=False)
 
 
 class UsageError(ValueError):
-    """A wrong command, setting or file. The command line exits with 2."""
+    """A wrong command, setting or file. The command line exits with 2.
+
+    Examples:
+        >>> try:
+        ...     rl.DQN(gamma=2)
+        ... except rl.UsageError as error:
+        ...     print(error)
+    """
 
 
 class RunError(RuntimeError):
-    """A failure during a run. The command line exits with 1."""
+    """A failure during a run. The command line exits with 1.
+
+    Examples:
+        >>> def train(model, data):
+        ...     try:
+        ...         rl.Trainer(run_dir="runs/a").fit(model, datamodule=data)
+        ...     except rl.RunError as error:
+        ...         print(f"The last checkpoint is whole, but the run failed: {error}")
+    """
 
     # Whether every rank has raised it at the same point, so that they can still save together.
     is_shared = False

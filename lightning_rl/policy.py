@@ -32,7 +32,13 @@ from lightning_rl.training.reporting.camera import Camera
 
 
 class Policy:
-    """Acts on the CPU, on observations as the environment gives them."""
+    """Acts on the CPU, on observations as the environment gives them.
+
+    Examples:
+        >>> policy = rl.load_policy("checkpoints/pretrained/ppo_cartpole.ckpt")
+        >>> observation, info = policy.make_env().reset(seed=0)
+        >>> action = policy.act(observation)
+    """
 
     def __init__(
         self,
@@ -83,7 +89,9 @@ class Policy:
     def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
         """Return each choice's chance under `deterministic=False`, laid out as a mask is."""
         if not choice_counts(self.action_space):
-            raise UsageError(f"The actions {self.action_space} have no choices to give chances of.")
+            raise UsageError(
+                f"The actions {self.action_space} are continuous, and so have no probabilities."
+            )
         obs, mask = self._for_acting.single(observation, action_mask)
         self._note_mask(mask)
         return self.module.action_chances(*self.module.tensors((obs, mask)))[0].numpy()
@@ -108,7 +116,7 @@ class Policy:
     def score(
         self, seeds: Iterable[int], max_episode_steps: int | None = None, *, env: EnvChanges = None
     ) -> Score:
-        """Play one greedy episode a seed. `env` is laid over the settings that it trained on."""
+        """Play one greedy episode per seed. `env` is laid over the settings that it trained on."""
         cap = max_episode_steps or self._max_episode_steps
         return Score(play_episodes(self._env_config(env), self.module.greedy_actions, seeds, cap))
 
@@ -167,6 +175,9 @@ def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] =
     Args:
         allow_import: Your own modules that the checkpoint may import: its algorithm, encoder,
             environment or wrappers. A module that you have imported already needs no mention.
+
+    Examples:
+        >>> policy = rl.load_policy("checkpoints/pretrained/ppo_cartpole.ckpt")
     """
     allow_import = [allow_import] if isinstance(allow_import, str) else allow_import
     import_allowed(allow_import)

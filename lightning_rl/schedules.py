@@ -108,6 +108,9 @@ class Schedule:
 
     The length is absolute, so raising `total_steps` never changes a run's past.
     `shape` is "linear" or "exponential".
+
+    Examples:
+        >>> model = rl.DQN(epsilon=rl.Schedule(1.0, 0.05, steps=20_000))
     """
 
     start: float

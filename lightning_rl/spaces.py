@@ -27,6 +27,9 @@ class Spaces:
         action_range: `EnvConfig.action_range`.
         finds_masks: whether its masks come from elsewhere than `info`.
         names: what its actions, objectives and observations are called.
+
+    Examples:
+        >>> rl.DQN().build_for(rl.Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Discrete(2)))
     """
 
     observation: gym.Space[Any]

@@ -27,11 +27,16 @@ class BootstrappedDQN(ValueLearner):
 
     Evaluation is greedy on the members' mean.
 
+    Paper: <https://arxiv.org/abs/1806.03335>
+
     Args:
         members: The size of the ensemble.
         prior_scale: The weight of each member's frozen random prior.
         mask_chance: The chance that a transition is given to a member.
         epsilon: The chance of a random action: a number or a schedule.
+
+    Examples:
+        >>> model = rl.BootstrappedDQN(members=10, prior_scale=3)
     """
 
     action_spaces = (Discrete,)

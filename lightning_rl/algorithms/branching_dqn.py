@@ -38,6 +38,8 @@ class BranchingDQN(ValueLearner):
     A state's value is the mean of its branches' maxima, and all chosen outputs share one target,
     as in aleju/mario-ai and in Tavakoli et al. (2018).
 
+    Paper: <https://arxiv.org/abs/1711.08946>
+
     Args:
         redraw_all: The share of exploring steps that redraw every branch. The rest redraw one.
         value_clip: If set, the next state's value is cut to this size in targets.
@@ -50,6 +52,9 @@ class BranchingDQN(ValueLearner):
         vae: Train a variational autoencoder on the replayed screens too.
         vae_sizes: The width of its hidden layers, and of its code.
         vae_updates: How many of each round's first updates it takes part in.
+
+    Examples:
+        >>> model = rl.BranchingDQN(dueling=True, joint_loss=True)
     """
 
     action_spaces = (MultiDiscrete, MultiBinary, Discrete)

@@ -37,6 +37,9 @@ class DQN(ValueLearner):
     With `double`, `dueling`, `noisy`, `distributional` and `n_step`, it is Rainbow (Hessel et al.,
     2018).
 
+    Papers: [prioritized replay](https://arxiv.org/abs/1511.05952) and
+    [Rainbow](https://arxiv.org/abs/1710.02298).
+
     Args:
         separate_streams: With `dueling`, the value has hidden layers of its own.
         noisy: Explore by learned noise on the weights after the encoder. `epsilon` still applies.
@@ -45,6 +48,9 @@ class DQN(ValueLearner):
         atoms: Points of that distribution.
         value_range: Its lowest and highest point. Returns beyond them are cut. With
             `normalize_rewards: true` they count typical rewards. None is ±100 of those.
+
+    Examples:
+        >>> rainbow = rl.DQN(dueling=True, noisy=True, distributional=True, n_step=3, epsilon=0)
     """
 
     action_spaces = (Discrete,)

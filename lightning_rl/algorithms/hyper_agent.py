@@ -31,8 +31,10 @@ from lightning_rl.training.update.optimizers import OptimizerSpec
 class HyperAgent(Algorithm):
     """Acts greedily on Q(s, a, x) = mean(s, a) + spread(s, a) . x, for a random unit vector x.
 
-    It follows Li et al. (2024), https://arxiv.org/abs/2402.10228. The index x is drawn again when
-    an episode ends, and with chance 1 - gamma at each step. Evaluation is greedy on the mean.
+    It follows Li et al. (2024). The index x is drawn again when an episode ends, and with chance
+    1 - gamma at each step. Evaluation is greedy on the mean.
+
+    Paper: <https://arxiv.org/abs/2402.10228>
 
     Args:
         lr: The learning rate: a number or a schedule.
@@ -44,6 +46,9 @@ class HyperAgent(Algorithm):
         target_sync_steps: Environment steps between copies to the target network.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer_kwargs: Further arguments of Adam. Its `eps` is 1.5e-4 unless it is set here.
+
+    Examples:
+        >>> model = rl.HyperAgent(prior_scale=3, noise_std=0.5, target_sync_steps=250)
     """
 
     action_spaces = (Discrete,)

@@ -32,6 +32,8 @@ _LOSS_MEMORY = 0.99
 class PIN(Algorithm):
     """An episode is greedy on M + z * S_u, for its own index z and head u (Tan et al., 2020).
 
+    Paper: <https://arxiv.org/abs/1912.10577>
+
     Args:
         lr: The learning rate of both networks: a number or a schedule.
         hidden_sizes: The layers of the mean M, after the encoder.
@@ -48,6 +50,9 @@ class PIN(Algorithm):
             in the paper: it gives actions that the prior undervalues another chance. Each draw
             also upsets the learned values, until the next updates have mended them.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
+
+    Examples:
+        >>> model = rl.PIN(hidden_sizes=[128], prior_scale=5)
     """
 
     action_spaces = (Discrete,)

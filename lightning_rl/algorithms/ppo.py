@@ -33,6 +33,8 @@ from lightning_rl.training.update.optimizers import OptimizerSpec
 class PPO(OnPolicyAlgorithm):
     """PPO with the clipped objective (Schulman et al., 2017), on one encoder and two stacks.
 
+    Paper: <https://arxiv.org/abs/1707.06347>
+
     Args:
         lr: The learning rate: a number or a schedule.
         gae_lambda: From 0, which trusts the values, to 1, which trusts only the rewards.
@@ -50,6 +52,9 @@ class PPO(OnPolicyAlgorithm):
         optimizer_kwargs: Its further arguments. Adam's `eps` is 1e-5 unless it is given here.
         critic_keys: Keys of a Dict observation that only the critic sees. The policy, and its
             export, act without them.
+
+    Examples:
+        >>> model = rl.PPO(lr=3e-4, epochs=4, entropy_weight=0.01)
     """
 
     action_spaces = (Discrete, MultiDiscrete, MultiBinary, Box, Dict, Tuple)

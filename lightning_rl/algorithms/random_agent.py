@@ -21,7 +21,12 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 
 
 class RandomAgent(Algorithm):
-    """Takes uniform legal actions, in evaluation too. All it learns is what they are worth."""
+    """Takes uniform legal actions, in evaluation too. All it learns is what they are worth.
+
+    Examples:
+        >>> data = rl.RLDataModule("CartPole-v1", total_steps=512)
+        >>> rl.Trainer().fit(rl.RandomAgent(), datamodule=data)
+    """
 
     action_spaces = (Discrete, MultiDiscrete, MultiBinary, Box)
     is_baseline = True

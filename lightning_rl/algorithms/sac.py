@@ -42,6 +42,8 @@ class SAC(Algorithm):
     Where actions have choices too, a critic has those outputs for each combination of them, and the
     losses sum over all (Delalleau et al., 2019). The choices have a temperature of their own.
 
+    Paper: <https://arxiv.org/abs/1812.05905>
+
     Args:
         lr: The learning rate of the actor, the critics and the temperature: a number or a schedule.
         hidden_sizes: The layers after the encoder, of the actor and of each critic.
@@ -55,6 +57,9 @@ class SAC(Algorithm):
         choice_entropy: The entropy that the choices aim at, as a share of the most possible.
         critic_keys: Keys of a Dict observation that only the critic sees. The policy, and its
             export, act without them.
+
+    Examples:
+        >>> model = rl.SAC(hidden_sizes=[256, 256], normalize_observations="auto")
     """
 
     action_spaces = (Box, Dict, Tuple)

@@ -32,20 +32,25 @@ class WLearning(ValueLearner):
 
     It follows Hribar, Hackett and Dusparic (2023). In a batch, axis 1 is over the K objectives.
 
+    Paper: <https://arxiv.org/abs/2211.04813>
+
     Args:
         dueling: Split each Q into a state's value and the actions' advantages.
         loss: "mse", "huber" or "absolute". The last two all but ignore a rare, large reward at an
             episode's end, and the values near it can then grow without limit.
         explore_steps: A random action is held for 1 to this many steps. The paper holds none.
         w_epsilon: The chance that a random objective acts: a number or a schedule.
-        w_target: What an overruled objective has lost: its best value ("max_q") or that of the
-            action taken ("paper"), less what then followed.
+        w_target: What W_i(s) is trained towards, where y is Q_i's target: max_a Q_i(s, a) - y
+            ("max_q"), or Q_i(s, a) - y for the action taken ("paper").
         w_start_steps: Environment steps before W learns, so that Q has a head start.
         w_lr: W's learning rate, if not `lr`.
         w_hidden_sizes: W's layers after the encoder, if not `hidden_sizes`.
         train_w: If false, W keeps its initial weights: the control for what W-learning adds.
         pretrained: For each objective, null or the checkpoint that its Q starts from: a DQN of the
             same shape, or a WLearning.
+
+    Examples:
+        >>> model = rl.WLearning(w_start_steps=10_000, w_epsilon=0.1)
     """
 
     action_spaces = (Discrete,)

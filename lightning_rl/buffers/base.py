@@ -42,7 +42,12 @@ class BufferNeeds:
 
 
 class Buffer(ABC):
-    """Takes steps from the collector and gives minibatches to the dataset."""
+    """Takes steps from the collector and gives minibatches to the dataset.
+
+    Examples:
+        >>> buffer: rl.Buffer = rl.PrioritizedReplayBuffer(10_000)
+        >>> data = rl.RLDataModule("CartPole-v1", buffer)
+    """
 
     # Whether it holds only the latest round, as on-policy algorithms need.
     on_policy: ClassVar[bool] = False

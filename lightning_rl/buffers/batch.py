@@ -22,6 +22,11 @@ class Steps:
         extras: further fields of [M, ...].
         valid: [M], or None if all are. A row that is not is no step: a batched simulator spent it
             on a reset.
+
+    Examples:
+        >>> class Rewards(rl.Listener):
+        ...     def on_steps(self, trainer, steps: rl.Steps):
+        ...         print(steps.without_idle_rows().reward.mean())
     """
 
     obs: Tree
@@ -61,6 +66,10 @@ class Batch:
         index: [B] each transition's number in the order of adding, which is never reused.
         action_mask, next_action_mask: [B, choices] legal actions, or None.
         extras: further fields of [B, ...], from `Algorithm.act` and `Algorithm.prepare`.
+
+    Examples:
+        >>> def one_step_target(batch: rl.Batch, next_value):
+        ...     return batch.reward + batch.discount * next_value
     """
 
     obs: Tree

@@ -54,7 +54,8 @@ class HeldOut:
         if not self.trains.any():
             raise UsageError(
                 f"{_KEY}={list(map(list, ranges))} leaves nothing to train on, as observations "
-                f"reach {history_steps} steps back and transitions {n_step} ahead. Hold less out."
+                f"reach {history_steps} steps back and transitions {n_step} ahead. Make its "
+                "ranges shorter."
             )
 
     @property

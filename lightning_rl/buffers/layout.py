@@ -49,7 +49,7 @@ class Layout:
         """Return the layout of one row of `batch`, a tree of [M, ...]."""
         for path, leaf in nested.named_leaves(batch, name):
             if np.asarray(leaf).dtype.kind not in "biuf" or np.ndim(leaf) == 0:
-                raise UsageError(f"{path} is not an array of numbers with a row an environment.")
+                raise UsageError(f"{path} is not an array of numbers with one row per environment.")
         arrays = nested.map_leaves(np.asarray, batch)
         return cls(name, nested.map_leaves(lambda x: Leaf(x.dtype, x.shape[1:]), arrays))
 

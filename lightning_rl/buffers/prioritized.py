@@ -47,6 +47,13 @@ class PrioritizedReplayBuffer(Buffer):
         gamma: The discount, 0.99 if unset. In training the model supplies it.
         n_step: Steps in a transition, 1 if unset. In training the model supplies it.
         seed: Seeds the draws. In training it is mixed with the run's seed and the rank.
+
+    Examples:
+        >>> buffer = rl.PrioritizedReplayBuffer(capacity=1000)
+        >>> obs, no = np.zeros((8, 3)), np.zeros(8, bool)
+        >>> buffer.add(obs, np.zeros(8, int), np.ones(8), obs + 1, terminated=no, truncated=no)
+        >>> batch = buffer.sample(4)
+        >>> buffer.update_priorities(batch.index, errors=np.ones(4))
     """
 
     holds_out = cuts_windows = skips_idle_rows = True
@@ -214,7 +221,7 @@ class PrioritizedReplayBuffer(Buffer):
         errors = np.asarray(_on_host(errors), np.float64)
         if errors.shape != index.shape:
             raise UsageError(
-                f"errors has shape {list(errors.shape)}, expected {list(index.shape)}: one each."
+                f"errors has shape {list(errors.shape)}, expected {list(index.shape)}, as index."
             )
         priorities = source.tree.priorities
         slots, sizes, is_sound = ring.live_errors(index, errors, priorities, self._stored.added)

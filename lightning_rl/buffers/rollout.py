@@ -19,10 +19,13 @@ _PADDING = -1
 
 
 class RolloutBuffer(Buffer):
-    """Deals the rollout out in a new order for each epoch. Its size is `data.steps_per_round`.
+    """Gives out the rollout in a new order for each epoch. Its size is `data.steps_per_round`.
 
     Where the batch size does not divide the rollout, an epoch's minibatches share it evenly and are
     padded with rows of weight 0. So no minibatch is a small remainder, and all have one shape.
+
+    Examples:
+        >>> data = rl.RLDataModule("CartPole-v1", rl.RolloutBuffer(), steps_per_round=2048)
     """
 
     on_policy = skips_idle_rows = True
@@ -97,7 +100,7 @@ class RolloutBuffer(Buffer):
 
     def attach(self, needs: BufferNeeds) -> None:
         if any(needs.samplers.values()):
-            raise UsageError("A RolloutBuffer deals out every step, so no loss can have `where`.")
+            raise UsageError("A RolloutBuffer gives out every step, so no loss can have `where`.")
         self._gamma = needs.gamma
         self.begin_round()
 

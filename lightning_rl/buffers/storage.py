@@ -72,7 +72,7 @@ class Storage:
         if not rows or terminated.shape != (rows,) or truncated.shape != (rows,):
             raise UsageError(
                 f"terminated and truncated have shapes {list(terminated.shape)} and "
-                f"{list(truncated.shape)}. Give each one flag an environment."
+                f"{list(truncated.shape)}. Give each one flag per environment."
             )
         layouts = self._layouts
         rewards = layouts["reward"].pack(steps.reward, rows).view(np.float32)

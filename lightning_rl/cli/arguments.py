@@ -28,7 +28,9 @@ def add_episode_arguments(
     parser.add_argument("--episodes", type=number, metavar="N", help=f"default: {episodes}")
     parser.set_defaults(usual_episodes=episodes, seed=0)
     if has_seed:
-        parser.add_argument("--seed", type=number, help="of the first episode; the others count up")
+        parser.add_argument(
+            "--seed", type=number, help="the first episode's seed; the others count up from it"
+        )
     parser.add_argument(
         "--max_episode_steps", type=number, metavar="N", help="cut longer episodes off"
     )

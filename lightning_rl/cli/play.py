@@ -26,7 +26,9 @@ from lightning_rl.text import say
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_episode_arguments(parser, episodes=1)
     parser.add_argument("--video", metavar="OUT", help="write an .mp4, .webm or .gif instead")
-    parser.add_argument("--fps", type=number, help="steps a second; default: the game's own speed")
+    parser.add_argument(
+        "--fps", type=number, help="steps per second; default: the game's own speed"
+    )
     parser.add_argument("--no_overlay", action="store_true", help="show the game alone")
 
 

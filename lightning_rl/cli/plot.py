@@ -43,7 +43,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--band", choices=("bootstrap", "std"), default="bootstrap", help="over the runs of a group"
     )
     parser.add_argument(
-        "--smooth", type=number, metavar="N", help="points in a moving mean; default: a fortieth"
+        "--smooth",
+        type=number,
+        metavar="N",
+        help="points in a moving mean; default: 1/40 of the points",
     )
     parser.add_argument(
         "--kind",

@@ -30,6 +30,11 @@ def resume(
         total_steps, total_episodes: A new budget, for the whole run.
         changes: Other settings, by their keys, as in `{"model.lr": 1e-4}`.
         allow_import: As for `load_policy`.
+
+    Examples:
+        >>> data = rl.RLDataModule("CartPole-v1", total_steps=512)
+        >>> rl.Trainer(run_dir="runs/a").fit(rl.DQN(), datamodule=data)
+        >>> rl.resume("runs/a", total_steps=1024)
     """
     path = Path(run_dir).expanduser()
     if (source := path if path.is_file() else resolve_checkpoint("last", path)) is None:

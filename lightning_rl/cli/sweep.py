@@ -3,7 +3,7 @@
   lightning-rl sweep --config dqn_cartpole --seeds 5 --run_dir runs/a
   lightning-rl sweep --config dqn_cartpole --seeds 5 --grid data.buffer.alpha=0,0.6 --run_dir runs/b
 
-The same line again finishes what is missing. --KEY VALUE sets a key in every run.
+Run the same command again to finish what is missing. --KEY VALUE sets a key in every run.
 """
 
 import argparse
@@ -25,7 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="values to try; with several keys, every combination",
     )
     parser.add_argument(
-        "--jobs", type=number, metavar="J", help="runs at a time; default: one a GPU, or a core"
+        "--jobs",
+        type=number,
+        metavar="J",
+        help="runs at a time; default: one per GPU, or else one per core",
     )
     parser.add_argument(
         "--index", type=number, metavar="I", help="train only this run, from 0, for a job array"

@@ -67,7 +67,7 @@ def launch_sweep(args: argparse.Namespace) -> None:
     rows = [(x.name, x.state, _best_evaluation(x)) for x in members]
     say(aligned([("run", "state", "best evaluation"), *rows]))
     if any(x.state in (WAITING, STOPPED) for x in members):
-        say("The same line again finishes what is missing.")
+        say("Run the same command again to finish what is missing.")
     if received:
         raise SystemExit(128 + received)
     _raise_if_all_are_refused(members)

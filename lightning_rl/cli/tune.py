@@ -19,7 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--trials", type=number, required=True, metavar="N", help="in all")
     parser.add_argument(
-        "--jobs", type=number, metavar="J", help="runs at a time; default: one a GPU, or a core"
+        "--jobs",
+        type=number,
+        metavar="J",
+        help="runs at a time; default: one per GPU, or else one per core",
     )
     parser.add_argument(
         "--finalists", type=number, default=3, metavar="K", help="trials to train again; default: 3"

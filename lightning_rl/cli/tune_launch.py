@@ -40,7 +40,9 @@ def launch_tune(args: argparse.Namespace) -> None:
     cli = _checked_ends(args, space)
     config, shared = cli.with_defaults(), [f"--config={name}" for name in args.config]
     if not config["evaluation"]["every_steps"]:
-        raise UsageError("A search goes by evaluations. Set evaluation.every_steps.")
+        raise UsageError(
+            "A search scores its trials by their evaluations. Set evaluation.every_steps."
+        )
     shared += [*(f"--allow_import={module}" for module in args.allow_import), *args.overrides]
     study = search.Search(folder, space, shared, config, prunes=not args.no_pruning)
     devices = config["trainer"]["devices"]

@@ -29,6 +29,11 @@ def register_adapter(
         load: Takes an instance and such a state.
         mid_episode: False if the state holds only what carries over from one episode to the next.
             It is then saved before each reset, and the episode is replayed from there.
+
+    Examples:
+        >>> class Tank(gym.Env):
+        ...     level = 0.0
+        >>> rl.register_adapter(Tank, vars, lambda env, state: vars(env).update(state))
     """
     ADAPTERS[path_of(cls)] = Adapter(save, load, mid_episode)
 

@@ -43,6 +43,9 @@ class EnvConfig:
         info_keys: Numbers in `info` whose last values are logged with each episode.
         names: What to call the `actions`, `branches`, `objectives` and `observations` in plots,
             overlays and TensorBoard, where the environment does not say. Each is a list.
+
+    Examples:
+        >>> env = rl.EnvConfig("Pendulum-v1", num_envs=8, kwargs={"g": 9.81})
     """
 
     # The settings that may change when a run resumes.

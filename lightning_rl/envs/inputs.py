@@ -38,7 +38,7 @@ class Inputs:
                 observations = nested.join([self._seen(x) for x in observations])
             batch = self._seen(observations)
             if not (rows := np.shape(nested.leaves(batch)[0])[:1]) or not rows[0]:
-                raise BadOutput("it is no batch of one or more observations")
+                raise BadOutput("it is not a batch of one or more observations")
             obs = self._read(batch, rows)
             masks = obs.get(self._mask_key) if masks is None and self._mask_key else masks
             return obs, None if masks is None else self._masks(masks, rows[0])

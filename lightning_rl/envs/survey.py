@@ -177,7 +177,7 @@ def _objectives(stack: list[Any], config: EnvConfig, batch_size: int | None) -> 
     if config.reward_weights is not None and len(config.reward_weights) != objectives:
         raise UsageError(
             f"data.env.reward_weights={config.reward_weights}, but the environment's "
-            f"reward_space shows {objectives} objective(s). Give one weight each."
+            f"reward_space shows {objectives} objective(s). Give one weight per objective."
         )
     return objectives
 

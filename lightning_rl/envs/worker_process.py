@@ -66,7 +66,7 @@ class WorkerProcess:
         self._process.kill()
         return EnvFailure(
             f"its worker process did not answer within data.env.step_timeout={step_timeout:g} "
-            "seconds a call, and was killed."
+            "seconds per call, and was killed."
         )
 
     def close(self) -> None:

@@ -142,7 +142,7 @@ def _time_limit(trial: Trial, limit: int | None, is_limited: bool) -> Line:
 def _speed(trial: Trial, steps: int) -> Line:
     is_slow = trial.seconds / steps > _SLOW_SECONDS and not trial.spaces.batch_size
     fix = "To use more cores, raise data.env.num_envs and data.env.workers." * is_slow
-    return Line("Speed", f"{steps / trial.seconds:,.0f} steps a second, on one core", fix)
+    return Line("Speed", f"{steps / trial.seconds:,.0f} steps per second, on one core", fix)
 
 
 def _seed_and_resume(trial: Trial) -> Iterator[Line]:

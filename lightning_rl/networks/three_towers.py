@@ -22,6 +22,10 @@ class ThreeTowers(nn.Module):
         width: Scales the number of channels and units of every layer.
         actions, history, frame: The keys of the three parts.
         transformer: If false, the window is always the whole frame: the control for what it adds.
+
+    Examples:
+        >>> encoder = {"class_path": rl.ThreeTowers, "init_args": {"width": 0.25}}
+        >>> model = rl.BranchingDQN(encoder=encoder, hidden_sizes=[])
     """
 
     def __init__(

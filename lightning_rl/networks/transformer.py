@@ -46,7 +46,11 @@ class Locator(nn.Module):
 
 
 class SpatialTransformer(nn.Module):
-    """Maps [B, C, H, W] to the window of it that its locator picks, at the same size."""
+    """Maps [B, C, H, W] to the window of it that its locator picks, at the same size.
+
+    Examples:
+        >>> windows = rl.SpatialTransformer((3, 32, 32))(torch.rand(2, 3, 32, 32))
+    """
 
     def __init__(self, shape: tuple[int, int, int], channels: int = 32, hidden: int = 128) -> None:
         super().__init__()

@@ -23,6 +23,9 @@ class Actions(NamedTuple):
         action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
         extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
         reports: numbers [N] or [N, K], whose means over each episode are logged with it.
+
+    Examples:
+        >>> rl.Actions(np.array([0, 1]), extras={"explored": np.array([True, False])})
     """
 
     action: np.ndarray

@@ -81,6 +81,9 @@ class Algorithm(pl.LightningModule, ABC):
             in those units.
         normalize_images: Standardise each pixel likewise, so that small moving things stand out.
         warm_start: A checkpoint whose weights a new run starts from.
+
+    Examples:
+        >>> model: rl.Algorithm = rl.DQN(gamma=0.9, n_step=3, normalize_rewards=True)
     """
 
     # The kinds of action space that the algorithm can act in.

@@ -69,7 +69,7 @@ class RLDataModule(pl.LightningDataModule):
         total_episodes: If set, it also ends with the first round that reaches this many episodes.
         warmup_steps: Steps before the first update, over all ranks.
         steps_per_round: Per rank, over all its environments.
-        episodes_per_round: If set, a round ends as soon as this many episodes a rank have ended.
+        episodes_per_round: If set, a round ends as soon as this many episodes per rank have ended.
             To turn an algorithm's own choice of it off, give `steps_per_round`.
         updates_per_round: Minibatches learned from after each round. PPO has model.epochs instead.
         batch_size: Transitions in a minibatch, per rank.
@@ -78,6 +78,9 @@ class RLDataModule(pl.LightningDataModule):
             environment's every 1,000 steps, as in [[750, 800], [950, 1000]].
         test_episodes: Greedy episodes that `Trainer.validate` and `Trainer.test` play.
         num_workers: DataLoader workers. Only 0 is sound.
+
+    Examples:
+        >>> data = rl.RLDataModule("CartPole-v1", total_steps=50_000, batch_size=128)
     """
 
     warmup_steps: int

@@ -58,11 +58,16 @@ class Item:
 
 
 class ExperienceDataset(IterableDataset[Item]):
-    """Yields the updates that the clock owes, until the collector ends the run. It has no state.
+    """Yields the minibatches of the updates that are due, until the run ends. It has no state.
 
     No item reaches across one of `breaks`, which are counts of a round's updates. `copies` names
     the samplers that stand for several of the buffer's; see `LossSpec.copies`. Only a sampler that
     `is_due` is drawn from.
+
+    Examples:
+        >>> data = rl.RLDataModule("CartPole-v1", total_steps=512)
+        >>> rl.Trainer().fit(rl.DQN(), datamodule=data)
+        >>> print(len(data.dataset.buffer))
     """
 
     def __init__(

@@ -25,7 +25,14 @@ class GameEvent(NamedTuple):
 
 
 class Listener(pl.Callback):
-    """A callback that also hears of episodes. Every rank hears of all ranks' episodes."""
+    """A callback that also hears of episodes. Every rank hears of all ranks' episodes.
+
+    Examples:
+        >>> class Announce(rl.Listener):
+        ...     def on_evaluation(self, trainer, score):
+        ...         print(score.mean_return)
+        >>> trainer = rl.Trainer(callbacks=[Announce()])
+    """
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         """Called before the first step, when the training environments are open and reset."""

@@ -24,11 +24,14 @@ _PIECE_BYTES = 1 << 15
 
 
 class OnPolicyAlgorithm(Algorithm):
-    """A round is one rollout, which is assessed once and then learned from for `epochs`.
+    """A round is one rollout. `assess` sees it once, and it is then trained on for `epochs`.
 
     Args:
         epochs: Passes over each rollout.
         target_kl: A rollout's updates end once the KL divergence passes 1.5 times this.
+
+    Examples:
+        >>> model: rl.OnPolicyAlgorithm = rl.PPO(epochs=4, target_kl=0.02)
     """
 
     on_policy = True

@@ -68,6 +68,10 @@ class Trainer(pl.Trainer):
     Args:
         run_dir: The run's folder; by default a new one under `checkpoints/`.
         threads: CPU threads for torch; by default as many as an update keeps busy.
+
+    Examples:
+        >>> data = rl.RLDataModule("CartPole-v1", total_steps=1024)
+        >>> rl.Trainer(run_dir="runs/a").fit(rl.PPO(), datamodule=data)
     """
 
     @explaining_arguments

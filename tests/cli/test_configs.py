@@ -220,7 +220,7 @@ def doubling(template):
         ("- 1", "holds a list"),
         ("data:\n\ttotal_steps: 5", "It holds a tab"),
         ("data:\xa05\nmodel: {}", "no-break space"),
-        ("data: {}\nmodel: {}\ndata: {}", "line 3: the key 'data' stands twice"),
+        ("data: {}\nmodel: {}\ndata: {}", "line 3: the key 'data' is given twice"),
         ("# réglage\ndata: {}".encode("latin-1"), "line 1: the encoding"),
         ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
         ("#" * 1_000_001, "larger than 1,000,000 bytes"),

@@ -89,7 +89,7 @@ def test_the_help_shows_the_values_in_force(capsys):
 def test_a_finished_run_says_that_its_budget_is_spent(caplog):
     assert main(["fit", *SHORT, "--data.total_steps", "32", "--run_dir", "run"]) == 0
     assert main(["fit", "--ckpt_path", "run/last.ckpt", "--model.lr", "0.1"]) == 0
-    assert "budget is spent" in caplog.text
+    assert "reached its total" in caplog.text
     assert "raise data.total_steps" in caplog.text
 
 

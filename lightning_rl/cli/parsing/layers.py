@@ -149,7 +149,7 @@ def _long_form(section: str, value: Any) -> Config:
         raise UsageError(f"{section}={value!r} is not allowed. Give class_path and init_args.")
     short = {key: item for key, item in value.items() if key not in ("class_path", "init_args")}
     if twice := short.keys() & init_args.keys():
-        raise UsageError(f"{section}.{min(twice)} also stands under init_args. Keep one.")
+        raise UsageError(f"{section}.{min(twice)} is also given under init_args. Keep one.")
     long_form: Config = {"init_args": init_args | short}
     if (path := value.get("class_path")) is not None:
         is_bare = isinstance(path, str) and path.isidentifier()

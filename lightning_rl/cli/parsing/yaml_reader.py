@@ -134,7 +134,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise _problem(f"the key '{key.value}' stands twice; keep one", key)
+                    raise _problem(f"the key '{key.value}' is given twice; keep one", key)
                 seen.add(key.value)
 
 

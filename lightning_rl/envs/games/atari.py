@@ -30,6 +30,10 @@ class Atari(Wrapper):
         crop: Pixels to drop from the screen's top, bottom, left and right.
         size: The grey frame's side, or [height, width].
         stack: Frames in an observation. None gives single frames of [H, W].
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Atari(gym.make("ALE/Pong-v5"))
     """
 
     def __init__(
@@ -63,6 +67,10 @@ class Joystick(gym.ActionWrapper[Any, Any, Any]):
     """Splits the action into a direction and the fire button: MultiDiscrete([9, 2]).
 
     The directions are none, then clockwise from left.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Joystick(gym.make("ALE/Boxing-v5"))
     """
 
     branch_names = ("direction", "button")

@@ -23,6 +23,10 @@ class Boxing(gym.ObservationWrapper[Any, Any, Any]):
     Args:
         gaps: Add `gap_x` and `gap_y`, how far P2 is from P1, as choices of 2 pixels each. Whether a
             punch lands turns on a few pixels, which a network is slow to work out from positions.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Boxing(gym.make("ALE/Boxing-v5"), gaps=True)
     """
 
     character_names = ("White", "Black")

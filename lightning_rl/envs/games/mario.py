@@ -23,6 +23,9 @@ class Mario(Wrapper):
 
     Args:
         frames: Frames for which an action is held.
+
+    Examples:
+        >>> env = rl.EnvConfig("SuperMarioBros-1-1-v0", wrappers=[rl.Mario, rl.Grey])
     """
 
     branch_names = ("arrow", "buttons")

@@ -21,6 +21,9 @@ class MountainCar(Wrapper):
         goal_reward: If set, it replaces the reward of the step that reaches the goal.
         goal_bonus: Added to the reward of that step.
         position_weight: The position times this is added to every reward.
+
+    Examples:
+        >>> env = rl.MountainCar(gym.make("MountainCar-v0"), start=-0.5, goal_bonus=10)
     """
 
     def __init__(

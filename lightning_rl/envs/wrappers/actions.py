@@ -47,7 +47,13 @@ class _Combinations(Wrapper):
 
 
 class JointAction(_Combinations):
-    """Offers MultiDiscrete or MultiBinary actions as one Discrete choice among all combinations."""
+    """Offers MultiDiscrete or MultiBinary actions as one Discrete choice among all combinations.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Boxing(gym.make("ALE/Boxing-v5"))
+        >>> env = rl.JointAction(rl.Joystick(env))  # 9 * 2 actions
+    """
 
     def size(self) -> int:
         return math.prod(self._counts)
@@ -60,6 +66,11 @@ class OneButton(_Combinations):
     """Offers MultiDiscrete actions as one Discrete choice: nothing, or one branch's one choice.
 
     Each branch's first choice must mean that nothing of it is pressed.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Boxing(gym.make("ALE/Boxing-v5"))
+        >>> env = rl.OneButton(rl.Joystick(env))  # 1 + 8 + 1 actions
     """
 
     def size(self) -> int:

@@ -17,6 +17,11 @@ class OwnAndOpponent(Wrapper):
 
     `info[role_key]` names the player whom the agent controls. It is read at every reset, since
     the side may change between episodes.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Boxing(gym.make("ALE/Boxing-v5"))
+        >>> env = rl.OwnAndOpponent(env)
     """
 
     def __init__(
@@ -47,7 +52,11 @@ class OwnAndOpponent(Wrapper):
 
 
 class CopyObservation(gym.ObservationWrapper[Any, Any, Any]):
-    """Offers the observation under each of `keys`, so that later wrappers can treat them apart."""
+    """Offers the observation under each of `keys`, so that later wrappers can treat them apart.
+
+    Examples:
+        >>> env = rl.CopyObservation(gym.make("CartPole-v1"), keys=["now", "history"])
+    """
 
     def __init__(self, env: Env, keys: Sequence[str]) -> None:
         super().__init__(env)
@@ -59,7 +68,13 @@ class CopyObservation(gym.ObservationWrapper[Any, Any, Any]):
 
 
 class FlattenKeys(gym.ObservationWrapper[Any, Any, Any]):
-    """Makes nested entries top-level ones: "own" and "health" become "own_health"."""
+    """Makes nested entries top-level ones: "own" and "health" become "own_health".
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Boxing(gym.make("ALE/Boxing-v5"))
+        >>> env = rl.FlattenKeys(env)
+    """
 
     def __init__(self, env: Env, separator: str = "_") -> None:
         super().__init__(env)
@@ -84,6 +99,11 @@ class ScaleAndOneHot(gym.ObservationWrapper[Any, Any, Any]):
     """Scales numbers to [0, 1] by their bounds, and makes choices among more than two one-hot.
 
     Images of uint8 stay as they are.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Boxing(gym.make("ALE/Boxing-v5"))
+        >>> env = rl.ScaleAndOneHot(rl.FlattenKeys(env))
     """
 
     def __init__(self, env: Env) -> None:

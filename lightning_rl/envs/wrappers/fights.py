@@ -25,6 +25,10 @@ class StageBonus(Wrapper):
 
     The counter `obs[key]` starts at 1 and has already advanced by then. With `replace`, the bonus
     takes the place of that step's reward.
+
+    Examples:
+        >>> bonus = {"class_path": rl.StageBonus, "init_args": {"bonus": 50}}
+        >>> env = rl.EnvConfig("diambra/kof98umh", wrappers=[bonus])
     """
 
     def __init__(
@@ -55,6 +59,11 @@ class HitLog(Wrapper):
     It goes after `OwnAndOpponent`, and before any scaling. An event has both fighters' `variables`
     after the step. The stage and the characters are from before it, as the blow that ends a round
     may already show the next ones. Names come from the environment's `character_names`.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.Boxing(gym.make("ALE/Boxing-v5"))
+        >>> env = rl.HitLog(rl.OwnAndOpponent(env), variables=["score"])
     """
 
     def __init__(self, env: Env, variables: Sequence[str] = ("wins", "health")) -> None:

@@ -35,6 +35,9 @@ class FrameStack(PartWrapper):
     Args:
         dilation: Steps between the frames of a stack.
         padding: What stands for the time before a start: its "first" frame, or "zeros".
+
+    Examples:
+        >>> env = rl.FrameStack(gym.make("CartPole-v1"), depth=4)
     """
 
     def __init__(
@@ -77,6 +80,9 @@ class FrameDifference(PartWrapper):
     """Shows each frame minus the one before, and no change at a start.
 
     A uint8 frame stays one byte a pixel, as 128 + difference // 2. Any other becomes float32.
+
+    Examples:
+        >>> env = rl.FrameDifference(gym.make("CartPole-v1"))
     """
 
     history_steps = 1
@@ -113,6 +119,9 @@ class ActionStack(Wrapper):
 
     Args:
         padding: What stands for the time before a start: the "first" choices, or "zeros".
+
+    Examples:
+        >>> env = rl.ActionStack(gym.make("CartPole-v1"), depth=2)
     """
 
     def __init__(

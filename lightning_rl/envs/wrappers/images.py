@@ -41,7 +41,13 @@ class _ImageWrapper(PartWrapper):
 
 
 class Crop(_ImageWrapper):
-    """Drops this many pixels from each edge."""
+    """Drops this many pixels from each edge.
+
+    Examples:
+        >>> import ale_py
+        >>> env = gym.make("ALE/Pong-v5")
+        >>> env = rl.Crop(env, top=34, bottom=16)
+    """
 
     def __init__(
         self,
@@ -66,7 +72,13 @@ class Crop(_ImageWrapper):
 
 
 class Grey(_ImageWrapper):
-    """Turns [H, W, 3] into [H, W]. `weights` of red, green and blue replace those of BT.601."""
+    """Turns [H, W, 3] into [H, W]. `weights` of red, green and blue replace those of BT.601.
+
+    Examples:
+        >>> import ale_py
+        >>> env = gym.make("ALE/Pong-v5")
+        >>> env = rl.Grey(env)
+    """
 
     def __init__(
         self, env: Env, weights: Sequence[float] | None = None, key: str | None = None
@@ -87,7 +99,13 @@ class Grey(_ImageWrapper):
 
 
 class Resize(_ImageWrapper):
-    """Scales to `size`, a side or [height, width], by "area", "linear", "cubic" or "nearest"."""
+    """Scales to `size`, a side or [height, width], by "area", "linear", "cubic" or "nearest".
+
+    Examples:
+        >>> import ale_py
+        >>> env = gym.make("ALE/Pong-v5")
+        >>> env = rl.Resize(env, size=84)
+    """
 
     def __init__(
         self,

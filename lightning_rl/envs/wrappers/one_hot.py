@@ -13,6 +13,9 @@ class OneHotIndex(gym.ObservationWrapper[Any, Any, Any]):
     """Observes a one-hot array of N numbers as Discrete(N + 1), where N stands for all zeros.
 
     Replay then keeps one number, and a network's first layer looks up one row.
+
+    Examples:
+        >>> env = rl.EnvConfig("deep_sea/20", wrappers=[rl.OneHotIndex])
     """
 
     def __init__(self, env: Env) -> None:

@@ -10,7 +10,11 @@ from lightning_rl.settings import checks
 
 
 class ClipReward(Wrapper):
-    """Learns from rewards cut to [-limit, limit]."""
+    """Learns from rewards cut to [-limit, limit].
+
+    Examples:
+        >>> env = rl.ClipReward(gym.make("Pendulum-v1"), limit=5)
+    """
 
     def __init__(self, env: Env, limit: float = 1.0) -> None:
         super().__init__(env)
@@ -23,7 +27,12 @@ class ClipReward(Wrapper):
 
 
 class LifeLoss(Wrapper):
-    """Learns as if the episode terminated whenever `info[key]` falls. The game goes on."""
+    """Learns as if the episode terminated whenever `info[key]` falls. The game goes on.
+
+    Examples:
+        >>> import ale_py
+        >>> env = rl.LifeLoss(gym.make("ALE/Breakout-v5"))
+    """
 
     def __init__(self, env: Env, key: str = "lives") -> None:
         super().__init__(env)
@@ -43,7 +52,11 @@ class LifeLoss(Wrapper):
 
 
 class ScaleReward(Wrapper):
-    """Learns from rewards divided by `divisor`: one number, or one for each objective."""
+    """Learns from rewards divided by `divisor`: one number, or one for each objective.
+
+    Examples:
+        >>> env = rl.ScaleReward(gym.make("Pendulum-v1"), divisor=10)
+    """
 
     def __init__(self, env: Env, divisor: float | Sequence[float]) -> None:
         super().__init__(env)

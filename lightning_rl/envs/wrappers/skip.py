@@ -23,6 +23,9 @@ class FrameSkip(Wrapper):
     With `max_pool`, each pixel is the brighter of the last two frames, since some games draw a
     sprite only on every other frame. `key` names the image in a Dict observation. A flag in `info`
     whose name ends in "_done" is set if any of the frames set it.
+
+    Examples:
+        >>> env = rl.FrameSkip(gym.make("CartPole-v1"), frames=2)
     """
 
     def __init__(

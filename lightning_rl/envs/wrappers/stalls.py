@@ -15,6 +15,10 @@ class StallLimit(Wrapper):
 
     Args:
         metric: A number in `info["episode_metrics"]` or in `info`, given at every step.
+
+    Examples:
+        >>> env = rl.MountainCar(gym.make("MountainCar-v0"))
+        >>> env = rl.StallLimit(env, "highest_position", steps=100)
     """
 
     def __init__(self, env: Env, metric: str, steps: int) -> None:

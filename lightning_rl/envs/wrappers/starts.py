@@ -39,6 +39,11 @@ class NoopStart(_LeadIn):
     """Starts with up to `max_noops` steps of `action`, by default each branch's first choice.
 
     What they earn counts towards the game's return, but is not learned from.
+
+    Examples:
+        >>> import ale_py
+        >>> env = gym.make("ALE/Pong-v5")
+        >>> env = rl.NoopStart(env, max_noops=30)
     """
 
     def __init__(self, env: Env, max_noops: int = 30, action: Any = None) -> None:
@@ -62,6 +67,9 @@ class RandomStart(_LeadIn):
 
     A state is saved as the way to it from a reset, which suits any environment and survives a
     resume: a list of [action, steps to hold it]. An empty list is the reset itself.
+
+    Examples:
+        >>> env = rl.RandomStart(gym.make("MountainCar-v0"), starts=[[], [[0, 30], [2, 30]]])
     """
 
     def __init__(self, env: Env, starts: Sequence[Sequence[Sequence[Any]]]) -> None:

@@ -37,6 +37,9 @@ class Collector(pl.Callback):
     """Collects a round whenever the last one's updates are made, and ends the run.
 
     It comes after the other callbacks, so they log, evaluate and save between rounds.
+
+    Examples:
+        >>> trainer = rl.Trainer(callbacks=[rl.Collector()])  # Every run gets one unasked, too.
     """
 
     def __init__(self) -> None:
@@ -73,7 +76,7 @@ class Collector(pl.Callback):
             self._adopt_buffer()
         if self._clock.finished and self._ranks.rank == 0:
             notices.warning(
-                "The run's budget is spent, so nothing is trained and no other change has any "
+                "The run has reached its total, so nothing is trained and no other change has any "
                 "effect. To go on, raise data.total_%s.",
                 "steps" if self._clock.steps >= self._clock.total_steps else "episodes",
             )

@@ -25,7 +25,7 @@ _STEPS_BETWEEN_LOOKS, _STEPS_AT_A_BOUND, _NEAR_A_BOUND = 500, 3000, 0.99
 _VALUE_MARGIN, _VALUE_SLACK = 2.0, 20.0
 _SCALE_OBSERVATIONS = "Set model.normalize_observations to true."
 _SCALE_REWARDS = "Set model.normalize_rewards to true."
-_SQUARE_THE_LOSS = "Set model.loss to mse: the others all but ignore rare, large errors."
+_SQUARE_THE_LOSS = "Set model.loss to mse: the others give rare, large errors too little weight."
 
 
 class Advice(Listener):

@@ -31,6 +31,9 @@ class Diagnostics(Listener):
         every_steps: Environment steps between points of `returns/`. 0 turns them off.
         plots_every_steps: Environment steps between the pictures of `plots/`. 0 turns them off.
         horizon: A step's return counts as observed after this many more, or at its episode's end.
+
+    Examples:
+        >>> trainer = rl.Trainer(callbacks=[rl.Diagnostics(every_steps=1000)])
     """
 
     def __init__(
@@ -132,7 +135,7 @@ class Diagnostics(Listener):
                 }
             )
         if (rewards := data.dataset.buffer.stored_rewards()) is not None:
-            drawn["replay"] = figures.dots("Reward by place in replay, oldest first", rewards)
+            drawn["replay"] = figures.dots("Reward by position in replay, oldest first", rewards)
         if (inputs := picture_of_inputs(module, self._obs)) is not None:
             drawn["inputs"] = inputs
         for name, image in module.pictures(module.tensors(self._obs)).items():

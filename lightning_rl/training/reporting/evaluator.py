@@ -50,6 +50,9 @@ class Evaluator(Listener):
             `{class_path: ..., init_args: {...}}`.
         env: Settings to lay over `data.env` for evaluations, such as `kwargs` with other data.
         stop_at: The run ends with the first evaluation whose mean return reaches this.
+
+    Examples:
+        >>> trainer = rl.Trainer(callbacks=[rl.Evaluator(every_steps=10_000, stop_at=475)])
     """
 
     @explaining_arguments

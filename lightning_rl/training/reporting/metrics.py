@@ -19,6 +19,12 @@ class EpisodeMetric(Metric):
     """Takes a number from each episode, and reduces them to one. With none it is NaN.
 
     A subclass gives `value_of`, `reduce` or both. As it stands it is the mean return.
+
+    Examples:
+        >>> class Short(rl.EpisodeMetric):
+        ...     def value_of(self, episode):
+        ...         return episode.length < 100
+        >>> evaluator = rl.Evaluator(metrics={"short": Short()})
     """
 
     higher_is_better: bool | None = True
@@ -47,11 +53,19 @@ class EpisodeMetric(Metric):
 
 
 class MeanReturn(EpisodeMetric):
-    """The mean of the episodes' returns."""
+    """The mean of the episodes' returns.
+
+    Examples:
+        >>> log = rl.TrainingLog(metrics={"mean": rl.MeanReturn()})
+    """
 
 
 class MeanLength(EpisodeMetric):
-    """The mean of the episodes' steps."""
+    """The mean of the episodes' steps.
+
+    Examples:
+        >>> log = rl.TrainingLog(metrics={"steps": rl.MeanLength()})
+    """
 
     higher_is_better = None
 
@@ -60,14 +74,22 @@ class MeanLength(EpisodeMetric):
 
 
 class SuccessRate(EpisodeMetric):
-    """The share of episodes whose last `info["is_success"]` is true, among those that have one."""
+    """The share of episodes whose last `info["is_success"]` is true, among those that have one.
+
+    Examples:
+        >>> log = rl.TrainingLog(metrics={"solved": rl.SuccessRate()})
+    """
 
     def value_of(self, episode: Episode) -> float | None:
         return episode.details.get(SUCCESS_RATE)
 
 
 class InterquartileMean(EpisodeMetric):
-    """The mean of the middle half of the returns, which a few odd episodes do not move."""
+    """The mean of the middle half of the returns, which a few odd episodes do not move.
+
+    Examples:
+        >>> log = rl.TrainingLog(metrics={"iqm": rl.InterquartileMean()})
+    """
 
     def reduce(self, values: Tensor) -> Tensor:
         return values.new_tensor(interquartile_mean(values.numpy(force=True)))

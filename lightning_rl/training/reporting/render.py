@@ -18,6 +18,10 @@ class Render(Listener):
 
     Args:
         fps: The most steps a second. 0 trains at full speed.
+
+    Examples:
+        >>> env = rl.EnvConfig("CartPole-v1", kwargs={"render_mode": "rgb_array"})
+        >>> trainer = rl.Trainer(callbacks=[rl.Render()])
     """
 
     def __init__(self, fps: float = 0) -> None:

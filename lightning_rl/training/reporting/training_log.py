@@ -40,6 +40,9 @@ class TrainingLog(Listener):
         every_updates: If set, the losses also get a point after this many updates of a long round.
             Those points are spread over the round's steps.
         metrics: More to log under `episode/`, by name, as in `evaluation.metrics`.
+
+    Examples:
+        >>> trainer = rl.Trainer(callbacks=[rl.TrainingLog(every_steps=5000)])
     """
 
     def __init__(

@@ -30,6 +30,9 @@ class Trajectories(Listener):
         kept: for each episode, arrays of [steps, ...]: `observations`, `actions` in the
             environment's units, `rewards` as they are learned from, `next_observations`,
             `terminations` and `truncations`.
+
+    Examples:
+        >>> trainer = rl.Trainer(callbacks=[rl.Trajectories(episodes=20)])
     """
 
     def __init__(self, episodes: int = 100) -> None:

@@ -53,6 +53,9 @@ class Checkpointer(Listener):
         every_seconds: The longest time without a save. 0 turns these off.
         save_replay: Without replay a save is small, but a resume must refill and is not exact.
         win_return: If set, it also saves after each training episode whose return reaches this.
+
+    Examples:
+        >>> trainer = rl.Trainer(callbacks=[rl.Checkpointer(every_steps=0, every_seconds=600)])
     """
 
     @explaining_arguments

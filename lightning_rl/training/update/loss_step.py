@@ -55,7 +55,8 @@ class LossStep:
         if loss.errors is not None:
             if loss.errors.shape != batch.weight.shape:
                 raise RunError(
-                    f"errors has shape {list(loss.errors.shape)}: give one a transition."
+                    f"Loss.errors has shape {list(loss.errors.shape)}, but needs one value per "
+                    f"transition: {list(batch.weight.shape)}."
                 )
             record["errors"] = loss.errors.detach().float()
         pairs = zip(gradients, self.stepper.parameters, strict=True)

@@ -19,6 +19,10 @@ class Loss(NamedTuple):
         value: [] what is minimised.
         errors: [B] the transitions' new priorities, or None to leave them alone.
         metrics: tensors whose means are logged under `train/`.
+
+    Examples:
+        >>> errors = torch.tensor([0.5, -2.0])
+        >>> rl.Loss(errors.square().mean(), errors=errors)
     """
 
     value: Tensor
@@ -44,6 +48,13 @@ class LossSpec:
             while it has too few transitions, its rows have weight 0.
         follows: A boolean extra field that marks the steps which this loss's policy would have
             taken. An n-step window ends before any other step. Copy k's is "{follows}.{k}".
+
+    Examples:
+        >>> network = torch.nn.Linear(4, 1)
+        >>> def reward_loss(batch):
+        ...     errors = batch.reward - network(batch.obs).squeeze(1)
+        ...     return rl.Loss((batch.weight * errors.square()).mean(), errors.detach())
+        >>> spec = rl.LossSpec(reward_loss, network.parameters(), rl.OptimizerSpec())
     """
 
     function: Callable[[Batch], Loss]

@@ -32,6 +32,9 @@ class OptimizerSpec:
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         kwargs: Further arguments of the torch optimizer.
         max_grad_value: If set, each element of a gradient is first cut to this size.
+
+    Examples:
+        >>> spec = rl.OptimizerSpec("adamw", lr=3e-4, kwargs={"weight_decay": 0.01})
     """
 
     def __init__(
