@@ -3,8 +3,9 @@
     python benchmarks/bsuite.py deep_sea [--configs pin_deep_sea] [--settings 0 2 5] [--seeds 5]
     python benchmarks/bsuite.py cartpole_swingup [--settings 0 10]
 
-Deep sea's setting K has the size 10 + 2K, and its runs stop once it is solved. Any other flag goes
-to `fit`. The same line again finishes what is missing, and reports all that --run_dir holds.
+Deep sea's setting K has the size 10 + 2K, and its runs stop once it is solved. bsuite's own sweep
+ends at 20. Any other flag goes to `fit`. The same command again finishes what is missing, and
+reports all that --run_dir holds.
 """
 
 import argparse
@@ -29,9 +30,10 @@ from lightning_rl.text import aligned
 BAD_SHARE, FORGIVEN_EPISODES = 0.9, 100
 GOOD_RETURN, PERFECT_RETURN = 100, 700
 TASKS = {
-    "deep_sea": (21, 10_000, ["pin_deep_sea", "bootstrapped_deep_sea", "dqn_deep_sea"]),
+    "deep_sea": (21, 10_000, ["hyper_deep_sea", "pin_deep_sea", "bootstrapped_deep_sea"]),
     "cartpole_swingup": (20, 1000, ["pin_swingup"]),
 }
+VARIANTS = {"pin_no_redraw": ("pin_deep_sea", "--model.redraw_prior_episodes=null")}
 RESULT = "result.json"
 
 
@@ -53,7 +55,8 @@ class StopWhenSolved(rl.Listener):
 
 
 def train(task: str, config: str, setting: int, seed: int, folder: Path, flags: list[str]) -> None:
-    settings = yaml.safe_load(find_config(config).read_text())
+    shipped, *changes = VARIANTS.get(config, (config,))
+    settings = yaml.safe_load(find_config(shipped).read_text())
     env = {"id": f"{task}/{setting}", "wrappers": settings["data"]["env"].get("wrappers", [])}
     if setting >= TASKS[task][0]:  # Beyond bsuite's sweep.
         env |= {"id": f"bsuite/{task}-v0", "kwargs": {"size": 10 + 2 * setting}}
@@ -66,7 +69,7 @@ def train(task: str, config: str, setting: int, seed: int, folder: Path, flags: 
         line.append("--trainer.callbacks=[{class_path: __main__.StopWhenSolved}]")
     started = time.process_time()
     with contextlib.redirect_stdout(sys.stderr):
-        if status := lightning_rl([*line, *flags]):
+        if status := lightning_rl([*line, *changes, *flags]):
             raise SystemExit(status)
     columns = Run(folder).columns
     result = {"config": config, "setting": setting, "cpu": time.process_time() - started}
@@ -78,7 +81,8 @@ def judge_deep_sea(columns: dict[str, np.ndarray]) -> dict[str, Any]:
     bad, size = columns["bsuite_total_bad_episodes"], int(columns["length"][0])
     solved = np.flatnonzero(np.cumsum(bad) / np.arange(1, len(bad) + 1) < BAD_SHARE) + 1
     episodes = int(solved[0]) if len(solved) else np.inf
-    return {"episodes": episodes, "score": float(episodes < 2**size + FORGIVEN_EPISODES)}
+    score = float(episodes < 2**size + FORGIVEN_EPISODES)
+    return {"episodes": episodes, "played": len(bad), "score": score}
 
 
 def judge_swingup(columns: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -99,7 +103,7 @@ def report(task: str, results: list[dict[str, Any]]) -> None:
             medians = [np.median([x[name] for x in runs]).round() for name in (figure, "cpu")]
             name = f"N = {10 + 2 * setting}" if task == "deep_sea" else setting
             rows.append((config, name, scores[-1], each, *medians))
-        rows.append((config, f"{len(scores)} of {TASKS[task][0]}", np.mean(scores), "", "", ""))
+        rows.append((config, f"{len(scores)} settings", np.mean(scores), "", "", ""))
     print(aligned(rows))
 
 
@@ -107,10 +111,11 @@ def plot_scaling(results: list[dict[str, Any]], path: Path) -> None:
     figure, limit = Figure((6.5, 4), dpi=100, layout="constrained"), TASKS["deep_sea"][1]
     axes = figure.subplots()
     for position, config in enumerate(sorted({x["config"] for x in results})):
-        runs = [(10 + 2 * x["setting"], x["episodes"]) for x in results if x["config"] == config]
-        sizes, episodes = np.transpose(runs)
-        axes.plot(sizes, episodes, "o", color=f"C{position}", label=config)
-        axes.plot(sizes, np.where(episodes > limit, limit, np.nan), "x", color=f"C{position}", ms=9)
+        runs = [x for x in results if x["config"] == config]
+        sizes = [10 + 2 * x["setting"] for x in runs]
+        unsolved = [x["played"] if x["episodes"] == np.inf else np.nan for x in runs]
+        axes.plot(sizes, [x["episodes"] for x in runs], "o", c=f"C{position}", ms=4, label=config)
+        axes.plot(sizes, unsolved, "x", c=f"C{position}", ms=9)
     line = np.linspace(8, np.log2(2 * limit))
     axes.plot(line, 2**line, "k--", label="2^N")
     axes.set(xlabel="size N", ylabel="episodes to solve (x: not solved)", yscale="log")

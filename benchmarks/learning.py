@@ -3,7 +3,7 @@
     python benchmarks/learning.py [--only ppo_cartpole sac_pendulum] [--jobs 2] [--run_dir DIR]
 
 Each row is a sweep, so the same line again finishes what is missing. All of them take some hours
-on two cores. `mario_light` needs Python 3.13, and runs only when it is named.
+on two cores. Mario's rows need Python 3.13, and run only when they are named.
 """
 
 import argparse
@@ -20,7 +20,10 @@ from lightning_rl.experiments.runs import Run
 from lightning_rl.experiments.statistics import estimate
 
 SHORTER, UNIFORM = ("--data.total_steps", "650000"), ("--data.buffer.alpha", "0")
-FROZEN_W, SUMMED = ("--model.train_w", "false"), ("--model.class_path", "lightning_rl.DQN")
+BF16 = ("--trainer.precision", "bf16-mixed")
+FAST = (*BF16, "--model.compile", "true")
+NO_TRANSFORMER = ("--model.encoder.init_args.transformer", "false")
+LAST = "last.ckpt"
 
 
 @dataclass(frozen=True)
@@ -42,21 +45,20 @@ ROWS = {
     "dqn_mountaincar": Row("dqn_mountaincar", range(3), "-101"),
     "dqn_lunarlander": Row("dqn_lunarlander", range(3), "154"),
     "ppo_cartpole": Row("ppo_cartpole", range(5), "500"),
-    "ppo_cartpole_batched": Row("ppo_cartpole_batched", range(5), checkpoint="last.ckpt"),
+    "ppo_cartpole_batched": Row("ppo_cartpole_batched", range(5), checkpoint=LAST),
     "ppo_lunarlander": Row("ppo_lunarlander", range(3), "242"),
     "ppo_pendulum": Row("ppo_pendulum", range(3), "-172"),
     "sac_pendulum": Row("sac_pendulum", range(5), "-157"),
     "rainbow_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=SHORTER),
     "uniform_minatar": Row("rainbow_minatar", range(1, 4), episodes=50, flags=SHORTER + UNIFORM),
     "rainbow_pong": Row("rainbow_pong", range(1), episodes=10),
-    "ppo_boxing": Row("ppo_boxing", range(1, 2), episodes=10),
-    "mario_light": Row("mario_light", range(1, 2), episodes=10, measure="x_position"),
-    # From a fixed start, every greedy episode of these two tasks is the same.
-    "w_mountaincar": Row("w_learning_mountaincar", range(3), "150", 1, "length"),
-    "frozen_w_mountaincar": Row("w_learning_mountaincar", range(3), "", 1, "length", FROZEN_W),
-    "w_treasure": Row("w_learning_treasure", range(3), "50", 1, "return_0"),
-    "frozen_w_treasure": Row("w_learning_treasure", range(3), "", 1, "return_0", FROZEN_W),
-    "summed_treasure": Row("w_learning_treasure", range(3), "16", 1, "return_0", SUMMED),
+    "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10, checkpoint=LAST),
+    "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), "", 10, "return", BF16, LAST),
+    "mario_light": Row("mario_light", range(2, 3), "", 10, "flag", FAST, LAST),
+    "mario_towers": Row("mario_towers", range(2, 3), "", 10, "x_position", FAST, LAST),
+    "mario_no_transformer": Row(
+        "mario_towers", range(2, 3), "", 10, "x_position", (*FAST, *NO_TRANSFORMER), LAST
+    ),
 }
 
 
@@ -88,7 +90,7 @@ def table_line(name: str, row: Row, folder: Path, jobs: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
-        "--only", nargs="+", choices=ROWS, default=[x for x in ROWS if x != "mario_light"]
+        "--only", nargs="+", choices=ROWS, default=[x for x in ROWS if "mario" not in x]
     )
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--run_dir", type=Path, default=Path("checkpoints/learning"))

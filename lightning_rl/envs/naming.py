@@ -39,7 +39,7 @@ def find_names(env: Any, given: Mapping[str, Any] | None, objectives: int) -> Na
     checks.known_keys("data.env.names.", given or {}, _ATTRIBUTES)
     counts, shape = choice_counts(_space(env, "action")), _space(env, "observation").shape or ()
     sizes = {"actions": counts, "branches": len(counts), "objectives": objectives}
-    sizes["observations"] = shape[0] if len(shape) == 1 else 0
+    sizes["observations"] = sum(shape) if len(shape) == 1 else 0
     found = {}
     for kind, size in sizes.items():
         if (names := (given or {}).get(kind)) is None:

@@ -30,6 +30,7 @@ def draw_uncertainty(
         for axes, (name, grid) in zip(panels, grids.items(), strict=True):
             figure.colorbar(axes.imshow(grid), shrink=0.8)
             axes.set(xlabel="column", ylabel="row")
+            axes.locator_params(integer=True)
             axes.set_title(f"{run.folder.name}: {name}", parse_math=False, fontsize=10)
             rows.append([str(run.folder), name, float(np.nanmin(grid)), float(np.nanmax(grid))])
     return figure, rows
@@ -56,5 +57,5 @@ def _grids(policy: Policy) -> dict[str, np.ndarray]:
         pieces.append(torch.cat([mean.gather(1, best), uncertainty.gather(1, best)], dim=1))
     grids = torch.cat(pieces).T.reshape(2, *shape).numpy() * module.reward_unit
     if is_deep_sea:  # No cell above its diagonal can be reached.
-        grids = np.where(np.tri(*shape, dtype=bool), grids, np.nan)
+        grids = np.where(np.tri(*shape) > 0, grids, np.nan)
     return {"mean value": grids[0], "uncertainty": grids[1]}

@@ -96,7 +96,7 @@ class Encoder(nn.Module):
     def forward_arrays(self, obs: np.ndarray) -> np.ndarray | None:
         """`for_layers` without torch, for an encoder that `has_arrays`. None on another device."""
         if self._gives_indices:
-            return obs.reshape(-1) - self._first_choice
+            return np.asarray(obs.reshape(-1) - self._first_choice)
         x = self._moments[0].forward_arrays(obs) if self._moments else obs
         return x if x is None or x.ndim == 2 else x.reshape(len(obs), -1)
 

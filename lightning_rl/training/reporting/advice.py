@@ -15,6 +15,7 @@ from lightning_rl.envs.readers import column_name, info_names
 from lightning_rl.errors import notices
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.spaces import leaf_spaces
+from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import agent_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.reporting.value_ceiling import ValueCeiling
@@ -60,18 +61,14 @@ class Advice(Listener):
         self._scales_rewards, self._speaks = scales is not None, trainer.is_global_zero
         self._scales_observations = any(isinstance(x, Normalizer) for x in pl_module.modules())
 
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if not agent_of(trainer).clock.steps and len(data_of(trainer).dataset.buffer):
+            self._ceiling.load_state(None)  # A buffer that was filled by hand has other rewards.
+
     def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
         self._rewards.append(steps.reward)
         clock = agent_of(trainer).clock
-        if excess := self._ceiling.watch(agent_of(trainer), steps):
-            is_robust = getattr(agent_of(trainer), "loss", "mse") in ("huber", "absolute")
-            self._say(
-                "values",
-                "A value has reached {:.3g}, though the rewards so far allow only {:.3g}. ".format(
-                    *excess
-                )
-                + (_SQUARE_THE_LOSS if is_robust else "Lower model.lr."),
-            )
+        self._look_at_values(agent_of(trainer), steps)
         if clock.steps < self._next_look:
             return
         since, self._next_look = (
@@ -105,6 +102,16 @@ class Advice(Listener):
                 if column_name(info_names(keys)[key]) not in episode.details:
                     text = f"data.env.info_keys names {key!r}, but an episode had no such number."
                     self._say(f"info {key}", text)
+
+    def _look_at_values(self, agent: Agent, steps: Steps) -> None:
+        if excess := self._ceiling.watch(agent, steps):
+            value, most = excess
+            is_robust = getattr(agent, "loss", "mse") in ("huber", "absolute")
+            self._say(
+                "values",
+                f"A value has reached {value:.3g}, though the rewards so far allow only "
+                f"{most:.3g}. {_SQUARE_THE_LOSS if is_robust else 'Lower model.lr.'}",
+            )
 
     def _look_at_observations(self, trainer: pl.Trainer, steps: Steps) -> None:
         spaces = nested.named_leaves(
