@@ -37,7 +37,7 @@ def report(capsys):
 @pytest.mark.parametrize("vectorized", [False, True])
 def test_a_sound_environment_has_nothing_to_fix(report, vectorized):
     text = report("ppo", {"id": "CartPole-v1", "vectorized": vectorized})
-    expected = ("actions Discrete(2)", "reward from 1 to 1", "Masks none", "steps a second")
+    expected = ("actions Discrete(2)", "reward from 1 to 1", "Masks none", "steps per second")
     expected += ("same seed gives the same", "Resume exact", "Nothing to fix.")
     assert [words for words in expected if words not in text] == []
 
