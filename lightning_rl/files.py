@@ -35,7 +35,8 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
 
 def write_output(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     """`write_atomically`, for a file that the user has asked for by name."""
-    temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
+    # No run's lock covers it, so two processes may be writing it at once.
+    temporary = path.with_name(f"{path.name}.{os.getpid()}{TEMPORARY_SUFFIX}")
     with naming_bad_output(path), replacing(path, temporary), temporary.open("wb") as file:
         write(file)
 

@@ -228,7 +228,7 @@ class PrioritizedReplayBuffer(Buffer):
         if not is_sound:
             self._require_added(index)
             raise UsageError(f"errors must be finite, but one is {np.abs(errors).max()}.")
-        self._draws_since_update.pop(sampler, None)
+        self._draws_since_update.clear()  # One sampler of several may be meant to stay uniform.
         source.update(slots, np.minimum(sizes, 1.0) if self.clip_errors else sizes)
 
     def total_priority(self, sampler: str = DEFAULT_SAMPLER) -> float:

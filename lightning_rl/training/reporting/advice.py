@@ -30,13 +30,19 @@ _SQUARE_THE_LOSS = "Set model.loss to mse: the others give rare, large errors to
 
 
 class Advice(Listener):
+    def __init__(self) -> None:
+        self._forget()
+
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
-            self._said: set[str] = set()
-            self._rewards: list[np.ndarray] = []
-            self._largest, self._next_look = 0.0, 0
-            self._ceiling = ValueCeiling()
-            self._at_bound: tuple[Any, Any] = (0, 0)
+            self._forget()
+
+    def _forget(self) -> None:
+        self._said: set[str] = set()
+        self._rewards: list[np.ndarray] = []
+        self._largest, self._next_look = 0.0, 0
+        self._ceiling = ValueCeiling()
+        self._at_bound: tuple[Any, Any] = (0, 0)
 
     @property
     def _largest_reward(self) -> float:
