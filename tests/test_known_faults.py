@@ -241,7 +241,8 @@ def test_every_layer_learns_in_bf16(member):
     for (name, before), after in zip(
         untrained.named_parameters(), trained.parameters(), strict=True
     ):
-        assert ".prior." in f".{name}" or not torch.equal(before, after), name
+        is_unused = not after.requires_grad and not after.any()  # HyperAgent's last bias.
+        assert ".prior." in f".{name}" or is_unused or not torch.equal(before, after), name
 
 
 def test_loader_workers_are_refused_with_the_reason():
