@@ -138,7 +138,7 @@ def small_bootstrapped(**kwargs):
 
 def small_hyper(**kwargs):
     defaults = {"hidden_sizes": [32], "prior_scale": 1.0, "indices": 4, "target_sync_steps": 16}
-    return rl.HyperAgent(**(defaults | {"noise_std": 0.3} | kwargs))
+    return rl.HyperAgent(**(defaults | {"noise_std": 0.05} | kwargs))
 
 
 def small_sac(**kwargs):
