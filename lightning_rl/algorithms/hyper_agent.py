@@ -198,10 +198,6 @@ def _initialize(network: QNetwork, actions: int, *, is_prior: bool) -> None:
     last.bias.zero_().requires_grad_(False)
     weight = last.weight.unflatten(0, (actions, -1))  # [actions, 1 + M, features]
     mean, spread = torch.randn_like(weight).split([1, weight.shape[1] - 1], dim=1)
-    if is_prior:
-        # The paper's prior has a random mean too. No draw of the index undoes that, so an untried
-        # action whose mean is further below 0 than its spread reaches would never be tried.
-        mean, spread = torch.zeros_like(mean), F.normalize(spread, dim=1)
-    else:
-        mean, spread = mean / mean.norm(), spread * (2 / (mean.numel() + spread.shape[1])) ** 0.5
-    weight.copy_(torch.cat([mean, spread], dim=1))
+    xavier = (2 / (mean.numel() + spread.shape[1])) ** 0.5
+    spread = F.normalize(spread, dim=1) if is_prior else xavier * spread
+    weight.copy_(torch.cat([mean / mean.norm(), spread], dim=1))

@@ -40,7 +40,7 @@ def test_the_prior_has_unit_rows_and_the_uncertainty_is_the_deviation_over_the_i
     model, obs = built(), torch.rand(1, 2)
     weight = model.q.prior.network.head.layers[-1].weight.unflatten(0, (2, 5))
     assert weight[:, 1:].norm(dim=1).numpy() == approx(1)
-    assert not weight[:, 0].any()  # A mean of its own could rule an untried action out for good.
+    assert weight[:, 0].norm().item() == approx(1)
     coefficients = model.q(obs).numpy(force=True)[0]
     q = coefficients[:, :1] + coefficients[:, 1:] @ model._draw(40_000).T
     mean, uncertainty = (x[0].numpy(force=True) for x in model.mean_and_uncertainty(obs))
