@@ -152,7 +152,7 @@ def test_records_without_a_checkpoint_are_not_wiped_by_another_config(run, capsy
         ("fit --ckpt_path run/last.ckpt", "last.ckpt"),
         ("fit --ckpt_path run/last.ckpt", "rank0.replay"),
         ("plot run --out a.png", "episodes.csv"),
-        ("plot run --out a.png", ".tmp"),
+        ("plot run --out a.png", "a.png.{pid}.tmp"),
     ],
 )
 def test_a_missing_permission_is_named(run, line, denied, monkeypatch, capsys):
@@ -160,7 +160,7 @@ def test_a_missing_permission_is_named(run, line, denied, monkeypatch, capsys):
     real = open
 
     def refusing(file, *args, **kwargs):
-        if str(file).endswith(denied):
+        if str(file).endswith(denied.format(pid=os.getpid())):
             raise PermissionError(errno.EACCES, "Permission denied", str(file))
         return real(file, *args, **kwargs)
 
