@@ -14,6 +14,7 @@ model:
     loss: mse
     max_grad_norm: null
     target_sync_steps: 1  # After every round.
+    compile: auto
 data:
   env:
     id: deep_sea/0

@@ -13,6 +13,7 @@ model:
     target_sync_steps: 250
     normalize_observations: auto
     normalize_rewards: auto
+    compile: auto
 data:
   env: {id: CartPole-v1, num_envs: 4}  # A Discrete action is one branch.
   buffer:

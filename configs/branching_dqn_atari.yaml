@@ -10,6 +10,7 @@ model:
     encoder: {class_path: lightning_rl.ThreeTowers, init_args: {width: 0.25}}
     hidden_sizes: []
     target_sync_steps: 1000
+    compile: auto
 data:
   env:
     id: ALE/Boxing-v5

@@ -11,7 +11,7 @@ model:
     double: true
     dueling: false
     target_sync_steps: 250
-    compile: false
+    compile: auto
     normalize_observations: auto
     normalize_rewards: auto
 data:

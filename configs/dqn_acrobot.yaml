@@ -9,6 +9,7 @@ model:
     epsilon: {start: 1.0, end: 0.05, steps: 16000}
     hidden_sizes: [128, 128]
     target_sync_steps: 250
+    compile: auto
 data:
   env: {id: Acrobot-v1, num_envs: 4}
   buffer:

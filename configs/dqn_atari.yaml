@@ -13,6 +13,7 @@ model:
     hidden_sizes: [512]
     double: false
     target_sync_steps: 40000  # 10,000 updates.
+    compile: auto
 data:
   env:
     id: ALE/Pong-v5

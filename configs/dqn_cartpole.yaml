@@ -9,6 +9,7 @@ model:
     epsilon: {start: 1.0, end: 0.05, steps: 8000}
     hidden_sizes: [128, 128]
     target_sync_steps: 250
+    compile: auto
 data:
   env: {id: CartPole-v1, num_envs: 1}
   buffer:

@@ -8,6 +8,7 @@ model:
     epsilon: 0.05
     hidden_sizes: [50, 50]
     target_sync_steps: 20
+    compile: auto
 data:
   env:
     id: deep_sea/0

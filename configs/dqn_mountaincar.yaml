@@ -10,6 +10,7 @@ model:
     hidden_sizes: [128, 128]
     target_sync_steps: 500
     normalize_observations: true
+    compile: auto
 data:
   env: {id: MountainCar-v0, num_envs: 4}
   buffer:

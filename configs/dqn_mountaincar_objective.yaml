@@ -11,6 +11,7 @@ model:
     loss: mse
     double: true
     target_sync_episodes: 5
+    compile: auto
 data:
   env:
     id: mo-mountaincar-v0

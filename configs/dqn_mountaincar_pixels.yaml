@@ -13,6 +13,7 @@ model:
     double: true
     dueling: true
     target_sync_steps: 500
+    compile: auto
 data:
   env:
     id: mo-mountaincar-v0

@@ -12,6 +12,7 @@ model:
     loss: mse
     double: true
     target_sync_steps: 200
+    compile: auto
 data:
   env:
     id: mo-mountaincar-v0

@@ -8,6 +8,7 @@ model:
     epsilon: {start: 1.0, end: 0.05, episodes: 1000}
     hidden_sizes: [50, 50, 50]
     target_sync_steps: 7000  # About 10 episodes.
+    compile: auto
 data:
   env:
     id: bsuite/cartpole_swingup-v0

@@ -1,4 +1,4 @@
-# HyperAgent on bsuite's deep sea, with the paper's settings. The id deep_sea/K has size 10 + 2K.
+# HyperAgent on bsuite's deep sea, with the paper's settings but one. The id deep_sea/K has size 10 + 2K.
 seed_everything: 0
 model:
   class_path: lightning_rl.HyperAgent
@@ -6,10 +6,11 @@ model:
     gamma: 0.99
     lr: 1.0e-3
     hidden_sizes: [64, 64]
-    index_size: 4
+    index_size: 8  # With the paper's 4, the search stalls now and then.
     indices: 20
     prior_scale: 10
     target_sync_steps: 4
+    compile: auto
 data:
   env:
     id: deep_sea/0

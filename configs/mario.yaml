@@ -17,6 +17,7 @@ model:
     activity_penalty: 1.0e-8
     target_sync_steps: 10000
     vae: false
+    compile: auto
 data:
   env:
     id: SuperMarioBros-1-1-v0

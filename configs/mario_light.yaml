@@ -15,6 +15,7 @@ model:
     double: true
     dueling: true
     target_sync_steps: 500
+    compile: auto
 data:
   env:
     id: SuperMarioBros-1-1-v0

@@ -14,6 +14,7 @@ model:
     double: true
     dueling: true
     target_sync_steps: 500
+    compile: auto
 data:
   env:
     id: SuperMarioBros-1-1-v0

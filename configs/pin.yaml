@@ -11,6 +11,7 @@ model:
     uncertainty_prior_scale: 2
     sigma: 2
     target_sync_episodes: 1
+    compile: auto
 data:
   env: {id: CartPole-v1, num_envs: 1}
   buffer:

@@ -12,6 +12,7 @@ model:
     sigma: 2
     target_sync_episodes: 1
     redraw_prior_episodes: 100  # Not in the paper.
+    compile: auto
 data:
   env:
     id: deep_sea/0

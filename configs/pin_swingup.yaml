@@ -11,6 +11,7 @@ model:
     uncertainty_prior_scale: 2
     sigma: {start: 2, end: 1, episodes: 3600}
     target_sync_episodes: 10
+    compile: auto
 data:
   env:
     id: bsuite/cartpole_swingup-v0

@@ -12,7 +12,7 @@ model:
     hidden_sizes: [64, 64]
     normalize_observations: auto
     normalize_rewards: true
-    compile: false
+    compile: auto
 data:
   env: {id: CartPole-v1, num_envs: 8}
   total_steps: 200000

@@ -16,6 +16,7 @@ model:
     value_sizes: [256, 128]
     normalize_observations: true
     normalize_rewards: true
+    compile: auto
 data:
   env:
     id: ALE/Boxing-v5

@@ -15,6 +15,7 @@ model:
     activation: relu
     normalize_images: true
     normalize_rewards: true
+    compile: auto
 data:
   env:
     id: ALE/Boxing-v5

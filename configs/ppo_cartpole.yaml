@@ -9,6 +9,7 @@ model:
     clip_range: 0.2
     epochs: 10
     normalize_rewards: true
+    compile: auto
 data:
   env: {id: CartPole-v1, num_envs: 8}
   total_steps: 99840  # The last whole rollout within 100,000 steps.

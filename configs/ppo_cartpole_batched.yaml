@@ -9,6 +9,7 @@ model:
     clip_range: 0.2
     epochs: 4
     normalize_rewards: true
+    compile: auto
 data:
   env: {id: CartPole-v1, num_envs: 256, vectorized: true}
   total_steps: 1000000

@@ -13,6 +13,7 @@ model:
     hidden_sizes: [128, 64, 64]
     value_sizes: [256, 128, 128]
     max_grad_norm: 0.5
+    compile: auto
 data:
   env:
     id: diambra/kof98umh

@@ -9,6 +9,7 @@ model:
     entropy_weight: 0.01
     epochs: 4
     normalize_rewards: true
+    compile: auto
 data:
   env: {id: LunarLander-v3, num_envs: 16}
   total_steps: 600000

@@ -9,6 +9,7 @@ model:
     epochs: 8
     log_std: -0.5
     normalize_rewards: true
+    compile: auto
 data:
   env: {id: Pendulum-v1, num_envs: 8}
   total_steps: 150000

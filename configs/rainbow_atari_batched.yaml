@@ -18,6 +18,7 @@ model:
     atoms: 51
     value_range: [-10.0, 10.0]
     target_sync_steps: 8000
+    compile: auto
 data:
   env:
     id: ALE/Pong-v5

@@ -17,6 +17,7 @@ model:
     atoms: 25
     value_range: [0.0, 12.0]
     target_sync_steps: 1000
+    compile: auto
 data:
   env: {id: MinAtar/Breakout-v1, num_envs: 64}
   buffer:

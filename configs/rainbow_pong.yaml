@@ -19,6 +19,7 @@ model:
     atoms: 31
     value_range: [-3.0, 3.0]
     target_sync_steps: 2000
+    compile: auto
 data:
   env:
     id: ALE/Pong-v5

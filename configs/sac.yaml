@@ -11,6 +11,7 @@ model:
     temperature: 0.2
     normalize_observations: auto
     normalize_rewards: auto
+    compile: auto
 data:
   env: {id: Pendulum-v1, num_envs: 1}
   buffer:

@@ -9,6 +9,7 @@ model:
     hidden_sizes: [256, 256]
     target_tau: 0.005
     temperature: 1.0
+    compile: auto
 data:
   env: {id: HalfCheetah-v5, num_envs: 1}
   buffer:

@@ -9,6 +9,7 @@ model:
     hidden_sizes: [64, 64]
     target_tau: 0.02
     temperature: 0.2
+    compile: auto
 data:
   env: {id: Pendulum-v1, num_envs: 1}
   buffer:

@@ -12,6 +12,7 @@ model:
     double: true
     dueling: true
     target_sync_steps: 250
+    compile: auto
 data:
   env: {id: deep-sea-treasure-v0, num_envs: 4}
   buffer:

@@ -15,6 +15,7 @@ model:
     double: true
     dueling: true
     target_tau: 1.0e-3
+    compile: auto
 data:
   env:
     id: mo-mountaincar-v0

@@ -13,6 +13,7 @@ model:
     double: true
     dueling: true
     target_sync_steps: 1000
+    compile: auto
 data:
   env:
     id: deep-sea-treasure-concave-v0

@@ -18,6 +18,7 @@ model:
     double: true
     dueling: true
     target_tau: 1.0e-3
+    compile: auto
 data:
   env:
     id: deep-sea-treasure-concave-v0

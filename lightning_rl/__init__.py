@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 from lightning_rl.moved import serve_old_paths
 
 if TYPE_CHECKING:
+    from lightning_rl.algorithms.behavior_cloning import BehaviorCloning as BehaviorCloning
     from lightning_rl.algorithms.bootstrapped_dqn import BootstrappedDQN as BootstrappedDQN
     from lightning_rl.algorithms.branching_dqn import BranchingDQN as BranchingDQN
     from lightning_rl.algorithms.dqn import DQN as DQN
+    from lightning_rl.algorithms.flash_sac import FlashSAC as FlashSAC
     from lightning_rl.algorithms.hyper_agent import HyperAgent as HyperAgent
+    from lightning_rl.algorithms.iql import IQL as IQL
     from lightning_rl.algorithms.pin import PIN as PIN
     from lightning_rl.algorithms.ppo import PPO as PPO
+    from lightning_rl.algorithms.pqn import PQN as PQN
     from lightning_rl.algorithms.random_agent import RandomAgent as RandomAgent
     from lightning_rl.algorithms.sac import SAC as SAC
+    from lightning_rl.algorithms.td3 import TD3 as TD3
     from lightning_rl.algorithms.w_learning import WLearning as WLearning
     from lightning_rl.buffers.base import Buffer as Buffer
     from lightning_rl.buffers.batch import Batch as Batch, Steps as Steps
@@ -53,6 +58,7 @@ if TYPE_CHECKING:
     from lightning_rl.envs.wrappers.stalls import StallLimit as StallLimit
     from lightning_rl.envs.wrappers.starts import NoopStart as NoopStart, RandomStart as RandomStart
     from lightning_rl.errors import RunError as RunError, UsageError as UsageError
+    from lightning_rl.networks.impala import Impala as Impala
     from lightning_rl.networks.three_towers import ThreeTowers as ThreeTowers
     from lightning_rl.networks.transformer import SpatialTransformer as SpatialTransformer
     from lightning_rl.policy import Policy as Policy, load_policy as load_policy
@@ -91,6 +97,7 @@ _HOMES = {
     "Algorithm": "training.algorithm",
     "Atari": "envs.games.atari",
     "Batch": "buffers.batch",
+    "BehaviorCloning": "algorithms.behavior_cloning",
     "BootstrappedDQN": "algorithms.bootstrapped_dqn",
     "Boxing": "envs.games.boxing",
     "BranchingDQN": "algorithms.branching_dqn",
@@ -106,6 +113,7 @@ _HOMES = {
     "EpisodeMetric": "training.reporting.metrics",
     "Evaluator": "training.reporting.evaluator",
     "ExperienceDataset": "training.dataset",
+    "FlashSAC": "algorithms.flash_sac",
     "FlattenKeys": "envs.wrappers.dicts",
     "FrameDifference": "envs.wrappers.history",
     "FrameSkip": "envs.wrappers.skip",
@@ -113,6 +121,8 @@ _HOMES = {
     "Grey": "envs.wrappers.images",
     "HitLog": "envs.wrappers.fights",
     "HyperAgent": "algorithms.hyper_agent",
+    "IQL": "algorithms.iql",
+    "Impala": "networks.impala",
     "InterquartileMean": "training.reporting.metrics",
     "JointAction": "envs.wrappers.actions",
     "Joystick": "envs.games.atari",
@@ -132,6 +142,7 @@ _HOMES = {
     "OwnAndOpponent": "envs.wrappers.dicts",
     "PIN": "algorithms.pin",
     "PPO": "algorithms.ppo",
+    "PQN": "algorithms.pqn",
     "Policy": "policy",
     "PrioritizedReplayBuffer": "buffers.prioritized",
     "RLDataModule": "training.datamodule",
@@ -151,6 +162,7 @@ _HOMES = {
     "StallLimit": "envs.wrappers.stalls",
     "Steps": "buffers.batch",
     "SuccessRate": "training.reporting.metrics",
+    "TD3": "algorithms.td3",
     "ThreeTowers": "networks.three_towers",
     "Trainer": "training.trainer",
     "TrainingLog": "training.reporting.training_log",

@@ -23,11 +23,12 @@ from lightning_rl.text import aligned
 from lightning_rl.training.algorithm import Algorithm
 
 OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
+STATE, NEXT_STATE = "state", "next_state"
 _EXAMPLE_ROWS = 3
 
 
 class _Graph(nn.Module):
-    """Takes the observation's leaves and then any mask, and does what `action_decoder` does."""
+    """Takes the observation's leaves, any mask and any state, and acts as `action_decoder`."""
 
     def __init__(self, module: Algorithm, example: nested.Tree) -> None:
         super().__init__()
@@ -36,9 +37,13 @@ class _Graph(nn.Module):
         self._parts, self._range = action_parts(module.spaces.action), module.spaces.action_range
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        action = self.module.greedy(*nested.with_leaves(self._example, inputs))
+        obs, mask, state = nested.with_leaves(self._example, inputs)
+        if state is not None:
+            obs, state = self.module.remember(obs, state)
+        action = self.module.greedy(obs, mask)
         action = action.reshape(-1, max(part.columns.stop for part in self._parts))
-        return tuple(self._member(action[:, x.columns], x.space) for x in self._parts)
+        members = [self._member(action[:, x.columns], x.space) for x in self._parts]
+        return (*members, *nested.leaves(state))
 
     def _member(self, action: Tensor, space: Any) -> Tensor:
         action, dtype = action.reshape(-1, *space.shape), getattr(torch, space.dtype.name)
@@ -63,13 +68,15 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
         action_parts(module.spaces.action),
     )
     outputs = [".".join(map(str, (ACTION, *part.path))) for part in parts]
-    single = (example_observation(seen), np.ones(choices, bool))
-    example = nested.join([single if masked else (single[0], None)] * _EXAMPLE_ROWS)
-    arrays = nested.leaves(example)
-    names = [*_input_names(single[0]), *[MASK] * masked]
+    obs, remembers = example_observation(seen), module.sequences is not None
+    mask = np.ones(choices, bool) if masked else None
+    state = np.zeros(module.state_size, np.float32) if remembers else None
+    example = nested.join([(obs, mask, state)] * _EXAMPLE_ROWS)
+    arrays, further = nested.leaves(example), [MASK] * masked + [STATE] * remembers
+    names, outputs = [*_input_names(obs), *further], outputs + [NEXT_STATE] * remembers
     # A Dict may itself have a key such as "action".
     if len({*names, *outputs}) < len(names) + len(outputs):
-        names = [*(f"{OBSERVATION}.{x}" for x in _input_names(single[0])), *[MASK] * masked]
+        names = [*(f"{OBSERVATION}.{x}" for x in _input_names(obs)), *further]
     batch = torch.export.Dim("batch")
     try:
         with _quietly():
@@ -87,8 +94,8 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
     _tidy(program.model.graph, [*names, *outputs])
     write_output(path, lambda file: file.write(program.model_proto.SerializeToString()))
     rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
-    pairs = zip(outputs, parts, strict=True)
-    rows += [("output", name, part.space.dtype, part.space.shape) for name, part in pairs]
+    results = [part.space for part in parts] + nested.leaves(state)
+    rows += [("output", name, x.dtype, x.shape) for name, x in zip(outputs, results, strict=True)]
     return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])
 
 

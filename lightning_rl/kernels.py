@@ -57,6 +57,12 @@ def live_parameters(module: nn.Module) -> Mapping[str, Any]:
     return found
 
 
+def live_additions(module: nn.Module) -> list[Mapping[Any, Any]]:
+    """Return mappings that are all empty until the layer gains a hook or a parametrization."""
+    hooks = [f"_{way}_{when}hooks" for way in ("forward", "backward") for when in ("", "pre_")]
+    return [vars(module).get(name, {"unknown": True}) for name in ("_modules", *hooks)]
+
+
 class PublicParameters(Mapping[str, Any]):
     def __init__(self, module: nn.Module) -> None:
         self._module = module

@@ -1,5 +1,6 @@
 """A trained policy, from a checkpoint alone."""
 
+import copy
 import os
 import typing
 from collections.abc import Collection, Iterable
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_rl import nested
 from lightning_rl.actions import action_decoder, choice_counts
 from lightning_rl.envs.config import EnvChanges, EnvConfig, settings_of_changes
 from lightning_rl.envs.episodes import Score, play_episodes
@@ -18,6 +20,7 @@ from lightning_rl.envs.make import make_env
 from lightning_rl.envs.survey import names_of, require_spaces
 from lightning_rl.errors import UsageError, notices, spelled
 from lightning_rl.exporting import export_onnx
+from lightning_rl.logged.recording import Recording
 from lightning_rl.names import Names
 from lightning_rl.nested import Tree
 from lightning_rl.serialization import from_plain
@@ -28,11 +31,15 @@ from lightning_rl.settings.trust import import_allowed, named_code, require_trus
 from lightning_rl.training.agent import values_of
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
+from lightning_rl.training.recall import Recall, play_greedily
 from lightning_rl.training.reporting.camera import Camera
 
 
 class Policy:
     """Acts on the CPU, on observations as the environment gives them.
+
+    With a memory, `act` takes each observation in, and `reset` forgets them. `value` and
+    `probabilities` take nothing in, so ask them about an observation before acting on it.
 
     Examples:
         >>> policy = rl.load_policy("checkpoints/pretrained/ppo_cartpole.ckpt")
@@ -60,21 +67,30 @@ class Policy:
         self._decode, self._decode_batch = decoder(), decoder(batched=True)
         self._misses_masks = bool(module.has_action_masks)
         self._rng = np.random.default_rng()
+        self._recall = Recall()
 
     def act(self, observation: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
         """Return the best legal action, or one drawn from the policy: a member of its space."""
         obs, mask = self._for_acting.single(observation, action_mask)
-        return self._decode(self._actions(obs, mask, deterministic).tolist()[0])
+        return self._decode(self._actions(self._seen(obs), mask, deterministic).tolist()[0])
 
     def act_batch(
-        self, observations: Any, action_masks: Any = None, *, deterministic: bool = True
+        self,
+        observations: Any,
+        action_masks: Any = None,
+        *,
+        deterministic: bool = True,
+        episode_starts: Any = False,
     ) -> Any:
         """`act` for a list of observations, or for a batch as a Gymnasium `VectorEnv` gives it.
 
-        Returns a batch as that takes it: an array [N, ...], or a dict or tuple of them.
+        Returns a batch as that takes it: an array [N, ...], or a dict or tuple of them. A memory
+        forgets the past of the rows whose `episode_starts` [N] is true.
         """
         obs, masks = self._for_acting.batch(observations, action_masks)
-        return self._decode_batch(self._actions(obs, masks, deterministic))
+        return self._decode_batch(
+            self._actions(self._seen(obs, episode_starts), masks, deterministic)
+        )
 
     def value(self, observation: Any, action_mask: Any = None) -> Any:
         """Return the state's value in the game's units: a float, or one for each objective."""
@@ -94,10 +110,12 @@ class Policy:
             )
         obs, mask = self._for_acting.single(observation, action_mask)
         self._note_mask(mask)
-        return self.module.action_chances(*self.module.tensors((obs, mask)))[0].numpy()
+        seen = self._seen(obs, keep=False)
+        return self.module.action_chances(*self.module.tensors((seen, mask)))[0].numpy()
 
     def reset(self, seed: int | None = None) -> None:
         """Call it between episodes. With a `seed`, the draws that follow can be repeated."""
+        self._recall = Recall()
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -118,7 +136,32 @@ class Policy:
     ) -> Score:
         """Play one greedy episode per seed. `env` is laid over the settings that it trained on."""
         cap = max_episode_steps or self._max_episode_steps
-        return Score(play_episodes(self._env_config(env), self.module.greedy_actions, seeds, cap))
+        return Score(play_greedily(self.module, self._env_config(env), seeds, cap))
+
+    def record(
+        self,
+        out: str | os.PathLike[str],
+        seeds: Iterable[int],
+        max_episode_steps: int | None = None,
+        *,
+        env: EnvChanges = None,
+        deterministic: bool = True,
+    ) -> Score:
+        """`score`, which also writes the steps to a `.npz` file or a new Minari dataset."""
+        seeds, recording = list(seeds), Recording(os.fspath(out), self._spaces)
+        if not seeds:
+            raise UsageError("There is nothing to record. Give at least one seed.")
+        self.reset(seeds[0])
+        episodes = play_episodes(
+            self._env_config(env),
+            partial(self._actions, deterministic=deterministic),
+            seeds,
+            max_episode_steps or self._max_episode_steps,
+            see=partial(Recall().see, self.module),
+            record=recording.add_game,
+        )
+        recording.write()
+        return Score(episodes)
 
     def export(self, path: str | os.PathLike[str], *, action_mask: bool | None = None) -> str:
         """Write the greedy policy as ONNX, and return a table of its inputs and its output.
@@ -148,6 +191,20 @@ class Policy:
             require_spaces(config := config.changed(changes), self._spaces, "That environment")
         return config
 
+    def _seen(self, obs: Tree, episode_starts: Any = False, *, keep: bool = True) -> Tree:
+        if self.module.sequences is None:
+            return obs
+        rows, state = len(nested.leaves(obs)[0]), self._recall.state
+        if state is not None and len(state) != rows:
+            raise UsageError(
+                f"The policy remembers {len(state)} episode(s), and is given {rows} "
+                "observation(s). Call reset() first."
+            )
+        if np.shape(episode_starts) not in ((), (rows,)):
+            raise UsageError(f"episode_starts needs one flag for each of {rows} observation(s).")
+        recall = self._recall if keep else copy.copy(self._recall)
+        return recall.see(self.module, obs, np.broadcast_to(episode_starts, rows))
+
     def _actions(self, obs: Tree, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
         self._note_mask(masks)
         if checks.flag("deterministic", deterministic):
@@ -158,7 +215,7 @@ class Policy:
     @torch.no_grad()
     def _values(self, obs: Tree, masks: np.ndarray | None) -> np.ndarray:
         self._note_mask(masks)
-        return values_of(self.module, *self.module.tensors((obs, masks)))
+        return values_of(self.module, *self.module.tensors((self._seen(obs, keep=False), masks)))
 
     def _note_mask(self, masks: np.ndarray | None) -> None:
         if masks is None and self._misses_masks:

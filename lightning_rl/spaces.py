@@ -43,8 +43,8 @@ class Spaces:
 
     def to_plain(self) -> dict[str, Any]:
         return {
-            "observation": _to_plain(self.observation),
-            "action": _to_plain(self.action),
+            "observation": space_to_plain(self.observation),
+            "action": space_to_plain(self.action),
             "objectives": self.objectives,
         }
 
@@ -53,6 +53,17 @@ class Spaces:
         return cls(
             _from_plain(plain["observation"]), _from_plain(plain["action"]), plain["objectives"]
         )
+
+
+def as_space(key: str, given: Any) -> gym.Space[Any]:
+    """Take a space, or its plain form such as `{kind: Discrete, n: 3}`."""
+    try:
+        return given if isinstance(given, gym.Space) else _from_plain(given)
+    except (AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{key}={given!r} is not a space. Give one such as {{kind: Discrete, n: 3}} or "
+            "{kind: Box, low: -1, high: 1, shape: [2]}."
+        ) from error
 
 
 def leaf_spaces(space: gym.Space[Any], name: str = "observation") -> nested.Tree:
@@ -91,7 +102,7 @@ def example_observation(space: gym.Space[Any]) -> nested.Tree:
 
 def are_alike(first: gym.Space[Any], second: gym.Space[Any], *, bounds: bool) -> bool:
     """With `bounds`, as for actions, those of a Box count too, and so does a Dict's order."""
-    plain = _to_plain(first), _to_plain(second)
+    plain = space_to_plain(first), space_to_plain(second)
     if bounds:
         return repr(plain[0]) == repr(plain[1])
     return bool(_without_bounds(plain[0]) == _without_bounds(plain[1]))
@@ -104,11 +115,14 @@ def _without_bounds(plain: Any) -> Any:
     return [_without_bounds(item) for item in plain] if isinstance(plain, list) else plain
 
 
-def _to_plain(space: gym.Space[Any]) -> dict[str, Any]:
+def space_to_plain(space: gym.Space[Any]) -> dict[str, Any]:
     if isinstance(space, Dict):
-        return {"kind": "Dict", "spaces": {key: _to_plain(part) for key, part in space.items()}}
+        return {
+            "kind": "Dict",
+            "spaces": {key: space_to_plain(part) for key, part in space.items()},
+        }
     if isinstance(space, Tuple):
-        return {"kind": "Tuple", "spaces": [_to_plain(part) for part in space]}
+        return {"kind": "Tuple", "spaces": [space_to_plain(part) for part in space]}
     plain: dict[str, Any] = {"dtype": str(space.dtype), "shape": list(space.shape or ())}
     if isinstance(space, Box):
         return plain | {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high)}
@@ -132,15 +146,18 @@ def _from_plain(plain: dict[str, Any]) -> gym.Space[Any]:
         return Dict([(key, _from_plain(part)) for key, part in plain["spaces"].items()])
     if kind == "Tuple":
         return Tuple([_from_plain(part) for part in plain["spaces"]])
-    shape, dtype = tuple(plain["shape"]), np.dtype(plain["dtype"]).type
-    if kind == "Box":
-        low, high = (np.full(shape, plain[side], dtype) for side in ("low", "high"))
-        return Box(low, high, shape, dtype)
+    dtype = np.dtype(plain.get("dtype", "float32" if kind == "Box" else "int64")).type
     if kind == "Discrete":
-        return Discrete(plain["n"], start=plain["start"], dtype=dtype)
+        return Discrete(plain["n"], start=plain.get("start", 0), dtype=dtype)
     if kind == "MultiDiscrete":
-        return MultiDiscrete(plain["n"], start=plain["start"], dtype=dtype)
-    return MultiBinary(shape[0] if len(shape) == 1 else shape)
+        return MultiDiscrete(plain["n"], start=plain.get("start"), dtype=dtype)
+    shape = tuple(plain["shape"] if "shape" in plain else np.shape(plain["low"]))
+    if kind == "Box":
+        low = np.full(shape, plain.get("low", -np.inf), dtype)
+        return Box(low, np.full(shape, plain.get("high", np.inf), dtype), shape, dtype)
+    if kind == "MultiBinary":
+        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+    raise KeyError(kind)
 
 
 __getattr__ = forwarding(__name__)

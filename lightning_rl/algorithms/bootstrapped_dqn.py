@@ -99,7 +99,10 @@ class BootstrappedDQN(ValueLearner):
         )
         epsilon, shape = self.epsilon.at(self.clock), (envs, self.actions)
         actions = epsilon_greedy(rng, epsilon, best, shape=shape, mask=action_mask)
-        return Actions(actions, {"members": rng.random((envs, self.members)) < self.mask_chance})
+        return Actions(actions, self.logged_extras(envs))
+
+    def logged_extras(self, rows: int) -> dict[str, np.ndarray]:
+        return {"members": self.rng.random((rows, self.members)) < self.mask_chance}
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         return {

@@ -1,6 +1,8 @@
 """Deep Q-learning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -9,18 +11,26 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl.actions import choice_counts
+from lightning_rl.algorithms.q_heads import CategoricalHead, Head, MeanHead, QuantileHead
+from lightning_rl.algorithms.remembering import Remembering
+from lightning_rl.algorithms.sequence_replay import as_transitions, by_sequence
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.buffers.sequences import Sequences
+from lightning_rl.errors import UsageError
 from lightning_rl.functional.categorical import (
-    categorical_loss,
-    categorical_target,
     distribution_of,
 )
 from lightning_rl.functional.exploration import best_legal, epsilon_greedy
-from lightning_rl.functional.q_learning import best_action, td_loss, td_target, value_of
+from lightning_rl.functional.q_learning import (
+    best_action,
+    soft_policy,
+    value_of,
+)
 from lightning_rl.nested import Tree
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
+from lightning_rl.networks.recurrent import Recurrent
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.settings import checks
@@ -31,14 +41,15 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 _WIDE_RANGE = (-100.0, 100.0)
 
 
-class DQN(ValueLearner):
+class DQN(Remembering, ValueLearner):
     """DQN (Mnih et al., 2015) with prioritized replay (Schaul et al., 2016, Algorithm 1).
 
     With `double`, `dueling`, `noisy`, `distributional` and `n_step`, it is Rainbow (Hessel et al.,
     2018).
 
-    Papers: [prioritized replay](https://arxiv.org/abs/1511.05952) and
-    [Rainbow](https://arxiv.org/abs/1710.02298).
+    Papers: [prioritized replay](https://arxiv.org/abs/1511.05952),
+    [Rainbow](https://arxiv.org/abs/1710.02298), [quantiles](https://arxiv.org/abs/1710.10044) and
+    [Munchausen](https://arxiv.org/abs/2007.14430).
 
     Args:
         separate_streams: With `dueling`, the value has hidden layers of its own.
@@ -48,6 +59,14 @@ class DQN(ValueLearner):
         atoms: Points of that distribution.
         value_range: Its lowest and highest point. Returns beyond them are cut. With
             `normalize_rewards: true` they count typical rewards. None is ±100 of those.
+        quantiles: If set, learn this many quantiles of each action's return (QR-DQN), which needs
+            no range. `loss` is then unused.
+        munchausen: Add this share of the log-chance of the action taken to its reward, under a
+            softmax of the values; 0.9 is usual. That widens the gap between the best action's value
+            and the others'. `double` is then unused.
+        munchausen_temperature: That softmax's temperature, in the units of a reward.
+        burn_in: With `memory`, the steps before a replayed sequence that bring its stored state up
+            to date. `data.batch_size` then counts sequences.
 
     Examples:
         >>> rainbow = rl.DQN(dueling=True, noisy=True, distributional=True, n_step=3, epsilon=0)
@@ -66,6 +85,10 @@ class DQN(ValueLearner):
         distributional: bool = False,
         atoms: int = 51,
         value_range: Sequence[float] | None = (-10.0, 10.0),
+        quantiles: int | None = None,
+        munchausen: float = 0.0,
+        munchausen_temperature: float = 0.03,
+        burn_in: int = 8,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -78,6 +101,16 @@ class DQN(ValueLearner):
         self.value_range = checks.interval(
             "model.value_range", _WIDE_RANGE if value_range is None else value_range
         )
+        self.quantiles = checks.optional_count("model.quantiles", quantiles)
+        if distributional and quantiles:
+            raise UsageError("model.quantiles replaces C51, so set model.distributional to false.")
+        self.munchausen = checks.number("model.munchausen", munchausen, low=0, high=1)
+        self.munchausen_temperature = checks.number(
+            "model.munchausen_temperature", munchausen_temperature, low=0, above=True
+        )
+        self.burn_in = checks.count("model.burn_in", burn_in, low=0)
+        if self.memory is not None:
+            self.sequences = Sequences(self.sequence_length, self.burn_in)
 
     def make_reward_scale(self) -> None:
         if self.distributional:  # Its range suits only rewards of about 1.
@@ -95,8 +128,15 @@ class DQN(ValueLearner):
             separate_streams=self.separate_streams,
             noisy_sigma=self.noisy_sigma if self.noisy else None,
             support=torch.linspace(*self.value_range, self.atoms) if self.distributional else None,
+            quantiles=self.quantiles,
         )
         self.target = Target(self.online)
+
+    @property
+    def q_head(self) -> Head:
+        if self.distributional:
+            return CategoricalHead(self.online)
+        return QuantileHead() if self.quantiles else MeanHead(self.loss)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return best_action(self.online(obs), action_mask)
@@ -138,41 +178,50 @@ class DQN(ValueLearner):
         if self.noisy:  # Each update draws its own for each of its three passes.
             updates = self.updates_in(batch)
             return {name: self._noise(updates) for name in ("noise", "next_noise", "target_noise")}
-        return super().prepare(batch, sampler)
+        return {} if self.memory else super().prepare(batch, sampler)
 
     def losses(self) -> dict[str, LossSpec]:
         loss = self.distribution_loss if self.distributional else self.q_loss
+        if self.memory is not None:
+            loss = partial(self.sequence_loss, loss)
         return {"q": LossSpec(loss, self.online.parameters(), self.optimizer_spec)}
 
-    def q_loss(self, batch: Batch) -> Loss:
-        q = value_of(self.online(batch.obs, *_noise_in(batch, "noise")), batch.action)
-        next_target = self._next_target(batch)
-        target = td_target(
-            reward=batch.reward,
-            discount=batch.discount,
-            picker=self._next_online(batch) if self.double_q else next_target,
-            scorer=next_target,
-            mask=batch.next_action_mask,
+    def sequence_loss(self, step_loss: Callable[[Batch], Loss], batch: Batch) -> Loss:
+        """Each network unrolls its own memory."""
+        steps = as_transitions(batch, cast(Recurrent, self.online.encoder), self.burn_in)
+        of_target = as_transitions(
+            batch, cast(Recurrent, self.target.network.encoder), self.burn_in
         )
-        loss, td_error = td_loss(q, target, weight=batch.weight, kind=self.loss)
-        return Loss(loss, errors=td_error, metrics={"q": q})
+        steps.extras["next_target"] = self._run_target(of_target)
+        return by_sequence(step_loss(steps), batch)
+
+    def q_loss(self, batch: Batch) -> Loss:
+        head = self.q_head
+        outputs = head.outputs(self.online, batch.obs, *_noise_in(batch, "noise"))
+        later = self._next_target(batch)
+        if self.munchausen:
+            q = head.mean(head.as_target(outputs.detach()))
+            batch, later = self._soft_backup(batch, q, later)
+        else:
+            picker = self._next_online(batch) if self.double_q else head.mean(later)
+            later = _of_action(later, best_action(picker, batch.next_action_mask))
+        return head.loss(_of_action(outputs, batch.action), later.detach(), batch)
 
     def distribution_loss(self, batch: Batch) -> Loss:
-        online = self.online
-        log_p = online.log_probabilities(batch.obs, *_noise_in(batch, "noise"))
-        log_p = distribution_of(log_p, batch.action)
-        next_target = self._next_target(batch)
-        picker = self._next_online(batch) if self.double_q else online.mean_of(next_target)
-        next_action = best_action(picker, batch.next_action_mask)
-        assert online.support is not None
-        target = categorical_target(
-            reward=batch.reward,
-            discount=batch.discount,
-            next_probabilities=distribution_of(next_target, next_action),
-            support=online.support,
-        )
-        loss, divergence = categorical_loss(log_p, target, weight=batch.weight)
-        return Loss(loss, errors=divergence, metrics={"q": online.mean_of(log_p.exp())})
+        """The loss with `distributional`, for a subclass to replace."""
+        return DQN.q_loss(self, batch)
+
+    def _soft_backup(self, batch: Batch, q: Tensor, later: Tensor) -> tuple[Batch, Tensor]:
+        """Return the batch with Munchausen's rewards, and `later` in the mean over next actions."""
+        temperature = self.munchausen_temperature
+        log_p = value_of(soft_policy(q, batch.action_mask, temperature), batch.action)
+        next_log_p = soft_policy(self.q_head.mean(later), batch.next_action_mask, temperature)
+        chances = next_log_p.exp()
+        bonus = self.munchausen * (temperature * log_p).clamp(min=-1)
+        entropy = -temperature * (chances * next_log_p).sum(dim=1)
+        weights = chances if later.ndim == 2 else chances[..., None]
+        reward = batch.reward + bonus + batch.discount * entropy
+        return replace(batch, reward=reward), (weights * later).sum(dim=1)
 
     def _noise(self, rows: int) -> Tensor:
         noise: Tensor = self.tensors(draw_noise(self.rng, rows, self.online.noise_size))
@@ -182,11 +231,12 @@ class DQN(ValueLearner):
         return predict(self.online, batch.next_obs, *_noise_in(batch, "next_noise"))
 
     def _run_target(self, batch: Batch) -> Any:
-        """Return the target network's values [B, A], or its distributions [B, A, Z]."""
-        inputs = (batch.next_obs, *_noise_in(batch, "target_noise"))
-        if not self.distributional:
-            return self.target(*inputs)
-        return cast(QNetwork, self.target.network).log_probabilities(*inputs).exp()
+        head, inputs = self.q_head, (batch.next_obs, *_noise_in(batch, "target_noise"))
+        return head.as_target(head.outputs(cast(QNetwork, self.target.network), *inputs))
+
+
+def _of_action(outputs: Tensor, action: Tensor) -> Tensor:
+    return value_of(outputs, action) if outputs.ndim == 2 else distribution_of(outputs, action)
 
 
 def _noise_in(batch: Batch, name: str) -> tuple[Tensor, ...]:

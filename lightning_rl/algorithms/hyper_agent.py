@@ -127,7 +127,10 @@ class HyperAgent(Algorithm):
         q = coefficients[..., 0] + (coefficients[..., 1:] * self.index[:, None]).sum(axis=2)
         is_warming_up = not self.clock.updates and self.warm_start is None
         actions = any_best(self.rng, np.zeros_like(q) if is_warming_up else q, action_mask)
-        return Actions(actions, {"noise": self._draw(envs)})
+        return Actions(actions, self.logged_extras(envs))
+
+    def logged_extras(self, rows: int) -> dict[str, np.ndarray]:
+        return {"noise": self._draw(rows)}
 
     def after_collect(self) -> None:
         if self.clock.crossed(self.target_sync_steps):

@@ -153,8 +153,11 @@ class PIN(Algorithm):
         else:
             mean, spreads = fetch([x(self.tensors(obs)) for x in (self.mean, self.uncertainty)])
         scores = mean + z * spreads[np.arange(envs), head]
-        mask = self.rng.random((envs, self.heads)) < self.mask_chance
-        return Actions(any_best(self.rng, scores, action_mask), {"heads": mask})
+        extras = self.logged_extras(envs)
+        return Actions(any_best(self.rng, scores, action_mask), extras)
+
+    def logged_extras(self, rows: int) -> dict[str, np.ndarray]:
+        return {"heads": self.rng.random((rows, self.heads)) < self.mask_chance}
 
     def after_collect(self) -> None:
         self._uncertainty_sums, self._block_updates = 0.0, 0

@@ -9,17 +9,17 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor
 
+from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.functional.distributions import distribution_for
 from lightning_rl.functional.policy_gradient import (
     clipped_surrogate,
     explained_variance,
-    generalized_advantages,
     standardized,
     value_error,
     weighted_mean,
 )
-from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.nested import Tree
 from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
@@ -30,7 +30,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
-class PPO(OnPolicyAlgorithm):
+class PPO(Remembering, OnPolicyAlgorithm):
     """PPO with the clipped objective (Schulman et al., 2017), on one encoder and two stacks.
 
     Paper: <https://arxiv.org/abs/1707.06347>
@@ -48,7 +48,7 @@ class PPO(OnPolicyAlgorithm):
         activation: "tanh" or "relu", in both stacks.
         log_std: For Box actions, the first log-deviation, where the bounds are ±1.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
-        optimizer: "adam", "adamw", "rmsprop" or "sgd".
+        optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments. Adam's `eps` is 1e-5 unless it is given here.
         critic_keys: Keys of a Dict observation that only the critic sees. The policy, and its
             export, act without them.
@@ -121,8 +121,7 @@ class PPO(OnPolicyAlgorithm):
         return self.distribution.mode(self.actor(self.encoder.for_layers(obs)), action_mask)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        value = self._scaled_value(obs)
-        return value if self.return_scale is None else value * self.return_scale()
+        return self.unscaled(self._scaled_value(obs, action_mask))
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
         return self.distribution.chances(self.actor(self.encoder.for_layers(obs)), action_mask)
@@ -149,20 +148,7 @@ class PPO(OnPolicyAlgorithm):
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
         inputs = (rollout.obs, rollout.action_mask, rollout.action)
         log_probability, _, value = self.in_pieces(self._judge, *inputs)
-        # A next observation is the following row's, except at a time limit and at the last step.
-        next_value = np.roll(value, -num_envs)
-        apart = np.flatnonzero(rollout.truncated | (np.arange(len(value)) >= len(value) - num_envs))
-        last_obs = map_leaves(lambda x: x[apart], rollout.next_obs)
-        next_value[apart] = self.in_pieces(self._scaled_value, last_obs)
-        advantage = generalized_advantages(
-            reward=rollout.reward.reshape(-1, num_envs),
-            value=value.reshape(-1, num_envs),
-            next_value=next_value.reshape(-1, num_envs),
-            terminated=rollout.terminated.reshape(-1, num_envs),
-            truncated=rollout.truncated.reshape(-1, num_envs),
-            gamma=self.gamma,
-            gae_lambda=self.gae_lambda,
-        ).ravel()
+        advantage = self.advantages(rollout, value, self._scaled_value, self.gae_lambda)
         steps = slice(None) if rollout.valid is None else rollout.valid
         self.explained_variance = explained_variance(value[steps], (value + advantage)[steps])
         return {
@@ -181,6 +167,7 @@ class PPO(OnPolicyAlgorithm):
         return {"ppo": LossSpec(self.ppo_loss, self.parameters(), self.optimizer_spec)}
 
     def ppo_loss(self, batch: Batch) -> Loss:
+        batch = self.as_seen(batch)
         old, weight = batch.extras, batch.weight
         log_probability, entropy, value = self._judge(batch.obs, batch.action_mask, batch.action)
         log_ratio = log_probability - old["log_probability"]
@@ -224,6 +211,6 @@ class PPO(OnPolicyAlgorithm):
         outputs, value = self.actor.forward(features), self.critic.forward(seen)
         return *self.distribution.forward(outputs, mask, action), value.squeeze(1)
 
-    def _scaled_value(self, obs: Tree) -> Tensor:
+    def _scaled_value(self, obs: Tree, mask: Tensor | None) -> Tensor:
         encoder = self.critic_encoder if self.critic_keys else self.encoder
         return self.critic.forward(encoder.for_layers(obs)).squeeze(1)

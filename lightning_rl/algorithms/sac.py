@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
 from lightning_rl.actions import amount_count, choice_counts
+from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
 from lightning_rl.functional.distributions import (
@@ -20,76 +21,59 @@ from lightning_rl.functional.distributions import (
     squashed_action,
     squashed_sample,
 )
+from lightning_rl.functional.quantiles import quantile_loss
 from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
-from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
-from lightning_rl.training.agent import Actions
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.losses import Loss, LossSpec
-from lightning_rl.training.update.optimizers import OptimizerSpec
 
 _MOST_COMBINATIONS = 1024
 
 
-class SAC(Algorithm):
+class SAC(ActorCritic):
     """SAC with a learned temperature (Haarnoja et al., 2018).
 
     Each critic has a second output that leaves the entropy out, so `value` is of rewards alone.
     Where actions have choices too, a critic has those outputs for each combination of them, and the
     losses sum over all (Delalleau et al., 2019). The choices have a temperature of their own.
 
-    Paper: <https://arxiv.org/abs/1812.05905>
+    Papers: [SAC](https://arxiv.org/abs/1812.05905) and [TQC](https://arxiv.org/abs/2005.04269).
 
     Args:
-        lr: The learning rate of the actor, the critics and the temperature: a number or a schedule.
         hidden_sizes: The layers after the encoder, of the actor and of each critic.
-        target_tau: The target critics move this share of the way after each update.
         temperature: The weight of the entropy, at the start.
         learn_temperature: Adjust it so that the policy's entropy nears `target_entropy`.
         target_entropy: By default, minus the number of action dimensions. Bounds count as ±1.
-        max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
-        optimizer: "adam", "adamw", "rmsprop" or "sgd".
-        optimizer_kwargs: Its further arguments, such as `eps`.
         choice_entropy: The entropy that the choices aim at, as a share of the most possible.
-        critic_keys: Keys of a Dict observation that only the critic sees. The policy, and its
-            export, act without them.
+        quantiles: If set, each critic learns this many quantiles of the return, which is TQC
+            (Kuznetsov et al., 2020). It is for Box actions.
+        dropped_quantiles: How many of each critic's highest are left out of a target. That counters
+            overestimation, where SAC takes the lower critic.
 
     Examples:
         >>> model = rl.SAC(hidden_sizes=[256, 256], normalize_observations="auto")
     """
 
     action_spaces = (Box, Dict, Tuple)
-    scores_are_values = False
-    default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 256}
-    adjustable = (
-        *Algorithm.adjustable,
-        *("lr", "target_tau", "target_entropy", "max_grad_norm", "optimizer_kwargs"),
-        "choice_entropy",
-    )
+    adjustable = (*ActorCritic.adjustable, "target_entropy", "choice_entropy", "dropped_quantiles")
 
     def __init__(
         self,
         *,
-        lr: ScheduleLike = 3e-4,
         hidden_sizes: Sequence[int] = (256, 256),
-        target_tau: float = 0.005,
         temperature: float = 1.0,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
-        max_grad_norm: float | None = None,
-        optimizer: str = "adam",
-        optimizer_kwargs: dict[str, Any] | None = None,
         choice_entropy: float = 0.2,
-        critic_keys: Sequence[str] = (),
+        quantiles: int | None = None,
+        dropped_quantiles: int = 2,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
-        self.target_tau = checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
         first = math.log(checks.number("model.temperature", temperature, low=0, above=True))
         is_learned = checks.flag("model.learn_temperature", learn_temperature)
         self.log_temperature = nn.Parameter(torch.tensor(first), requires_grad=is_learned)
@@ -97,8 +81,13 @@ class SAC(Algorithm):
             checks.number("model.target_entropy", target_entropy)
         self.target_entropy = target_entropy
         self.choice_entropy = checks.number("model.choice_entropy", choice_entropy, low=0, high=1)
-        self.critic_keys = checks.names("model.critic_keys", critic_keys)
-        self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
+        self.quantiles = checks.optional_count("model.quantiles", quantiles)
+        self.dropped_quantiles = checks.count("model.dropped_quantiles", dropped_quantiles, low=0)
+        if quantiles is not None and dropped_quantiles >= quantiles:
+            raise UsageError(
+                f"model.dropped_quantiles={dropped_quantiles} leaves none of model.quantiles="
+                f"{quantiles}. Lower it."
+            )
 
     def build(self, spaces: Spaces) -> None:
         self.actions, self.counts = amount_count(spaces.action), choice_counts(spaces.action)
@@ -107,9 +96,12 @@ class SAC(Algorithm):
                 f"SAC has an output for each combination of choices, and {combinations:,} are more "
                 f"than its limit of {_MOST_COMBINATIONS:,}. Use PPO."
             )
+        if self.quantiles and self.counts:
+            raise UsageError(f"model.quantiles is for Box actions, not {spaces.action}. Remove it.")
+        values = 1 + (self.quantiles or 1)
         sizes, outputs = self.hidden_sizes, 2 * self.actions + sum(self.counts)
         self.actor = QNetwork(self.make_encoder(for_acting=True), sizes, outputs, dueling=False)
-        self.critics = TwinCritics(self.make_encoder(), self.actions, sizes, 2 * combinations)
+        self.critics = TwinCritics(self.make_encoder(), self.actions, sizes, values * combinations)
         self.target = Target(self.critics)
         if self.counts:
             self.choices = Categoricals(spaces.action)
@@ -124,7 +116,7 @@ class SAC(Algorithm):
         return torch.cat([choices.float(), amounts], dim=1)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self._q(obs, self.greedy(obs, action_mask))[..., 1].mean(dim=0)
+        return self._q(obs, self.greedy(obs, action_mask))[..., -1].mean(dim=0)
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
         return self.action_chances(obs, action_mask) if self.counts else None
@@ -143,24 +135,16 @@ class SAC(Algorithm):
         amounts = squashed_action(outputs[:, :end], noise)
         return self._with_choices(rng, outputs[:, end:], action_mask, amounts)
 
-    def act(
-        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
-    ) -> Actions:
-        if self.clock.updates or self.warm_start is not None:
-            return Actions(self.sampled_actions(self.rng, obs, action_mask))
-        amounts = self.rng.uniform(-1, 1, (len(episode_start), self.actions)).astype(np.float32)
-        logits = np.zeros((len(amounts), sum(self.counts)))
-        return Actions(self._with_choices(self.rng, logits, action_mask, amounts))
-
-    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
-        shape = (len(batch.action), self.actions)
-        return {name: self._noise(shape) for name in ("noise", "next_noise")}
+    def random_actions(self, count: int, action_mask: np.ndarray | None) -> np.ndarray:
+        amounts, logits = super().random_actions(count, None), np.zeros((count, sum(self.counts)))
+        return self._with_choices(self.rng, logits, action_mask, amounts)
 
     def losses(self) -> dict[str, LossSpec]:
         acting = [*self.actor.parameters(), self.log_temperature]
         acting += [self.log_choice_temperature] if self.counts else []
+        critic_loss = self.truncated_loss if self.quantiles else self.critic_loss
         return {
-            "critic": LossSpec(self.critic_loss, self.critics.parameters(), self.optimizer_spec),
+            "critic": LossSpec(critic_loss, self.critics.parameters(), self.optimizer_spec),
             "actor": LossSpec(self.actor_loss, acting, self.optimizer_spec),
         }
 
@@ -178,11 +162,29 @@ class SAC(Algorithm):
         loss = (batch.weight * errors.square().sum(dim=(0, 2))).mean() / 2
         return Loss(loss, errors=errors[..., 0].abs().mean(dim=0), metrics={"q": q[..., 0]})
 
+    def truncated_loss(self, batch: Batch) -> Loss:
+        with torch.no_grad():
+            outputs = predict(self.actor, batch.next_obs)
+            amounts, log_density = squashed_sample(outputs, batch.extras["next_noise"])
+            later = self.target(batch.next_obs, amounts)
+            pooled = torch.cat(later[..., :-1].unbind(), dim=1).sort(dim=1).values
+            kept = pooled[:, : pooled.shape[1] - 2 * self.dropped_quantiles]
+            soft = kept - self.log_temperature.exp() * log_density[:, None]
+            target = batch.reward[:, None] + batch.discount[:, None] * soft
+            plain_target = batch.reward + batch.discount * later[..., -1].mean(dim=0)
+        outputs = self._q(batch.obs, batch.action)
+        quantiles, plain = outputs[..., :-1], outputs[..., -1]
+        losses = quantile_loss(quantiles, target) + (plain_target - plain).square() / 2
+        q = quantiles.mean(dim=2)
+        errors = (target.mean(dim=1) - q).abs().mean(dim=0)
+        return Loss((batch.weight * losses.sum(dim=0)).mean(), errors, {"q": q})
+
     def actor_loss(self, batch: Batch) -> Loss:
         """The temperature's loss is added in: neither has a gradient for the other's weights."""
         outputs, mask = self.actor(batch.obs), batch.action_mask
         amounts, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
-        q = self._by_combination(predict_with_gradients(self.critics, batch.obs, amounts))[..., 0]
+        q = self._by_combination(predict_with_gradients(self.critics, batch.obs, amounts))
+        q = q[..., :-1].mean(dim=(0, 2))[None] if self.quantiles else q[..., 0]
         temperature, entropy = self.log_temperature.detach().exp(), -log_density.detach()
         wanted = -self.actions if self.target_entropy is None else self.target_entropy
         losses = temperature * log_density - self._soft_value(q, log_p)
@@ -197,10 +199,6 @@ class SAC(Algorithm):
 
     def after_update(self) -> None:
         self.target.follow(self.critics, self.target_tau)
-
-    def _noise(self, shape: Sequence[int]) -> Tensor:
-        noise: Tensor = self.tensors(self.rng.standard_normal(tuple(shape), np.float32))
-        return noise
 
     def _draw(
         self, outputs: Tensor, noise: Tensor, mask: Tensor | None

@@ -3,27 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from lightning_rl.actions import choice_counts
+from lightning_rl.algorithms.epsilon_greedy import EpsilonGreedy
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
 from lightning_rl.functional.q_learning import TD_LOSSES
-from lightning_rl.nested import Tree
 from lightning_rl.networks.target import Target
-from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
+from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
-class ValueLearner(Algorithm):
+class ValueLearner(EpsilonGreedy):
     """Explores by epsilon, and keeps a `target` that follows the `online` network.
 
     Args:
         lr: The learning rate: a number or a schedule.
-        epsilon: The chance of a random action: a number or a schedule.
         hidden_sizes: Fully connected layers after the encoder.
         double: The online network picks the next action, and the target network scores it.
         dueling: Split Q into a state's value and the actions' advantages.
@@ -33,7 +30,7 @@ class ValueLearner(Algorithm):
         loss: "huber", "mse" or "absolute".
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         max_grad_value: If set, each element of a gradient is first cut to this size.
-        optimizer: "adam", "adamw", "rmsprop" or "sgd".
+        optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments, such as `eps`.
     """
 
@@ -50,7 +47,6 @@ class ValueLearner(Algorithm):
         self,
         *,
         lr: ScheduleLike = 1e-3,
-        epsilon: ScheduleLike = Schedule(1.0, 0.05, steps=10_000),
         hidden_sizes: Sequence[int] = (128, 128),
         double: bool = True,
         dueling: bool = False,
@@ -65,7 +61,6 @@ class ValueLearner(Algorithm):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.epsilon = as_schedule("model.epsilon", epsilon, high=1)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
         self.double_q = checks.flag("model.double", double)
         self.dueling = checks.flag("model.dueling", dueling)
@@ -82,14 +77,6 @@ class ValueLearner(Algorithm):
         self.optimizer_spec = OptimizerSpec(
             optimizer, lr, max_grad_norm, optimizer_kwargs, max_grad_value=max_grad_value
         )
-
-    def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        """With the latest `epsilon`, each branch takes any of its legal choices."""
-        assert self.spaces is not None
-        best, epsilon = super().action_chances(obs, action_mask), self.epsilon.at(self.clock)
-        legal = torch.ones_like(best) if action_mask is None else action_mask.float()
-        branches = legal.split(choice_counts(self.spaces.action), dim=1)
-        return best.lerp(torch.cat([x / x.sum(1, keepdim=True) for x in branches], dim=1), epsilon)
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         # A hard target stands still for a whole item, so one call serves all its updates.
@@ -114,6 +101,3 @@ class ValueLearner(Algorithm):
     def after_update(self) -> None:
         if self.target_tau is not None:
             self.target.follow(self.online, self.target_tau)
-
-    def metrics(self) -> dict[str, float]:
-        return {"epsilon": self.epsilon.at(self.clock)}

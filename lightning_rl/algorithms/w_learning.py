@@ -149,6 +149,11 @@ class WLearning(ValueLearner):
             },
         )
 
+    def logged_extras(self, rows: int) -> dict[str, np.ndarray]:
+        """No objective competed for a logged step, so it teaches Q alone, one step at a time."""
+        flags = ["lost", "obeyed"] if self.n_step > 1 else ["lost"]
+        return {f"{x}.{k}": np.zeros(rows, bool) for x in flags for k in range(self.objectives)}
+
     def losses(self) -> dict[str, LossSpec]:
         count = self.objectives
         q = LossSpec(self.q_loss, self.online.parameters(), self.optimizer_spec, "q", copies=count)

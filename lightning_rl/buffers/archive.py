@@ -1,29 +1,60 @@
 """A buffer's file: a zip of `header.pt` and one member of raw bytes an array.
 
-Arrays pass through in small pieces, so neither saving nor loading holds a second copy, and the
-zip's CRC-32 covers every byte of them.
+Arrays pass through in small pieces, so neither saving nor loading holds a second copy, and a CRC-32
+covers every byte of them. In a run's folder, the large arrays lie beside the zip; see `chunks`.
 """
 
 import io
+import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
 import torch
 
+from lightning_rl.buffers import chunks
+from lightning_rl.buffers.chunks import History
+
+Fill = Callable[[str, np.ndarray], None]
 _PIECE_BYTES = 4 << 20
+_CHUNKS = "chunks.json"
 
 
-def write(file: IO[bytes], header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def write(
+    file: IO[bytes],
+    header: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    histories: Mapping[str, History] | None = None,
+) -> None:
+    chunked = chunks.write_beside(file, arrays, histories or {})
     with zipfile.ZipFile(file, "w") as archive:
         serialised = io.BytesIO()
         torch.save(header, serialised)
         archive.writestr("header.pt", serialised.getvalue())
+        if chunked:
+            archive.writestr(_CHUNKS, json.dumps(chunked))
         for name, array in arrays.items():
-            with archive.open(name, "w", force_zip64=True) as member:
-                for piece in _pieces(array):
-                    member.write(piece.tobytes())
+            if name not in chunked:
+                with archive.open(name, "w", force_zip64=True) as member:
+                    for piece in _pieces(array):
+                        member.write(piece.tobytes())
+
+
+@contextmanager
+def reading(file: IO[bytes]) -> Iterator[tuple[dict[str, Any], Fill]]:
+    """Yield the header, and a function that fills an array by its name."""
+    with zipfile.ZipFile(file) as archive:
+        chunked = json.loads(archive.read(_CHUNKS)) if _CHUNKS in archive.namelist() else {}
+
+        def fill(name: str, array: np.ndarray) -> None:
+            if name in chunked:
+                chunks.read_beside(file, chunked[name], array)
+            else:
+                read_into(archive, name, array)
+
+        yield read_header(archive), fill
 
 
 def read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
@@ -32,7 +63,7 @@ def read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
 
 
 def read_into(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
-    if name not in archive.namelist() or archive.getinfo(name).file_size != array.nbytes:
+    if name not in archive.NameToInfo or archive.getinfo(name).file_size != array.nbytes:
         raise zipfile.BadZipFile(f"'{name}' is missing or has the wrong size")
     with archive.open(name) as member:
         for piece in _pieces(array):

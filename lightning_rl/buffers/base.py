@@ -9,6 +9,9 @@ import numpy as np
 
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.held_out import HeldOut
+from lightning_rl.buffers.hindsight import Goals
+from lightning_rl.buffers.sequences import Sequences
+from lightning_rl.nested import Tree
 
 DEFAULT_SAMPLER = "default"
 
@@ -26,6 +29,9 @@ class BufferNeeds:
         held_out: the steps that samplers must leave to their held-out twins, if any.
         optional: the samplers that `can_sample` does not wait for.
         follows: for the samplers that have one, `LossSpec.follows`.
+        compressible_bytes: the part of `observation_bytes` that is byte images.
+        sequences: for an algorithm with memory, the runs of steps that it learns from.
+        goals: returns the task's rules, or refuses if it has no goals.
     """
 
     gamma: float
@@ -39,6 +45,9 @@ class BufferNeeds:
     held_out: HeldOut | None = None
     optional: frozenset[str] = frozenset()
     follows: Mapping[str, str] = field(default_factory=dict)
+    compressible_bytes: int = 0
+    sequences: Sequences | None = None
+    goals: Callable[[], Goals] | None = None
 
 
 class Buffer(ABC):
@@ -57,6 +66,8 @@ class Buffer(ABC):
     cuts_windows: ClassVar[bool] = False
     # Whether it leaves out the rows that `Steps.valid` marks as idle.
     skips_idle_rows: ClassVar[bool] = False
+    # Whether it honours `BufferNeeds.sequences`.
+    gives_sequences: ClassVar[bool] = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -100,6 +111,10 @@ class Buffer(ABC):
     def drawable(self, sampler: str = DEFAULT_SAMPLER) -> int:
         """Return how many transitions `sampler` has to draw from."""
         return len(self)
+
+    def variants(self, obs: Tree) -> list[Tree]:
+        """Return the other forms in which minibatches will show `obs`, for the statistics."""
+        return []
 
     def stored_rewards(self) -> np.ndarray | None:
         """Return each transition's reward, oldest first, for a plot."""

@@ -1,20 +1,22 @@
 """Prioritized experience replay (Schaul et al., 2016)."""
 
 import operator
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from lightning_rl import memory
 from lightning_rl.buffers import archive, frames, ring
-from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
+from lightning_rl.buffers.archived import ArchivedBuffer, Contents
+from lightning_rl.buffers.base import DEFAULT_SAMPLER, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.held_out import held_out_sampler, is_held_out
+from lightning_rl.buffers.hindsight import ACHIEVED, DESIRED, STRATEGIES, Hindsight
 from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
+from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.buffers.storage import Storage
 from lightning_rl.errors import UsageError, notices, suggest
 from lightning_rl.nested import Tree
@@ -24,13 +26,23 @@ from lightning_rl.settings.recording import refuse_changes, settings_of
 
 _KEY = "data.buffer."
 # The other settings are baked into the stored priorities and windows.
-_ADJUSTABLE = ("beta", "beta_steps", "stratified", "normalize_weights", "clip_errors", "gamma")
+_ADJUSTABLE = (
+    "beta",
+    "beta_steps",
+    "stratified",
+    "normalize_weights",
+    "clip_errors",
+    "gamma",
+    "compress",
+    "hindsight",
+    "hindsight_share",
+)
 _SLOT_BYTES, _SAMPLER_BYTES = 24, 32
 _MEASURED_TRANSITIONS = 2048
 _PATIENCE = 1000
 
 
-class PrioritizedReplayBuffer(Buffer):
+class PrioritizedReplayBuffer(ArchivedBuffer):
     """A ring of transitions, drawn in proportion to their errors.
 
     Args:
@@ -47,6 +59,10 @@ class PrioritizedReplayBuffer(Buffer):
         gamma: The discount, 0.99 if unset. In training the model supplies it.
         n_step: Steps in a transition, 1 if unset. In training the model supplies it.
         seed: Seeds the draws. In training it is mixed with the run's seed and the rank.
+        compress: Keep byte images compressed, without loss.
+        hindsight: For a task with goals, learn as if the goal had been what the episode reached:
+            at a "future" step, at its "final" step, or at any step of the "episode".
+        hindsight_share: The share of each minibatch that gets such a goal.
 
     Examples:
         >>> buffer = rl.PrioritizedReplayBuffer(capacity=1000)
@@ -56,7 +72,7 @@ class PrioritizedReplayBuffer(Buffer):
         >>> buffer.update_priorities(batch.index, errors=np.ones(4))
     """
 
-    holds_out = cuts_windows = skips_idle_rows = True
+    holds_out = cuts_windows = skips_idle_rows = gives_sequences = True
 
     def __init__(
         self,
@@ -74,6 +90,9 @@ class PrioritizedReplayBuffer(Buffer):
         gamma: float | None = None,
         n_step: int | None = None,
         seed: int | None = None,
+        compress: bool = True,
+        hindsight: str | None = None,
+        hindsight_share: float = 0.8,
     ) -> None:
         self.capacity = checks.count(f"{_KEY}capacity", capacity)
         self.alpha = checks.number(f"{_KEY}alpha", alpha, low=0, high=2)
@@ -92,6 +111,15 @@ class PrioritizedReplayBuffer(Buffer):
         self.gamma = None if gamma is None else checks.number(f"{_KEY}gamma", gamma, low=0, high=1)
         self.n_step = None if n_step is None else checks.count(f"{_KEY}n_step", n_step)
         self.seed = None if seed is None else checks.count(f"{_KEY}seed", seed, low=0)
+        self.compress = checks.flag(f"{_KEY}compress", compress)
+        self.hindsight = hindsight
+        self.hindsight_share = checks.number(
+            f"{_KEY}hindsight_share", hindsight_share, low=0, high=1
+        )
+        self._relabeller: Hindsight | None = None
+        if hindsight is not None:
+            strategy = checks.choice(f"{_KEY}hindsight", hindsight, STRATEGIES)
+            self._relabeller = Hindsight(strategy, self.hindsight_share)
 
         self._gamma = 0.99 if self.gamma is None else self.gamma
         self._n_step = self.n_step or 1
@@ -106,6 +134,7 @@ class PrioritizedReplayBuffer(Buffer):
         self._optional: set[str] = set()
         self._follows: dict[str, str] = {}
         self._draws_since_update: Counter[str] = Counter()
+        self._sequences: Sequences | None = None
         self._storage: Storage | None = None
         self._samplers: dict[str, ProportionalSampler] = {}
 
@@ -163,18 +192,24 @@ class PrioritizedReplayBuffer(Buffer):
                     raise UsageError(f"The sampler '{name}' needs the extra field '{needed}'.")
         if steps.valid is not None and not np.any(steps.valid):
             return
+        if self._relabeller is not None:
+            self._relabeller.observe(steps)
         storage = self._storage
         if storage is None:
             layouts = Storage.layouts_for(steps)
-            self._check_memory(sum(map(frames.least_bytes, layouts.values())))
-            stacks = frames.stacked_leaves(layouts["obs"])
-            storage = Storage(self.capacity, self._n_step, layouts, stacks)
+            self._check_memory(
+                sum(frames.least_bytes(x, compress=self.compress) for x in layouts.values())
+            )
+            stacks = frames.stacked_leaves(layouts["obs"], compress=self.compress)
+            storage = Storage(self.capacity, self._n_step, layouts, stacks, self.compress)
         written, whole, ticks = storage.write(steps, num_envs)
         if self._storage is None:
             self._open(storage)
         self._admit(written, whole, ticks)
-        # How many frames are shared, and how many episodes end, shows only in the data.
-        if 0 <= storage.added - _MEASURED_TRANSITIONS < len(written):
+        # What frames take, and how many episodes end, shows only in the data.
+        added = storage.added
+        has_doubled = added.bit_length() > (added - len(written)).bit_length()
+        if has_doubled and _MEASURED_TRANSITIONS <= added < self.capacity:
             self._check_memory(round(storage.bytes_per_transition))
 
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
@@ -196,7 +231,14 @@ class PrioritizedReplayBuffer(Buffer):
         betas = [self._beta_at(source.batches + row) for row in range(count)]
         slots = source.draw(count, batch_size, stratified=self.stratified)
         self._count_draws(sampler, count)
-        return self._read(sampler, slots, betas)
+        if self._sequences is not None:
+            weight = self._weights(sampler, slots, betas)
+            return self._sequences.read(self._stored, slots, self._gamma, weight)
+        batch = self._read(sampler, slots, betas)
+        if self._relabeller is not None:
+            follows = self._follows.get(sampler)
+            self._relabeller.relabel(batch, self._stored, self._gamma, follows, source.rng)
+        return batch
 
     def get(self, index: Any, sampler: str = DEFAULT_SAMPLER) -> Batch:
         """Return the transitions `index` [B], with weight 0 for any that cannot be drawn."""
@@ -245,6 +287,9 @@ class PrioritizedReplayBuffer(Buffer):
     def drawable(self, sampler: str = DEFAULT_SAMPLER) -> int:
         return self._sampler(sampler).tree.count if len(self) else 0
 
+    def variants(self, obs: Tree) -> list[Tree]:
+        return [] if self._relabeller is None else [obs | {DESIRED: obs[ACHIEVED]}]
+
     def stored_rewards(self) -> np.ndarray | None:
         return None if self._storage is None else self._storage.rewards()
 
@@ -258,7 +303,13 @@ class PrioritizedReplayBuffer(Buffer):
                     f"{_KEY}{name}={getattr(self, name)} differs from model.{name}="
                     f"{getattr(needs, name)}. In training the model supplies it: set it only there."
                 )
-        least = needs.batch_size + (needs.n_step - 1) * needs.num_envs
+        self._sequences = needs.sequences
+        if self._relabeller is not None and needs.goals is not None:
+            if needs.sequences is not None:
+                raise UsageError(f"Set {_KEY}hindsight or model.memory, but not both.")
+            self._relabeller.goals = needs.goals()
+        stride = 1 if needs.sequences is None else needs.sequences.stride
+        least = needs.batch_size * stride + (needs.n_step + stride - 2) * needs.num_envs
         for key, value, size in (
             ("warmup_steps", needs.warmup_steps, needs.warmup_steps),
             ("batch_size", needs.batch_size, least),
@@ -290,7 +341,7 @@ class PrioritizedReplayBuffer(Buffer):
         if self._storage is not None:
             self._storage.add_flags(self._follows.values())
         self._attached, self._per_machine = True, needs.buffers_per_machine
-        self._check_memory(needs.observation_bytes)
+        self._check_memory(needs.observation_bytes - self.compress * needs.compressible_bytes)
 
     def begin(self, seed: int, updates: int) -> None:
         self._seed, self._first_batch = spawn_seed(seed, self.seed or 0), updates
@@ -303,23 +354,9 @@ class PrioritizedReplayBuffer(Buffer):
     def check_resumes(self, saved_settings: Mapping[str, Any]) -> None:
         refuse_changes(_KEY, saved_settings, self.settings(), _ADJUSTABLE)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return a copy of the whole state, as tensors and plain data."""
-        arrays = {name: torch.from_numpy(array.copy()) for name, array in self._arrays().items()}
-        return {"header": self._header(), "arrays": arrays}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._restore(
-            state["header"], lambda name, to: np.copyto(to, state["arrays"][name].numpy())
-        )
-
-    def save(self, file: IO[bytes]) -> None:
-        archive.write(file, self._header(), self._arrays())
-
-    def load(self, file: IO[bytes]) -> None:
-        with zipfile.ZipFile(file) as opened:
-            header = archive.read_header(opened)
-            self._restore(header, lambda name, to: archive.read_into(opened, name, to))
+    def contents(self) -> Contents:
+        histories = {} if self._storage is None else self._storage.histories()
+        return self._header(), self._arrays(), histories
 
     def _header(self) -> dict[str, Any]:
         return {
@@ -327,6 +364,7 @@ class PrioritizedReplayBuffer(Buffer):
             "seed": self._seed,
             "specs": self._specs.copy(),
             "first_by_hand": self._first_by_hand,
+            "success_ends": self._relabeller is not None and self._relabeller.success_ends,
             "storage": None if self._storage is None else self._storage.state(),
             "samplers": {name: sampler.state() for name, sampler in self._samplers.items()},
         }
@@ -337,15 +375,19 @@ class PrioritizedReplayBuffer(Buffer):
             arrays |= {f"{name}/{key}": x for key, x in sampler.arrays(len(self)).items()}
         return arrays
 
-    def _restore(self, header: Mapping[str, Any], fill: Callable[[str, np.ndarray], None]) -> None:
+    def restore(self, header: Mapping[str, Any], fill: archive.Fill) -> None:
         current = self.settings() | {"n_step": self._n_step}
         refuse_changes(_KEY, header["settings"], current, (*_ADJUSTABLE, "seed"))
         self._seed, self._specs = header["seed"], dict(header["specs"])
         self._first_by_hand = header.get("first_by_hand")
+        if self._relabeller is not None:
+            self._relabeller.success_ends = header.get("success_ends", False)
         self._storage, self._samplers = None, {}
         if header["storage"] is None:
             return
-        self._open(Storage.from_state(self.capacity, self._n_step, header["storage"]))
+        self._open(
+            Storage.from_state(self.capacity, self._n_step, header["storage"], self.compress)
+        )
         for name, sampler in self._samplers.items():
             sampler.load_state(header["samplers"][name])
         try:
@@ -354,6 +396,7 @@ class PrioritizedReplayBuffer(Buffer):
         except BaseException:
             self._storage, self._samplers = None, {}
             raise
+        self._stored.finish_loading()
         for sampler in self._samplers.values():
             sampler.tree.rebuild(len(self))
         self._stored.add_flags(self._follows.values())  # Earlier releases kept none.
@@ -395,11 +438,15 @@ class PrioritizedReplayBuffer(Buffer):
             )
 
     def _read(self, sampler: str, slots: np.ndarray, betas: list[float]) -> Batch:
-        """Read `slots` [count * B], with one beta for each minibatch."""
-        of_batch = self.normalize_weights == "batch"
-        tree = self._samplers[sampler].tree
-        weight = tree.weights(slots, np.array(betas, float), of_batch=of_batch)
+        weight = self._weights(sampler, slots, betas)
         return self._stored.read(slots, self._gamma, weight, self._follows.get(sampler))
+
+    def _weights(self, sampler: str, slots: np.ndarray, betas: list[float]) -> np.ndarray:
+        """Weigh `slots` [count * B], with one beta for each minibatch."""
+        of_batch = self.normalize_weights == "batch"
+        return self._samplers[sampler].tree.weights(
+            slots, np.array(betas, float), of_batch=of_batch
+        )
 
     def _beta_at(self, batches: int) -> float:
         return min(1.0, self.beta + batches * (1 - self.beta) / self.beta_steps)

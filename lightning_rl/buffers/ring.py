@@ -21,6 +21,7 @@ class Ring(NamedTuple):
         rewards: [C, objectives].
         terminated: [C].
         successors: [C] the next transition's slot, or ~row for a row of `tails`.
+        predecessors: [C] the slot before, which holds only if its successor is this one.
         tails: [T, bytes].
         free_tails: [T] a stack of unused rows of `tails`.
         waiting: [N] how many of an environment's newest transitions still lack steps of their
@@ -35,6 +36,7 @@ class Ring(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     successors: np.ndarray
+    predecessors: np.ndarray
     tails: np.ndarray
     free_tails: np.ndarray
     waiting: np.ndarray
@@ -96,7 +98,7 @@ def write(
         is_open, previous = waiting != NO_SEGMENT and number - last < capacity, last % capacity
         if is_open and _equal(ring.tails[~ring.successors[previous]], states[row]):
             tail = ~ring.successors[previous]
-            ring.successors[previous] = slot
+            ring.successors[previous], ring.predecessors[slot] = slot, previous
         else:
             for earlier in range(tick - waiting, tick):
                 whole[found], ticks[found] = recent[earlier % n_step], earlier
@@ -169,6 +171,50 @@ def read(
         else:
             _copy(ring.tails, ~ends[i], next_states, i)
     return states, records, rewards, next_states, discounts, numbers
+
+
+@numba.njit(cache=True, inline="always")
+def _neighbour(ring: Ring, slot: int, backward: bool) -> int:
+    """Return the slot before or after in a segment, or a negative number if there is none."""
+    if not backward:
+        return int(ring.successors[slot])
+    before = ring.predecessors[slot]
+    return int(before) if ring.successors[before] == slot else -1
+
+
+@numba.njit(cache=True)
+def chains(
+    arrays: tuple[np.ndarray, ...], slots: np.ndarray, length: int, backward: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return slots [B, length] that start at `slots`, and which of them are not padding."""
+    ring = Ring(*arrays)
+    found, valid = (
+        np.empty((len(slots), length), np.int64),
+        np.empty((len(slots), length), np.bool_),
+    )
+    for i in range(len(slots)):
+        at = last = slots[i]
+        for t in range(length):
+            last = at if at >= 0 else last
+            found[i, t], valid[i, t] = last, at >= 0
+            at = _neighbour(ring, last, backward)
+    return found, valid
+
+
+@numba.njit(cache=True)
+def walk(
+    arrays: tuple[np.ndarray, ...], slots: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Go `offsets` [B] steps from `slots`, or to the segment's end. Return where, and how far."""
+    ring = Ring(*arrays)
+    reached, made = slots.copy(), np.zeros(len(slots), np.int64)
+    for i in range(len(slots)):
+        while made[i] < abs(offsets[i]):
+            at = _neighbour(ring, reached[i], offsets[i] < 0)
+            if at < 0:
+                break
+            reached[i], made[i] = at, made[i] + 1
+    return reached, made
 
 
 @numba.njit(cache=True)

@@ -12,6 +12,7 @@ from lightning_rl import nested
 from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.sequences import EPISODE_START
 from lightning_rl.errors import UsageError
 from lightning_rl.serialization import from_plain, to_plain
 
@@ -24,15 +25,18 @@ class RolloutBuffer(Buffer):
     Where the batch size does not divide the rollout, an epoch's minibatches share it evenly and are
     padded with rows of weight 0. So no minibatch is a small remainder, and all have one shape.
 
+    For an algorithm with memory, what is shuffled is runs of one environment's consecutive steps.
+
     Examples:
         >>> data = rl.RLDataModule("CartPole-v1", rl.RolloutBuffer(), steps_per_round=2048)
     """
 
-    on_policy = skips_idle_rows = True
+    on_policy = skips_idle_rows = gives_sequences = True
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
         self._gamma = 0.99
+        self._run_length = 1
         self.begin_round()
 
     def begin_round(self) -> None:
@@ -52,7 +56,10 @@ class RolloutBuffer(Buffer):
         """
         steps = Steps(**nested.join([_arrays(piece) for piece in self._pieces], np.concatenate))
         extras = steps.extras | assess(steps)
-        steps = replace(steps, next_obs=None, extras=extras).without_idle_rows()
+        steps = replace(steps, next_obs=None, extras=extras)
+        if self._run_length > 1:
+            steps = _by_environment(steps, self._num_envs)
+        steps = steps.without_idle_rows()
         size = len(steps.reward)
         self._pieces, self._least_size = [], least_size
         self._rollout = Batch(
@@ -79,10 +86,13 @@ class RolloutBuffer(Buffer):
 
     def _shuffled_epoch(self, batch_size: int) -> np.ndarray:
         minibatches = math.ceil(max(len(self), self._least_size) / batch_size)
-        rows, dealt = np.full(batch_size * minibatches, _PADDING), max(len(self), minibatches)
-        # With fewer steps than minibatches some repeat, as padding alone has no mean.
-        rows[:dealt] = np.resize(self._rng.permutation(len(self._closed.weight)), dealt)
-        return rows.reshape(batch_size, minibatches).T
+        size, length = len(self._closed.weight), self._run_length
+        runs, count = np.full(batch_size // length * minibatches, size), math.ceil(size / length)
+        # With fewer runs than minibatches some repeat, as padding alone has no mean.
+        dealt = max(count, minibatches)
+        runs[:dealt] = np.resize(self._rng.permutation(count), dealt) * length
+        rows = runs.reshape(-1, minibatches).T[..., None] + np.arange(length)
+        return np.where(rows < size, rows, _PADDING).reshape(minibatches, batch_size)
 
     @property
     def _closed(self) -> Batch:
@@ -102,6 +112,12 @@ class RolloutBuffer(Buffer):
         if any(needs.samplers.values()):
             raise UsageError("A RolloutBuffer gives out every step, so no loss can have `where`.")
         self._gamma = needs.gamma
+        self._run_length = 1 if needs.sequences is None else needs.sequences.length
+        if needs.batch_size % self._run_length:
+            raise UsageError(
+                f"data.batch_size={needs.batch_size} must be a multiple of model.sequence_length="
+                f"{self._run_length}, as a minibatch holds whole sequences."
+            )
         self.begin_round()
 
     def begin(self, seed: int, updates: int) -> None:
@@ -149,3 +165,11 @@ class RolloutBuffer(Buffer):
 
 def _arrays(steps: Steps) -> dict[str, Any]:
     return vars(steps) | {name: np.array(vars(steps)[name]) for name in ("terminated", "truncated")}
+
+
+def _by_environment(steps: Steps, num_envs: int) -> Steps:
+    """Put each environment's steps together. Where two meet, the memory starts afresh."""
+    rows = np.arange(len(steps.reward))
+    extras = steps.extras | {EPISODE_START: steps.extras[EPISODE_START] | (rows < num_envs)}
+    order = rows.reshape(-1, num_envs).T.ravel()
+    return Steps(**nested.take_rows(vars(steps) | {"extras": extras}, order))

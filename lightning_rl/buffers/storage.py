@@ -1,5 +1,6 @@
 """Transitions of any shape in a ring, each observation kept once."""
 
+import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 
 from lightning_rl.buffers import ring
 from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.chunks import History
 from lightning_rl.buffers.frames import SharedFrames
 from lightning_rl.buffers.layout import Layout
 from lightning_rl.errors import UsageError
+from lightning_rl.nested import map_leaves, take_rows
 
-_PER_SLOT = ("states", "records", "rewards", "terminated", "successors")
+_WRITTEN_ONCE = ("states", "records", "rewards", "terminated")
+_PER_SLOT = (*_WRITTEN_ONCE, "successors")
 
 
 class Storage:
@@ -22,12 +26,18 @@ class Storage:
     """
 
     def __init__(
-        self, capacity: int, n_step: int, layouts: Mapping[str, Layout], stacks: list[int]
+        self,
+        capacity: int,
+        n_step: int,
+        layouts: Mapping[str, Layout],
+        stacks: list[int],
+        compress: bool = False,
     ) -> None:
         self.capacity = capacity
         self.n_step = n_step
         self._layouts = dict(layouts)
-        self._frames = SharedFrames(layouts["obs"], stacks, capacity)
+        self._frames = SharedFrames(layouts["obs"], stacks, capacity, compress)
+        self._origin = secrets.randbits(64)
         state_bytes = self._frames.nbytes + layouts["action_mask"].nbytes
         record_bytes = layouts["action"].nbytes + layouts["extras"].nbytes
         # The system backs zeros with memory only once they are written.
@@ -37,6 +47,7 @@ class Storage:
             rewards=np.zeros((capacity, layouts["reward"].nbytes // 4), np.float32),
             terminated=np.zeros(capacity, bool),
             successors=np.zeros(capacity, np.int64),
+            predecessors=np.zeros(capacity, np.int64),
             tails=np.zeros((0, state_bytes), np.uint8),
             free_tails=np.zeros(0, np.int64),
             waiting=np.zeros(0, np.int64),
@@ -151,14 +162,58 @@ class Storage:
         states, records, rewards, next_states, discount, index = ring.read(
             tuple(self._ring), slots, self.n_step, gamma, flag
         )
-        obs, mask = self._unpack_states(states)
-        next_obs, next_mask = self._unpack_states(next_states)
+        if self._frames.pools:  # The two share most of their frames, which are decoded once.
+            both = self._unpack_states(np.concatenate((states, next_states)))
+            obs, mask = take_rows(both, slice(len(slots)))
+            next_obs, next_mask = take_rows(both, slice(len(slots), None))
+        else:
+            obs, mask = self._unpack_states(states)
+            next_obs, next_mask = self._unpack_states(next_states)
         action, extras = self._split(records, "extras")
         action = self._layouts["action"].unpack(action)
         reward = self._layouts["reward"].unpack(rewards)
         return Batch(
             obs, action, reward, next_obs, discount, weight, index, mask, next_mask, extras or {}
         )
+
+    def following(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each slot and those after it in its episode [B, length], and which are valid.
+
+        Past the episode's end, or its newest step, the last one is repeated.
+        """
+        return ring.chains(tuple(self._ring), slots, length, False)
+
+    def preceding(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """`following`, back in time."""
+        return ring.chains(tuple(self._ring), slots, length, True)
+
+    def walk(self, slots: np.ndarray, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Go up to `offsets` steps forward or back. Return the slots reached, and the distances."""
+        return ring.walk(tuple(self._ring), slots, np.zeros_like(slots) + offsets)
+
+    def after(self, slots: np.ndarray) -> np.ndarray:
+        """Return the places, for `states`, of the states that `slots` lead to."""
+        places: np.ndarray = self._ring.successors[slots]
+        return places
+
+    def states(self, places: np.ndarray) -> tuple[Any, Any]:
+        """Return the observations and masks [*places.shape, ...] at slots, or `after` them."""
+        flat = places.ravel()
+        rows = self._ring.states[np.maximum(flat, 0)]
+        rows[flat < 0] = self._ring.tails[~flat[flat < 0]]
+        obs, mask = _with_first_axes(self._unpack_states(rows), places.shape)
+        return obs, mask
+
+    def actions(self, slots: np.ndarray) -> Any:
+        rows = self._split(self._ring.records[slots.ravel()], "extras")[0]
+        return _with_first_axes(self._layouts["action"].unpack(rows), slots.shape)
+
+    def outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rewards [*slots.shape, objectives], and whether they terminated."""
+        return self._ring.rewards[slots], self._ring.terminated[slots]
+
+    def numbers(self, slots: np.ndarray) -> np.ndarray:
+        return np.asarray(self.added - 1 - (self.added - 1 - slots) % self.capacity)
 
     def add_flags(self, names: Iterable[str]) -> None:
         """Give the transitions those boolean extra fields that they lack, all false."""
@@ -169,7 +224,7 @@ class Storage:
         self._layouts["extras"] = layout = Layout.of("extras", extras)
         records = np.zeros((self.capacity, width + layout.nbytes), np.uint8)
         records[:filled] = _joined(self._ring.records[:filled, :width], layout.pack(extras, filled))
-        self._ring = self._ring._replace(records=records)
+        self._ring, self._origin = self._ring._replace(records=records), secrets.randbits(64)
 
     def change_actions(self, slots: np.ndarray, change: Callable[[Any], Any]) -> None:
         layout, records = self._layouts["action"], self._ring.records
@@ -178,6 +233,7 @@ class Storage:
         if actions.dtype.kind != "f" and changed.dtype.kind == "f":
             raise UsageError("The buffer was filled with whole numbers for a Box. Give it floats.")
         records[slots, : layout.nbytes] = layout.pack(changed.astype(actions.dtype), len(slots))
+        self._origin = secrets.randbits(64)
 
     def rewards(self) -> np.ndarray:
         """Return each transition's reward, summed over its objectives, oldest first."""
@@ -203,7 +259,7 @@ class Storage:
     def bytes_per_transition(self) -> float:
         """What the observations and records in use take, with the ends of segments."""
         states, free = self._ring.states, self._ring.counters[ring.FREE_TAILS]
-        shared = sum(pool.nbytes for pool in self._frames.pools.values())
+        shared = sum(pool.log.nbytes for pool in self._frames.pools.values())
         shared += (len(self._ring.tails) - free) * states.shape[1]
         return float(states.shape[1] + self._ring.records.shape[1] + shared / len(self))
 
@@ -219,11 +275,13 @@ class Storage:
         }
 
     @classmethod
-    def from_state(cls, capacity: int, n_step: int, state: Mapping[str, Any]) -> "Storage":
-        """Return a storage whose `arrays` are ready to be loaded into."""
+    def from_state(
+        cls, capacity: int, n_step: int, state: Mapping[str, Any], compress: bool = False
+    ) -> "Storage":
+        """Return a storage whose `arrays` are ready to be loaded into. Then `finish_loading`."""
         layouts = {name: Layout.from_plain(name, x) for name, x in state["layouts"].items()}
         frames = state.get("frames", {})  # Format 1 kept stacks whole.
-        storage = cls(capacity, n_step, layouts, list(frames))
+        storage = cls(capacity, n_step, layouts, list(frames), compress)
         for at, pool in storage._frames.pools.items():
             pool.load_state(frames[at])
         storage._ring.counters[:] = state["counters"]
@@ -236,9 +294,27 @@ class Storage:
     def arrays(self) -> dict[str, np.ndarray]:
         """Return views of the filled part, to save from and to load into."""
         filled = {name: getattr(self._ring, name)[: len(self)] for name in _PER_SLOT}
-        for at, pool in self._frames.pools.items():
-            filled |= {f"frames{at}/{name}": array for name, array in pool.arrays().items()}
-        return filled | {"tails": self._ring.tails, "free_tails": self._ring.free_tails}
+        tails = {"tails": self._ring.tails, "free_tails": self._ring.free_tails}
+        return filled | self._frame_arrays() | tails
+
+    def finish_loading(self) -> None:
+        linked = np.flatnonzero(self._ring.successors[: len(self)] >= 0)
+        self._ring.predecessors[self._ring.successors[linked]] = linked
+        for pool in self._frames.pools.values():
+            pool.finish_loading()
+
+    def histories(self) -> dict[str, History]:
+        """Say how those `arrays` are filled whose rows never change until they are overwritten."""
+        rows = dict.fromkeys(_WRITTEN_ONCE, self.added)
+        rows |= {name: len(array) for name, array in self._frame_arrays().items()}
+        return {name: History(count, self._origin) for name, count in rows.items()}
+
+    def _frame_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            f"frames{at}/{name}": array
+            for at, pool in self._frames.pools.items()
+            for name, array in pool.arrays().items()
+        }
 
 
 @lru_cache(maxsize=8)
@@ -248,3 +324,7 @@ def _turns(rows: int, num_envs: int) -> np.ndarray:
 
 def _joined(main: np.ndarray, optional: np.ndarray) -> np.ndarray:
     return np.concatenate((main, optional), axis=1) if optional.size else main
+
+
+def _with_first_axes(tree: Any, shape: tuple[int, ...]) -> Any:
+    return map_leaves(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), tree)

@@ -34,6 +34,8 @@ from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_con
 from lightning_rl.training.saving.run_folder import resolve_checkpoint
 from lightning_rl.training.trainer import SHOWN_DEFAULTS, TRAINER_DEFAULTS, Trainer, quiet_lightning
 
+_VERBATIM_DATA = ("env", "dataset", "observation_space", "action_space")
+
 
 class RunCLI(LightningCLI):
     """Builds the model, the data and the callbacks from a checked config."""
@@ -66,9 +68,9 @@ class RunCLI(LightningCLI):
         model, data = args["model"], args["data"]
         self._verbatim = schema.free_form_arguments(model)
         parsed = {key: x for key, x in model["init_args"].items() if key not in self._verbatim}
-        self._env = data["env"]
+        self._data = {name: data.pop(name) for name in _VERBATIM_DATA if name in data}
         self._evaluation_env = args["evaluation"].pop("env", None)
-        args = args | {"model": model | {"init_args": parsed}, "data": data | {"env": ""}}
+        args = args | {"model": model | {"init_args": parsed}}
         try:
             self.config = parser.parse_object(args)
         except jsonargparse.ArgumentError as error:
@@ -78,7 +80,7 @@ class RunCLI(LightningCLI):
         """Leave out the Trainer, which `--print_config` must not need devices for."""
         instantiators: Any = [
             (lambda cls, **given: cls(**(given | self._verbatim)), Algorithm, True),
-            (lambda cls, **given: cls(**(given | {"env": self._env})), RLDataModule, True),
+            (lambda cls, **given: cls(**(given | self._data)), RLDataModule, True),
             (lambda cls, **given: cls(**(given | {"env": self._evaluation_env})), Evaluator, True),
         ]
         try:

@@ -10,7 +10,19 @@ import sys
 from collections.abc import Sequence
 
 import lightning_rl
-from lightning_rl.cli import check, configs, export, fit, play, plot, sweep, test, tune, validate
+from lightning_rl.cli import (
+    check,
+    configs,
+    export,
+    fit,
+    play,
+    plot,
+    record,
+    sweep,
+    test,
+    tune,
+    validate,
+)
 from lightning_rl.errors import RunError, UsageError, is_command_line
 from lightning_rl.files import naming_unreadable
 
@@ -20,6 +32,7 @@ _COMMANDS = {
     "test": test,
     "validate": validate,
     "play": play,
+    "record": record,
     "sweep": sweep,
     "tune": tune,
     "plot": plot,

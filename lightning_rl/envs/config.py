@@ -16,6 +16,8 @@ from lightning_rl.settings.recording import (
 )
 
 TRAINING_ONLY = "training_only"
+# The id of a run that has only logged steps.
+NO_ENV = "none"
 
 
 @dataclass

@@ -13,11 +13,11 @@ from lightning_rl.envs import global_generators
 from lightning_rl.envs.batched import layers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.local_runner import Copies
-from lightning_rl.envs.records import EnvFailure, Episode
+from lightning_rl.envs.records import EnvFailure, Episode, Tick, View
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.envs.vector_runner import VectorRunner
 from lightning_rl.errors import RunError, notices
-from lightning_rl.nested import Tree
+from lightning_rl.nested import Tree, map_leaves
 
 # For environments with no time limit. It is the 30 minutes of the usual Atari protocol.
 DEFAULT_MAX_EPISODE_STEPS = 27_000
@@ -28,22 +28,36 @@ def play_episodes(
     act: Callable[[Tree, np.ndarray | None], np.ndarray],
     seeds: Iterable[int],
     max_episode_steps: int | None = None,
+    *,
+    see: Callable[[Tree, Any], Tree] = lambda obs, _: obs,
+    record: Callable[[list[tuple[View, np.ndarray, Tick]], list[int]], None] | None = None,
 ) -> list[Episode]:
     """Play one episode a seed. One that reaches `max_episode_steps` is cut off, unfinished.
 
     A batched simulator plays consecutive seeds at once, and each row's first episode counts. To
-    count whichever end first would favour the short ones.
+    count whichever end first would favour the short ones. `see` turns observations, and the flags
+    of those that start an episode, into what `act` takes. `record` is given each game's ticks, and
+    the lengths of its episodes.
     """
     seeds, episodes, restarts = list(seeds), [], 0
     with ExitStack() as opened:
         runner = opened.enter_context(closing(open_for_playing(config, len(seeds))))
         for batch in _consecutive(seeds, runner.size):
             game = Game(runner, batch, max_episode_steps)
+            ticks = []
             try:
                 with game.played():
                     while not game.is_over:
-                        game.step(act(*runner.view[:2]))
+                        obs, mask, starts = view = runner.view
+                        # An encoder may work in place.
+                        obs = obs if record is None else map_leaves(np.copy, obs)
+                        action = act(see(obs, starts | (not game.steps)), mask)
+                        tick = game.step(action)
+                        if record is not None:
+                            ticks.append((view, action, tick))
                 episodes += game.episodes()
+                if record is not None:
+                    record(ticks, [episode.length for episode in game.episodes()])
             except EnvFailure as failure:
                 if (restarts := restarts + 1) > config.max_restarts:
                     raise RunError(f"{failure}{failure.advice(config.max_restarts)}") from failure
@@ -87,13 +101,14 @@ class Game:
     def is_over(self) -> bool:
         return len(self._ended) == len(self._seeds) or self.steps >= self._cap
 
-    def step(self, action: np.ndarray) -> None:
-        ended = self._runner.step(action).episodes
+    def step(self, action: np.ndarray) -> Tick:
+        ended = (tick := self._runner.step(action)).episodes
         self.steps += 1
         if ended:
             self._ended = {
                 row: x for row, x in ended.items() if row < len(self._seeds)
             } | self._ended
+        return tick
 
     def episodes(self) -> list[Episode]:
         if not self.steps:  # The runner may still show the game before.

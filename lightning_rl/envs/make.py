@@ -17,7 +17,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from lightning_rl.envs import global_generators, optional_packages
 from lightning_rl.envs.batched import AsNumpy, Batched, keep_final_observations, layers
-from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
+from lightning_rl.envs.config import NO_ENV, TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.game_reward import with_game_rewards
 from lightning_rl.envs.games.atari_batched import BatchedAtari
 from lightning_rl.envs.games.diambra import Diambra
@@ -57,6 +57,8 @@ def make_copy(config: EnvConfig, number: int, /, **kwargs: Any) -> Any:
 
 
 def _unwrapped(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
+    if config.id == NO_ENV:
+        raise UsageError("The run has no environment to play in. Give one as data.env.id.")
     if sys.platform == "linux" and not os.environ.keys() & _DISPLAY_VARIABLES:
         os.environ["SDL_VIDEODRIVER"] = "KMSDRM,offscreen,dummy"  # SDL's search would complain.
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

@@ -101,6 +101,13 @@ _EXTRAS = (
         "'gym-super-mario-bros>=9.1'",
         python=(3, 13),
     ),
+    Extra("popgym", r"popgym-.*", ("popgym",), "popgym"),
+    Extra(
+        "robotics",
+        r"(Fetch|PointMaze|AntMaze|HandReach|HandManipulate|AdroitHand|FrankaKitchen).*-v\d",
+        ("gymnasium_robotics",),
+        "gymnasium-robotics 'mujoco<3.4'",
+    ),
     Extra("box2d", r"(LunarLander|BipedalWalker|CarRacing).*", ("Box2D",), "'gymnasium[box2d]'"),
     Extra(
         "mujoco",

@@ -81,3 +81,24 @@ class HeldExploration:
         scores = np.where(is_free[:, None], rng.random((envs, actions)), scores)
         self.held = (left - 1, scores)
         return left > 0, scores
+
+
+class HeldNoise:
+    """Normal noise that stays for k steps, from 1 to `longest`, with a chance that falls as 1 / k².
+
+    `held` is each environment's steps left [N], and its noise [N, A].
+    """
+
+    def __init__(self, longest: int) -> None:
+        weights = np.arange(1.0, longest + 1) ** -2
+        self._edges = (weights.cumsum() / weights.sum())[:-1]
+        self.held = (np.zeros(0, int), np.zeros((0, 0), np.float32))
+
+    def draw(self, rng: np.random.Generator, envs: int, amounts: int) -> np.ndarray:
+        left, noise = self.held
+        if len(left) != envs:
+            left, noise = np.zeros(envs, int), np.zeros((envs, amounts), np.float32)
+        noise = np.where(left[:, None] > 0, noise, rng.standard_normal(noise.shape, np.float32))
+        left = np.where(left > 0, left - 1, self._edges.searchsorted(rng.random(envs)))
+        self.held = (left, noise)
+        return noise

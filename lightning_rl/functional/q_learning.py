@@ -39,6 +39,12 @@ def td_target(
     return (reward + discount * value_of(scorer, best_action(picker, mask)).float()).detach()
 
 
+def soft_policy(q: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
+    """Return the log-chances [B, A] of a softmax over the legal `q` [B, A]. All are finite."""
+    logits = q.float() / temperature
+    return (logits if mask is None else logits.masked_fill(~mask, -1e30)).log_softmax(dim=1)
+
+
 def td_loss(value: Tensor, target: Tensor, *, weight: Tensor, kind: str) -> tuple[Tensor, Tensor]:
     """Return the mean weighted loss [] and the detached TD error [B], from inputs of [B].
 

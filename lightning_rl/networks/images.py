@@ -86,11 +86,13 @@ class ImagePlan:
         convolutions: each one's channels, kernel and stride, or None to choose by the image's size.
         features: the width of a fully connected layer after them, if any.
         normalize: whether pixels are standardised before them.
+        layer_norm: whether each layer is normalised before its ReLU.
     """
 
     convolutions: Sequence[Sequence[int]] | None = None
     features: int | None = None
     normalize: bool = False
+    layer_norm: bool = False
 
     def __post_init__(self) -> None:
         for layer in self.convolutions or ():
@@ -146,6 +148,13 @@ def _interleave(
                 target[pixel * count + channel] = np.float32(source[channel, pixel]) * scale
 
 
+class ChannelNorm(nn.LayerNorm):
+    """Normalises each pixel of [B, C, H, W] over its channels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 class ImageEncoder(nn.Module):
     """Unpadded convolutions with ReLU."""
 
@@ -162,13 +171,15 @@ class ImageEncoder(nn.Module):
                     f"model.convolutions={plan.convolutions} leave nothing of a {shape.height}x"
                     f"{shape.width} image. Use smaller kernels or strides, or fewer layers."
                 )
-            self.layers.extend([nn.Conv2d(inputs, outputs, kernel, stride), nn.ReLU(inplace=True)])
+            self.layers.append(nn.Conv2d(inputs, outputs, kernel, stride))
+            self.layers.extend([ChannelNorm(outputs, 1e-6)] if plan.layer_norm else [])
+            self.layers.append(nn.ReLU(inplace=not plan.layer_norm))
             inputs, sides = outputs, [(side - kernel) // stride + 1 for side in sides]
         self.layers.append(nn.Flatten())
         if plan.features is not None:
-            self.layers.extend(
-                [nn.Linear(inputs * math.prod(sides), int(plan.features)), nn.ReLU()]
-            )
+            self.layers.append(nn.Linear(inputs * math.prod(sides), int(plan.features)))
+            self.layers.extend([nn.LayerNorm(int(plan.features), 1e-6)] if plan.layer_norm else [])
+            self.layers.append(nn.ReLU())
 
     def forward(self, x: Tensor) -> Tensor:
         """Map images in the environment's order and dtype to [B, features]."""

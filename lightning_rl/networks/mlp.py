@@ -7,6 +7,7 @@ from typing import Any, cast
 import numba
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_rl import kernels
@@ -72,23 +73,37 @@ class MLP(nn.Module):
         self._activation = activation
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
         self._weights = [kernels.live_parameters(layer) for layer in self.layers]
+        self._additions = [x for layer in self.layers for x in kernels.live_additions(layer)]
         self._products = [i * o for i, o in sizes]
         self._can_loop = activation in ACTIVATIONS.values()
         self._addresses: list[int] = []
         self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
     def forward(self, x: Tensor) -> Tensor:
+        if any(self._additions):
+            return self._call_layers(x)
         *hidden, last = self._weights
         activation = _IN_PLACE.get(self._activation, self._activation)
         for layer in hidden:
             x = activation(linear(x, layer["weight"], layer["bias"]))
         return in_float32(linear, x, last["weight"], last["bias"])
 
+    def _call_layers(self, x: Tensor) -> Tensor:
+        """The way that hooks and parametrizations need."""
+        *hidden, last = self.layers
+        if is_index(x):
+            x = F.one_hot(x, cast(nn.Linear, self.layers[0]).in_features).float()
+        for layer in hidden:
+            x = self._activation(layer(x))
+        return in_float32(last, x)
+
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` for a few rows, as a compiled loop; None if torch would be faster."""
         weights, looks_up = self._weights, x.ndim == 1
         is_small = 0 < len(x) * sum(self._products[looks_up:]) <= _LARGEST_LOOPED_PASS
-        if not (is_small and self._can_loop and weights[0]["weight"].is_cpu):
+        if any(self._additions) or not (
+            is_small and self._can_loop and weights[0]["weight"].is_cpu
+        ):
             return None
         # The arrays are views of the weights, until a copy or a move replaces their memory.
         addresses = [layer["weight"].data_ptr() for layer in weights]
@@ -107,6 +122,23 @@ class MLP(nn.Module):
             x = np.tanh(x) if is_tanh else np.maximum(x, 0)
         outputs: np.ndarray = _layers(x, self._arrays[looks_up:], is_tanh)
         return outputs
+
+
+class LayerNormMLP(nn.Sequential):
+    """An `MLP` whose hidden layers are normalised before their ReLU."""
+
+    def __init__(self, inputs: int, hidden_sizes: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        sizes = [inputs, *hidden_sizes]
+        for before, after in pairwise(sizes):
+            self.extend([nn.Linear(before, after), nn.LayerNorm(after, 1e-6), nn.ReLU()])
+        self.append(nn.Linear(sizes[-1], outputs))
+
+    def forward(self, input: Tensor) -> Tensor:
+        *hidden, last = self
+        for layer in hidden:
+            input = layer(input)
+        return in_float32(last, input)
 
 
 def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:

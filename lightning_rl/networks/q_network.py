@@ -27,6 +27,7 @@ class QNetwork(nn.Module):
         separate_streams: V has hidden layers of its own, where otherwise it shares those of A.
         noisy_sigma: If set, the layers after the encoder are noisy, at first on this scale.
         support: If set, each action has a distribution over these returns [Z], and Q is its mean.
+        quantiles: If set, each action instead has this many quantiles of its return.
     """
 
     support: Tensor | None
@@ -41,12 +42,14 @@ class QNetwork(nn.Module):
         separate_streams: bool = False,
         noisy_sigma: float | None = None,
         support: Tensor | None = None,
+        quantiles: int | None = None,
     ) -> None:
         super().__init__()
         self.encoder = encoder
         self.dueling = dueling
         self.register_buffer("support", support, persistent=False)
-        self._atoms = 1 if support is None else len(support)
+        self._has_quantiles = quantiles is not None
+        self._atoms = (quantiles or 1) if support is None else len(support)
 
         def stream(rows: int) -> Any:
             sizes = (encoder.features, hidden_sizes, rows * self._atoms)
@@ -58,7 +61,7 @@ class QNetwork(nn.Module):
         self._streams: list[Any] = [self.value_head, self.head] if is_split else [self.head]
         self._noise_sizes = [getattr(stream, "noise_size", 0) for stream in self._streams]
         self.noise_size = sum(self._noise_sizes)
-        is_plain = support is None and noisy_sigma is None and not is_split
+        is_plain = self._atoms == 1 and noisy_sigma is None and not is_split
         self._quick_features = encoder.forward_arrays
         self._quick = self.head.forward_arrays if encoder.has_arrays and is_plain else None
 
@@ -66,12 +69,17 @@ class QNetwork(nn.Module):
         """`noise` [1 or B, noise_size] is for noisy layers, which without it use their means."""
         if self.support is not None:
             return self.mean_of(self.log_probabilities(obs, noise).exp())
+        if self._has_quantiles:
+            return self.by_atom(obs, noise).mean(dim=2)
         return self._combined(self._outputs(obs, noise))
+
+    def by_atom(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
+        """Return each action's quantiles, or its logits over the support: [B, actions, Z]."""
+        return self._combined(self._outputs(obs, noise).unflatten(1, (-1, self._atoms)))
 
     def log_probabilities(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
         """Return each action's distribution [B, actions, Z] over the support."""
-        outputs = self._outputs(obs, noise).unflatten(1, (-1, self._atoms))
-        return self._combined(outputs).log_softmax(dim=2)
+        return self.by_atom(obs, noise).log_softmax(dim=2)
 
     def mean_of(self, probabilities: Tensor) -> Tensor:
         """Return the means [...] of distributions [..., Z]."""

@@ -43,6 +43,43 @@ class RewardScale(nn.Module):
         self._on_host, self.size = totals, size if is_on else 1.0
 
 
+class BoundingScale(RewardScale):
+    """The deviation of the discounted sums of rewards so far, or more to keep them within `bound`.
+
+    Its `totals` are their squares, their sum, their count and the largest in size.
+
+    Attributes:
+        returns: [N] each environment's running sum, which differs between ranks.
+    """
+
+    def __init__(self, bound: float) -> None:
+        self._bound = bound
+        super().__init__(if_needed=True)
+        self.returns: Any = 0.0
+
+    def observe_returns(self, sums: np.ndarray, gather: Callable[[Any], list[Any]]) -> None:
+        own = [np.square(sums).sum(), sums.sum(), sums.size, np.abs(sums).max(initial=0)]
+        rows = np.array([self._on_host.numpy(), *gather(own)])
+        self.take(torch.from_numpy(np.append(rows[:, :3].sum(axis=0), rows[:, 3].max())))
+        self.totals.copy_(send(self._on_host, self.totals.device))
+
+    def take(self, totals: Tensor) -> None:
+        squares, total, count, largest = totals.tolist()
+        variance = max(squares / count - (total / count) ** 2, 0) if count else 0
+        self._on_host, self.size = totals, max(variance**0.5, largest / self._bound) or 1.0
+
+
+def running_sums(
+    reward: np.ndarray, ended: np.ndarray, gamma: float, before: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each episode's discounted sum so far [T, N], and what to carry on with [N]."""
+    sums = np.empty_like(reward)
+    for t in range(len(reward)):
+        sums[t] = gamma * before + reward[t]
+        before = np.where(ended[t], 0, sums[t])
+    return sums, before
+
+
 def _read_totals(scale: RewardScale, _: Any) -> None:
     scale.take(scale.totals.to("cpu", copy=True))
 
@@ -74,8 +111,5 @@ class ReturnScale(nn.Module):
         valid: np.ndarray | None = None,
     ) -> None:
         """Take in the rewards and episode ends [T, N] of a rollout, and its true steps [T * N]."""
-        sums = np.empty_like(reward)
-        for t in range(len(reward)):
-            sums[t] = gamma * self.returns + reward[t]
-            self.returns = np.where(ended[t], 0, sums[t])
+        sums, self.returns = running_sums(reward, ended, gamma, self.returns)
         self.moments.update(sums.ravel() if valid is None else sums.ravel()[valid], sum_over_ranks)

@@ -16,18 +16,27 @@ _CHANGED_BY_TRAINING = tuple(
 
 
 class Target(nn.Module):
-    """A frozen copy of a network, always in evaluation mode."""
+    """A frozen copy of a network, always in evaluation mode.
 
-    def __init__(self, source: nn.Module) -> None:
+    With `batch_statistics`, its batch normalisation does go by the minibatch during an update.
+    """
+
+    def __init__(self, source: nn.Module, *, batch_statistics: bool = False) -> None:
         super().__init__()
         self.network = copy.deepcopy(source).requires_grad_(False)
+        self._trained = [
+            x for x in self.modules() if batch_statistics and isinstance(x, nn.BatchNorm1d)
+        ]
         self.eval()
 
     def forward(self, *inputs: Any) -> Any:
         return self.network(*inputs)
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(False)
+        super().train(False)
+        for layer in self._trained:
+            layer.train(mode)
+        return self
 
     @torch.no_grad()
     def follow(self, source: nn.Module, tau: float = 1.0) -> None:

@@ -17,11 +17,12 @@ from torchmetrics import Metric
 from lightning_rl import memory
 from lightning_rl.actions import action_shape, amount_count, choice_counts
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
-from lightning_rl.envs.config import EnvConfig
+from lightning_rl.buffers.sequences import Sequences
+from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.envs.records import View, stack_views
-from lightning_rl.errors import UsageError
+from lightning_rl.errors import UsageError, describe, notices
 from lightning_rl.functional.branches import best_choices
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder, has_vectors
@@ -47,12 +48,13 @@ from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, data_of, timing
 from lightning_rl.training.datamodule import DEFAULT_PACE, RLDataModule
 from lightning_rl.training.dataset import Item
-from lightning_rl.training.ranks import leave_group_at_exit
+from lightning_rl.training.ranks import Ranks, leave_group_at_exit
 from lightning_rl.training.reporting.defaults import default_reports
 from lightning_rl.training.reporting.evaluator import log_score, score_episodes
 from lightning_rl.training.reporting.log import log_charts, log_config
 from lightning_rl.training.run_config import config_of
 from lightning_rl.training.saving import weights
+from lightning_rl.training.update.auto_compiling import compiles
 from lightning_rl.training.update.held_out_loss import held_out_losses
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.updater import Updater
@@ -68,6 +70,7 @@ class Algorithm(pl.LightningModule, ABC):
         gamma: The discount.
         n_step: Rewards summed before a target bootstraps.
         compile: Compile the whole update. It needs a C++ compiler, and takes a while at the start.
+            "auto" does so on a CPU, if there is a compiler and the run is long enough to gain.
         encoder: A module of your own in place of the encoder chosen from the observation space:
             `{class_path: ..., init_args: {...}}` or a class. It is given the space first.
         channels: Where images have their channels: "auto", "first", "last", or "none" to flatten.
@@ -97,9 +100,13 @@ class Algorithm(pl.LightningModule, ABC):
     is_baseline: ClassVar[bool] = False
     # Whether it learns only from its latest round; see `OnPolicyAlgorithm`.
     on_policy: ClassVar[bool] = False
+    # Whether it can learn from steps of its own, and not from logged ones alone.
+    learns_online: ClassVar[bool] = True
     # The arguments of `RLDataModule` that it takes where the user gives none.
     default_pace: ClassVar[dict[str, int]] = DEFAULT_PACE
 
+    # Whether the layers that read an image are normalised.
+    layer_norm: ClassVar[bool] = False
     # Whether `action_scores` are values, and not chances.
     scores_are_values: ClassVar[bool] = True
     # Its losses' metrics that are values, and so are logged in the game's units.
@@ -113,6 +120,9 @@ class Algorithm(pl.LightningModule, ABC):
     has_setting_in_reward_units = False
     # Keys of the observation that it acts without.
     critic_keys: Sequence[str] = ()
+    # With a memory: the runs of steps that it learns from, and the length of its state.
+    sequences: Sequences | None = None
+    state_size = 0
     most_updates_per_item: int | None = None
     has_action_masks: bool | None = False
 
@@ -127,7 +137,7 @@ class Algorithm(pl.LightningModule, ABC):
         *,
         gamma: float = 0.99,
         n_step: int = 1,
-        compile: bool = False,
+        compile: bool | str = False,
         encoder: dict[str, Any] | str | type | None = None,
         channels: str = "auto",
         convolutions: Sequence[Sequence[int]] | None = None,
@@ -141,11 +151,13 @@ class Algorithm(pl.LightningModule, ABC):
         self.automatic_optimization = False
         self.gamma = checks.number("model.gamma", gamma, low=0, high=1)
         self.n_step = checks.count("model.n_step", n_step)
-        self.compiled = checks.flag("model.compile", compile)
+        self._compile = checks.flag_or_auto("model.compile", compile)
+        self.compiled = self._compile is True
+        self._was_compiled: bool | None = None
         self.warm_start = warm_start
         self._encoder = encoder
         self.channel_order = checks.choice("model.channels", channels, CHANNEL_ORDERS)
-        self._images = ImagePlan(convolutions, image_features, normalize_images)
+        self._images = ImagePlan(convolutions, image_features, normalize_images, self.layer_norm)
         given = {"normalize_observations": normalize_observations}
         given |= {"normalize_rewards": normalize_rewards}
         scaling = weights.scaling_for(given, warm_start)
@@ -192,6 +204,18 @@ class Algorithm(pl.LightningModule, ABC):
         Random draws and values that follow the clock belong here, not in a compiled loss. A field
         has a row for each transition, or for each update (see `updates_in`).
         """
+        return {}
+
+    def remember(self, obs: Tree, state: Tensor) -> tuple[Tensor, Tensor]:
+        """With `sequences`, return what is seen [N, F] and the next state [N, state_size].
+
+        What is seen takes the place of `obs` in `act`, `greedy` and `value`. An episode starts with
+        a state of zeros.
+        """
+        raise NotImplementedError
+
+    def logged_extras(self, rows: int) -> dict[str, np.ndarray]:
+        """Return the extra fields of `act` for `rows` logged steps, which another agent took."""
         return {}
 
     def after_update(self) -> None:
@@ -301,6 +325,12 @@ class Algorithm(pl.LightningModule, ABC):
     def make_reward_scale(self) -> None:
         self.reward_scale = RewardScale(if_needed=self._scales_rewards == AUTO)
 
+    def measure_rewards(self, reward: np.ndarray, steps: Steps | None = None) -> None:
+        """Show `reward_scale` the rewards of collected `steps`, or those that a run starts with."""
+        assert self.reward_scale is not None
+        counted = reward if steps is None or steps.valid is None else reward[steps.valid]
+        self.reward_scale.observe(counted, Ranks(self.trainer).sum)
+
     def updates_per_round(self) -> int:
         return cast(int, data_of(self.trainer).updates_per_round)
 
@@ -349,7 +379,8 @@ class Algorithm(pl.LightningModule, ABC):
             torch.default_generator.manual_seed(spawn_seed(data.seed, "weights"))
             self.build_for(data.spaces)
         if stage == TrainerFn.FITTING:
-            compatibility.check_trainer(self.trainer, compiled=self.compiled)
+            compatibility.check_trainer(self.trainer, compiled=self._compile is True)
+            self._was_compiled = None
             self.clock = data.new_clock()
             self.env_settings, self.env_kwargs = data.env.settings(), data.plain_env_kwargs()
             self.loss_specs = self.losses()
@@ -380,6 +411,8 @@ class Algorithm(pl.LightningModule, ABC):
         return [spec.optimizer.build(spec.parameters) for spec in self.loss_specs.values()]
 
     def on_fit_start(self) -> None:
+        if self._compile == AUTO:
+            self.compiled = compiles(self.trainer, self._was_compiled)
         if self.warm_start is not None and self.trainer.ckpt_path is None:
             weights.warm_start(self, self.warm_start)
 
@@ -390,8 +423,20 @@ class Algorithm(pl.LightningModule, ABC):
         if self.trainer.enable_autolog_hparams and self.trainer.is_global_zero:
             log_config(self.trainer, config_of(self.trainer))
         self._updater = Updater(
-            self.trainer, self.loss_specs, self.after_update, compiled=self.compiled
+            self.trainer,
+            self.loss_specs,
+            self.after_update,
+            compiled=self.compiled,
+            on_failure=self._go_on_uncompiled if self._compile == AUTO else None,
         )
+
+    def _go_on_uncompiled(self, failure: Exception) -> None:
+        if self.compiled:
+            notices.warning(
+                "Compiling failed, so the run goes on without: %s",
+                describe(failure.__cause__ or failure).partition("\n")[0],
+            )
+        self.compiled = False
 
     def on_train_end(self) -> None:
         self._updater = None
@@ -438,6 +483,7 @@ class Algorithm(pl.LightningModule, ABC):
             env=self.env_settings,
             env_kwargs=self.env_kwargs,
             action_masks=self.has_action_masks,
+            compiled=self.compiled,
             clock=dataclasses.asdict(self.clock),
         )
 
@@ -451,10 +497,14 @@ class Algorithm(pl.LightningModule, ABC):
             self.env_settings = data.env.settings()
         if resumes:
             check_resumable(checkpoint)
+            if checkpoint["hyper_parameters"].get("compile") == AUTO:
+                self._was_compiled = info["compiled"]
             own_class = {"class_path": path_of(type(self))}
             refuse_changes("model.", {"class_path": info["algorithm"]}, own_class)
             refuse_changes("model.", checkpoint["hyper_parameters"], self.settings, self.adjustable)
-            refuse_changes("data.env.", info["env"], self.env_settings or {}, EnvConfig.adjustable)
+            if info["env"]["id"] != NO_ENV:  # A run that had none may be given one.
+                current = self.env_settings or {}
+                refuse_changes("data.env.", info["env"], current, EnvConfig.adjustable)
         else:
             if self.spaces is None:  # `load_from_checkpoint` has given it the file's settings.
                 require_trusted(self.settings)

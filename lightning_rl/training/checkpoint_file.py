@@ -20,7 +20,7 @@ from lightning_rl.settings.trust import foreign_modules
 from lightning_rl.text import shell_line
 
 # Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INFO_KEY = "lightning_rl"
 SHIPPED_KEY, STOPPED_EARLY_KEY = "shipped_configs", "stopped_early"
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"

@@ -64,8 +64,11 @@ def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:
 def samplers_of(losses: Mapping[str, LossSpec]) -> dict[str, str | None]:
     """Return each sampler that `losses` use, with its `where`."""
     samplers: dict[str, str | None] = {}
-    if all(spec.first_updates is not None or spec.start_steps for spec in losses.values()):
-        raise UsageError("An algorithm needs a loss without `first_updates` and `start_steps`.")
+    if not any(spec.is_in_every_update and not spec.start_steps for spec in losses.values()):
+        raise UsageError(
+            "An algorithm needs a loss without `first_updates` and `start_steps`, and with `every` "
+            "at 1."
+        )
     if (first := next(iter(losses.values()))).copies and first.where:
         raise UsageError("The first loss cannot have both `copies` and `where`.")
     for name, spec in losses.items():

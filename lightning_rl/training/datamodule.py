@@ -1,13 +1,16 @@
 """The environment, the buffer, and the pace between collecting and learning."""
 
 import math
+import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
@@ -17,16 +20,24 @@ from lightning_rl.buffers.base import Buffer, BufferNeeds
 from lightning_rl.buffers.frames import least_bytes
 from lightning_rl.buffers.held_out import HeldOut, checked_ranges
 from lightning_rl.buffers.layout import Layout
-from lightning_rl.envs.config import EnvConfig
+from lightning_rl.buffers.sequences import SEQUENCE_START
+from lightning_rl.envs.config import NO_ENV, EnvConfig
+from lightning_rl.envs.goals import GoalRules
 from lightning_rl.envs.survey import read_spaces
 from lightning_rl.errors import UsageError, notices
+from lightning_rl.logged.source import Source
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.serialization import to_plain
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import path_of
-from lightning_rl.settings.recording import explaining_arguments, refuse_changes, settings_of
-from lightning_rl.spaces import Spaces, example_observation
+from lightning_rl.settings.recording import (
+    as_setting,
+    explaining_arguments,
+    init_parameters,
+    refuse_changes,
+)
+from lightning_rl.spaces import Spaces, example_observation, space_to_plain
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.dataset import (
     NO_LOADER_WORKERS,
@@ -34,6 +45,7 @@ from lightning_rl.training.dataset import (
     Item,
     PassThroughLoader,
 )
+from lightning_rl.training.logged_data import check_learner, spaces_without_env, with_logged_share
 from lightning_rl.training.ranks import Ranks
 
 DEFAULT_PACE = {
@@ -62,7 +74,8 @@ class RLDataModule(pl.LightningDataModule):
     Where those, `warmup_steps` or `batch_size` are not given, the algorithm chooses.
 
     Args:
-        env: The environment: a config, an id, or a function that makes one.
+        env: The environment: a config, an id, or a function that makes one. A run that only
+            learns from a `dataset` needs none.
         buffer: Where experience is kept; by default, the algorithm's choice.
         total_steps: The run ends with the first round that reaches this, over all ranks. By
             default 100,000, or no limit if `total_episodes` is given.
@@ -78,6 +91,13 @@ class RLDataModule(pl.LightningDataModule):
             environment's every 1,000 steps, as in [[750, 800], [950, 1000]].
         test_episodes: Greedy episodes that `Trainer.validate` and `Trainer.test` play.
         num_workers: DataLoader workers. Only 0 is sound.
+        dataset: Logged steps: a .npz file, a local Minari id, or a dict of arrays. Without
+            `dataset_share` or `total_updates`, they fill replay before the run.
+        dataset_share: Keep them apart instead, and draw this share of each minibatch from them.
+        total_updates: Make this many updates from them alone, each of which counts as a step. Any
+            `total_steps` come afterwards, with a `dataset_share` of 0.5 by default.
+        observation_space: With no `env`: a space, or a form such as {kind: Box, shape: [3]}.
+        action_space: Likewise, as in {kind: Discrete, n: 2}. A Minari dataset has both.
 
     Examples:
         >>> data = rl.RLDataModule("CartPole-v1", total_steps=50_000, batch_size=128)
@@ -94,7 +114,7 @@ class RLDataModule(pl.LightningDataModule):
     @explaining_arguments
     def __init__(
         self,
-        env: EnvConfig | str | dict[str, Any] | Callable[..., Any],
+        env: EnvConfig | str | dict[str, Any] | Callable[..., Any] | None = None,
         buffer: Buffer | None = None,
         *,
         total_steps: int | None = None,
@@ -108,14 +128,25 @@ class RLDataModule(pl.LightningDataModule):
         held_out: bool | list[list[int]] = False,
         test_episodes: int = 10,
         num_workers: int = 0,
+        dataset: str | os.PathLike[str] | dict[str, Any] | None = None,
+        dataset_share: float | None = None,
+        total_updates: int | None = None,
+        observation_space: Any = None,
+        action_space: Any = None,
     ) -> None:
         super().__init__()
-        self.env = _as_env_config(env)
+        self.env = _as_env_config(NO_ENV if env is None else env)
+        self.logged = None if dataset is None else Source(dataset)
+        self.total_updates = checks.optional_count("data.total_updates", total_updates)
+        self.dataset_share = dataset_share
+        if dataset_share is not None:
+            checks.number("data.dataset_share", dataset_share, low=0, high=1, above=True)
+        self.observation_space, self.action_space = observation_space, action_space
         if buffer is not None and not isinstance(buffer, Buffer):
             raise UsageError(f"data.buffer={buffer!r} is not a lightning_rl.Buffer.")
         self.buffer = buffer
         self.total_episodes = checks.optional_count("data.total_episodes", total_episodes)
-        if total_steps is None and total_episodes is None:
+        if total_steps is None and total_episodes is None and total_updates is None:
             total_steps = _DEFAULT_TOTAL_STEPS
         self.total_steps = checks.optional_count("data.total_steps", total_steps)
         pace = (warmup_steps, steps_per_round, updates_per_round, batch_size, episodes_per_round)
@@ -135,11 +166,31 @@ class RLDataModule(pl.LightningDataModule):
         self.num_workers = num_workers
         self.seed = self.first_test_seed = 0
 
+    @property
+    def collects(self) -> bool:
+        """Whether the run takes steps of its own."""
+        return bool(self.total_steps or self.total_episodes)
+
+    def read_spaces(self) -> Spaces:
+        if self.logged is None and (self.total_updates or self.dataset_share):
+            key = "total_updates" if self.total_updates else "dataset_share"
+            raise UsageError(f"data.{key} needs logged steps. Give them as data.dataset.")
+        if self.env.id != NO_ENV:
+            return read_spaces(self.env)
+        if self.logged is None or self.collects:
+            raise UsageError(
+                "data.env.id is not set. Only a run with data.dataset and data.total_updates, and "
+                "no data.total_steps, needs no environment."
+            )
+        given = spaces_without_env(self.logged, self.observation_space, self.action_space)
+        self.observation_space, self.action_space = given
+        return Spaces(*given, action_range=self.env.action_range)
+
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
         for message in _MISPLACED_WARNINGS:
             warnings.filterwarnings("ignore", message)
-        self.spaces = read_spaces(self.env)
+        self.spaces = self.read_spaces()
         if self.spaces.batch_size not in (None, self.env.num_envs):  # Its factory chose the size.
             self.env = replace(self.env, num_envs=self.spaces.batch_size)
         if stage == TrainerFn.FITTING:
@@ -176,7 +227,21 @@ class RLDataModule(pl.LightningDataModule):
             self.steps_per_round = _LONGEST_EPISODIC_ROUND
 
     def new_clock(self) -> Clock:
-        return Clock(self.total_steps or sys.maxsize, total_episodes=self.total_episodes)
+        steps = (self.total_updates or 0) + (self.total_steps or 0)
+        is_endless = self.total_episodes and not self.total_steps
+        return Clock(sys.maxsize if is_endless else steps, total_episodes=self.total_episodes)
+
+    def spent_budget(self, clock: Clock) -> str:
+        """Return what the finished run has used up: "steps", "episodes" or "updates"."""
+        if not self.collects:
+            return "updates"
+        return "steps" if clock.steps >= clock.total_steps else "episodes"
+
+    def planned_updates(self, module: Agent) -> int:
+        """Return about how many updates the run makes, or 0 if it has no budget in steps."""
+        steps = (self.total_steps or 0) / Ranks(module.trainer).size
+        online = int(steps / self.steps_per_round * module.updates_per_round())
+        return online + (self.total_updates or 0)
 
     def attach(self, module: Agent, samplers: Mapping[str, str | None]) -> None:
         """Fit the buffer and the dataset to the algorithm `module`, before a run."""
@@ -184,7 +249,10 @@ class RLDataModule(pl.LightningDataModule):
         layout = Layout.of("obs", nested.join([example_observation(self.spaces.observation)]))
         self.buffer = buffer = module.default_buffer() if self.buffer is None else self.buffer
         self.take_pace_of(module)
+        check_learner(module, self.logged, collects=self.collects)
         self._check_kind_of_learning(module, buffer)
+        if self.total_updates or self.dataset_share:
+            buffer = with_logged_share(buffer, self.dataset_share)
         if is_trial := module.trainer.fast_dev_run:  # type: ignore[attr-defined]
             # Its limit on `global_step` then ends the run, after real updates.
             self.warmup_steps, module.trainer.limit_train_batches = 0, 1.0
@@ -199,6 +267,8 @@ class RLDataModule(pl.LightningDataModule):
                 f"A {type(buffer).__name__} does not cut n-step windows where another policy "
                 f"acted, as {type(module).__name__} needs. Set model.n_step to 1."
             )
+        if module.sequences is not None and not module.on_policy:
+            samplers = dict.fromkeys(samplers, SEQUENCE_START)
         buffer.attach(
             BufferNeeds(
                 gamma=module.gamma,
@@ -212,9 +282,14 @@ class RLDataModule(pl.LightningDataModule):
                 held_out=self.held_out_steps,
                 optional=frozenset(x for s in specs if s.copies and s.where for x in s.samplers),
                 follows=follows,
+                compressible_bytes=least_bytes(layout) - least_bytes(layout, compress=True),
+                sequences=module.sequences,
+                goals=partial(GoalRules, self.env, self.spaces),
             )
         )
-        update_bytes = 2 * layout.nbytes * self.batch_size * len(samplers)
+        runs = None if module.on_policy else module.sequences
+        observations = 2 if runs is None else runs.burn_in + runs.length + module.n_step
+        update_bytes = observations * layout.nbytes * self.batch_size * len(samplers)
         fitting = 1 if is_trial else max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
         max_updates = min(
             self.max_updates_per_item, fitting, module.most_updates_per_item or fitting
@@ -231,7 +306,8 @@ class RLDataModule(pl.LightningDataModule):
             list(dict.fromkeys(x.sampler for x in specs)),
             batch_size=self.batch_size,
             max_updates=max_updates,
-            max_items=rounds * (math.ceil(module.updates_per_round() / max_updates) + len(breaks)),
+            max_items=rounds * (math.ceil(module.updates_per_round() / max_updates) + len(breaks))
+            + (self.total_updates or 0),
             breaks=breaks,
             copies={x.sampler: list(x.samplers) for x in specs if x.copies},
             is_due=lambda name: any(x.is_due(module.clock) for x in specs if x.sampler == name),
@@ -250,6 +326,12 @@ class RLDataModule(pl.LightningDataModule):
                 f"data.held_out={self.held_out} is not possible with a {type(buffer).__name__}. "
                 "Set it to false."
             )
+        if module.sequences is not None and not buffer.gives_sequences:
+            raise UsageError(
+                f"A {type(buffer).__name__} gives no sequences, as model.memory needs."
+            )
+        if module.sequences is not None and self._held_out_ranges:
+            raise UsageError("Set model.memory or data.held_out, but not both.")
         if module.on_policy and "updates_per_round" in self._given_pace:
             notices.warning("data.updates_per_round is not used: %s has model.epochs.", name)
 
@@ -275,7 +357,13 @@ class RLDataModule(pl.LightningDataModule):
         return batch.to(device) if isinstance(batch, Item) else batch
 
     def settings(self) -> dict[str, Any]:
-        settings = settings_of(self, RLDataModule) | {"env": self.env.settings(), "buffer": None}
+        names = init_parameters(RLDataModule)
+        settings = {name: as_setting(getattr(self, name, None)) for name in names}
+        settings |= {"env": self.env.settings(), "buffer": None}
+        settings["dataset"] = None if self.logged is None else self.logged.name
+        for name in ("observation_space", "action_space"):
+            if isinstance(space := getattr(self, name), gym.Space):
+                settings[name] = space_to_plain(space)
         if self.buffer is not None:
             buffer = {"class_path": path_of(type(self.buffer)), "init_args": self.buffer.settings()}
             settings["buffer"] = buffer
@@ -289,13 +377,22 @@ class RLDataModule(pl.LightningDataModule):
         return None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seed": self.seed, "settings": self.settings()}
+        is_online = hasattr(self, "dataset") and self.dataset.clock.steps > (
+            self.total_updates or 0
+        )
+        return {"seed": self.seed, "settings": self.settings(), "is_online": is_online}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn != TrainerFn.FITTING:
             return
         saved, current = state_dict["settings"], self.settings()
-        refuse_changes("data.", {"held_out": saved.get("held_out", False)}, current)
+        fixed = {"held_out": saved.get("held_out", False), "dataset": saved.get("dataset")}
+        offline = saved.get("total_updates")
+        if self.total_updates is None or not offline or state_dict["is_online"]:
+            fixed["total_updates"] = offline
+        if not offline and None in (saved.get("dataset_share"), self.dataset_share):
+            fixed["dataset_share"] = saved.get("dataset_share")
+        refuse_changes("data.", fixed, current)
         refuse_changes("data.buffer.", saved["buffer"], current["buffer"], ["init_args"])
         self.dataset.buffer.check_resumes(saved["buffer"]["init_args"])
         self.seed = state_dict["seed"]

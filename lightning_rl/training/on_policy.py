@@ -2,6 +2,8 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -12,12 +14,14 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.rollout import RolloutBuffer
 from lightning_rl.errors import UsageError
+from lightning_rl.functional.policy_gradient import generalized_advantages
 from lightning_rl.networks.reward_scales import ReturnScale
 from lightning_rl.settings import checks
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.recall import refresh_states, seen_steps
 
 _KL_MARGIN = 1.5
 _PIECE_BYTES = 1 << 15
@@ -85,6 +89,37 @@ class OnPolicyAlgorithm(Algorithm):
         ]
         return nested.join(results, lambda parts: torch.cat(list(parts)).numpy(force=True))
 
+    def advantages(
+        self,
+        rollout: Steps,
+        value: np.ndarray,
+        state_value: Callable[[nested.Tree, Any], torch.Tensor],
+        gae_lambda: float,
+    ) -> np.ndarray:
+        """Return how far each row's λ-return lies above its `value`.
+
+        `state_value` takes observations and action masks that no row starts from.
+        """
+        num_envs = data_of(self.trainer).env.num_envs
+        # A next observation is the following row's, except at a time limit and at the last step.
+        next_value = np.roll(value, -num_envs)
+        apart = np.flatnonzero(rollout.truncated | (np.arange(len(value)) >= len(value) - num_envs))
+        last = nested.take_rows((rollout.next_obs, rollout.next_action_mask), apart)
+        next_value[apart] = self.in_pieces(state_value, *last)
+        return generalized_advantages(
+            reward=rollout.reward.reshape(-1, num_envs),
+            value=value.reshape(-1, num_envs),
+            next_value=next_value.reshape(-1, num_envs),
+            terminated=rollout.terminated.reshape(-1, num_envs),
+            truncated=rollout.truncated.reshape(-1, num_envs),
+            gamma=self.gamma,
+            gae_lambda=gae_lambda,
+        ).ravel()
+
+    def unscaled(self, value: torch.Tensor) -> torch.Tensor:
+        """Return learned values in the game's units."""
+        return value if self.return_scale is None else value * self.return_scale()
+
     def updates_per_round(self) -> int:
         return self._updates_for(data_of(self.trainer).steps_per_round)
 
@@ -107,7 +142,10 @@ class OnPolicyAlgorithm(Algorithm):
                 reward, ended, self.gamma, Ranks(self.trainer).sum, rollout.valid
             )
             rollout.reward = rollout.reward / self.return_scale().item()
-        return self.assess(rollout, num_envs)
+        if self.sequences is not None and not self.clock.round_start:
+            refresh_states(self, rollout, num_envs)  # The observations' statistics have changed.
+        seen = seen_steps(self, rollout, partial(self.in_pieces, self.remember))
+        return self.assess(seen, num_envs)
 
     def training_step(self, item: Item, batch_idx: int) -> dict[str, float] | None:
         means = super().training_step(item, batch_idx)

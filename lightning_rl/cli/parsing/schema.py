@@ -16,7 +16,7 @@ from torch import nn
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.cli.parsing.layers import Config, Merged, flag_layer, lookup, merge, read_flags
 from lightning_rl.cli.parsing.yaml_reader import as_number
-from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.errors import UsageError
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_path, path_of
@@ -53,6 +53,8 @@ def checked(merged: Merged) -> Config:
         if config.pop(key, None) is not None:
             raise UsageError(f"{key} is not a setting here: {instead}.")
     checks.known_keys("", config, ("seed_everything", "model", "data", *plain_sections))
+    if lookup(config, "data.total_updates") and lookup(config, "data.env.id") is None:
+        config["data"]["env"] = _mapping("data.env", config["data"].get("env")) | {"id": NO_ENV}
     for key, example in (("model.class_path", "lightning_rl.DQN"), ("data.env.id", "CartPole-v1")):
         if lookup(config, key) is None:
             checks.known_keys("data.", _mapping("data", config.get("data")), _names(RLDataModule))

@@ -15,12 +15,17 @@ from pytorch_lightning.trainer.states import TrainerFn
 from lightning_rl import nested
 from lightning_rl.actions import action_encoder
 from lightning_rl.buffers.batch import Steps
-from lightning_rl.envs.records import EnvFailure, Tick, weigh, with_like_rewards
-from lightning_rl.envs.runner import Runner, open_runner
+from lightning_rl.envs.records import EnvFailure, Tick, with_like_rewards
+from lightning_rl.envs.runner import NoRunner, Runner, open_runner
 from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.spaces import example_observation
+from lightning_rl.training.collecting.logged_steps import (
+    as_learned,
+    load_logged_steps,
+    require_same_fields,
+)
 from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.context import agent_of, callbacks_of, data_of
@@ -29,6 +34,7 @@ from lightning_rl.training.ranks import Ranks, abandon_group_at_exit
 
 # A long round reaches the buffer in pieces of about this many steps, to bound its memory.
 _STEPS_PER_PIECE = 256
+_OFFLINE_ROUND = 32
 # A tick is kept as (obs, action, mask, extras), followed by the columns of its `Tick`.
 _REWARD, _TRUNCATED = (4 + Tick._fields.index(name) for name in ("reward", "truncated"))
 
@@ -72,13 +78,16 @@ class Collector(pl.Callback):
             lost_replay, self._cut_short = self.rank_state.restore(trainer, self._runner)
         except EnvFailure as failure:
             raise RunError(self._explain(failure, self._clock.steps)) from failure
+        self._logged_fields: Steps | None = None
         if is_new:
             self._adopt_buffer()
+        elif lost_replay and self._data.logged is not None:
+            self._ranks.each(lambda: None if len(self._buffer) else self._load_logged_steps())
         if self._clock.finished and self._ranks.rank == 0:
             notices.warning(
                 "The run has reached its total, so nothing is trained and no other change has any "
                 "effect. To go on, raise data.total_%s.",
-                "steps" if self._clock.steps >= self._clock.total_steps else "episodes",
+                self._data.spent_budget(self._clock),
             )
         for listener in self._listeners:
             listener.on_environments_open(trainer)
@@ -126,24 +135,29 @@ class Collector(pl.Callback):
         self._surplus, self._refill_start = state_dict["surplus"], state_dict["refill_start"]
 
     def _open_runner(self) -> Runner:
+        if not self._data.collects:
+            return NoRunner()
         env, path = self._data.env, ("env", self._ranks.rank, self._clock.steps)
         seeds = [spawn_seed(self._data.seed, *path, i) for i in range(env.num_envs)]
         return open_runner(env, seeds, self._ranks.rank * env.num_envs)
 
     def _adopt_buffer(self) -> None:
-        """A buffer that was filled by hand counts as if its steps had been collected."""
+        """Steps that were logged, or added by hand, count as if they had been collected."""
         spaces = self._data.spaces
-        pieces = self._buffer.adopt(action_encoder(spaces.action, spaces.action_range))
+        encoder = action_encoder(spaces.action, spaces.action_range)
+        pieces = self._buffer.adopt(encoder)
+        if self._data.logged is not None:
+            self._ranks.each(self._load_logged_steps)
+            pieces = self._buffer.adopt(encoder)
         nothing = nested.take_rows(nested.join([example_observation(spaces.observation)]), slice(0))
         for position in range(*self._ranks.max(len(pieces) * bool(self._normalizers))):
-            obs = pieces[position]() if position < len(pieces) else nothing
-            for normalizer in self._normalizers:
-                normalizer.update(obs, self._ranks.sum)
+            self._update_statistics(pieces[position]() if position < len(pieces) else nothing)
         if self._module.reward_scale is not None:
             rewards = self._buffer.stored_rewards() if pieces else None
-            self._module.reward_scale.observe(
-                np.zeros(0) if rewards is None else rewards, self._ranks.sum
-            )
+            self._module.measure_rewards(np.zeros(0) if rewards is None else rewards)
+
+    def _load_logged_steps(self) -> None:
+        self._logged_fields = load_logged_steps(self._trainer)
 
     def _require_fitting_buffer(self, runner: Runner) -> None:
         if runner.has_idle_rows and not self._buffer.skips_idle_rows:
@@ -164,7 +178,21 @@ class Collector(pl.Callback):
         if self._clock.finished:
             self._trainer.should_stop = True
         elif not self._clock.updates_owed and not self._trainer.should_stop:
-            self._collect_round()
+            is_offline = self._clock.steps < (self._data.total_updates or 0)
+            (self._begin_offline_round if is_offline else self._collect_round)()
+
+    def _begin_offline_round(self) -> None:
+        """Each update counts as a step, so that schedules and periods work as they do online."""
+        clock, data = self._clock, self._data
+        if not self._buffer.can_sample(data.batch_size):
+            raise UsageError("data.dataset has too few steps that this algorithm can learn from.")
+        size = _OFFLINE_ROUND - clock.steps % _OFFLINE_ROUND
+        updates = min(size, (data.total_updates or 0) - clock.steps)
+        clock.begin_round()
+        clock.count_steps(updates)
+        clock.owe_updates(updates)
+        with torch.no_grad():
+            self._module.after_collect()
 
     def _collect_round(self) -> None:
         clock, data = self._clock, self._data
@@ -236,7 +264,13 @@ class Collector(pl.Callback):
             obs, mask, starts = runner.view
             # Copies, since what is stored must not change if an encoder works in place.
             own_obs = obs.copy() if type(obs) is np.ndarray else nested.map_leaves(np.copy, obs)
+            recalled = None
+            if self._module.sequences is not None:
+                own_obs, recalled = self.rank_state.recall.see_and_record(
+                    self._module, own_obs, starts
+                )
             action, extras, reports = act(own_obs, None if mask is None else mask.copy(), starts)
+            extras = extras if recalled is None else (extras or {}) | recalled
             now = lap("acting", now)
             try:
                 tick = runner.step(action)
@@ -294,22 +328,22 @@ class Collector(pl.Callback):
         obs, action, mask, extras, *outcome = nested.join(rows, np.concatenate)
         next_obs, next_mask, reward, terminated, truncated, valid = outcome
         self._module.has_action_masks = mask is not None
-        if self._module.vector_reward:
-            reward = reward.reshape(len(reward), -1)
-        elif reward.ndim > 1 or self._data.env.reward_weights:
-            reward = weigh(reward.reshape(len(reward), -1), self._data.env.reward_weights)
+        reward = as_learned(self._module, reward, self._data.env.reward_weights)
         optional = (mask, next_mask, extras or {}, valid)
         steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
+        if self._logged_fields is not None:
+            require_same_fields(self._logged_fields, steps)
         self._buffer.extend(steps, self._data.env.num_envs)
         if self._module.reward_scale is not None:
-            self._module.reward_scale.observe(
-                reward if valid is None else reward[valid], self._ranks.sum
-            )
-        for normalizer in self._normalizers:
-            normalizer.update(
-                obs if valid is None else nested.take_rows(obs, valid), self._ranks.sum
-            )
+            self._module.measure_rewards(reward, steps)
+        if self._normalizers:
+            self._update_statistics(obs if valid is None else nested.take_rows(obs, valid))
         return steps
+
+    def _update_statistics(self, obs: nested.Tree) -> None:
+        for shown in (obs, *self._buffer.variants(obs)):
+            for normalizer in self._normalizers:
+                normalizer.update(shown, self._ranks.sum)
 
     def _report(self, ended: list[EpisodeEnd], unready: bool = False) -> bool:
         """Tell listeners of all ranks' episodes and events. Return if any rank is `unready`."""

@@ -13,6 +13,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
+from lightning_rl.buffers.chunks import Ledger
 from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode
 from lightning_rl.envs.runner import Runner
 from lightning_rl.errors import RunError, notices
@@ -24,6 +25,7 @@ from lightning_rl.training.collecting.episode_reports import EpisodeReports
 from lightning_rl.training.collecting.state_columns import as_columns, as_rows
 from lightning_rl.training.context import agent_of, data_of
 from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.recall import Recall
 
 KEY = "rank_state"
 
@@ -31,6 +33,7 @@ KEY = "rank_state"
 class RankState:
     def __init__(self) -> None:
         self.reports = EpisodeReports()
+        self.recall = Recall()
         self.restarts = 0
         # What a save after a failure must own up to.
         self.is_in_mid_round = self.has_drawn_item = False
@@ -39,6 +42,7 @@ class RankState:
         self._kept_envs: Any = None
         self._saved: dict[str, Any] | None = None
         self._destination: tuple[Path, str, bool] | None = None
+        self._ledger = Ledger()
 
     @contextmanager
     def in_files(self, run_dir: Path, folder: str, *, with_replay: bool) -> Iterator[None]:
@@ -66,7 +70,8 @@ class RankState:
             state = self._own_state(trainer)
             write_atomically(state_file, lambda file: torch.save(state, file))
             if with_replay:
-                write_atomically(replay_file, buffer.save)
+                with self._ledger.saving():
+                    write_atomically(replay_file, buffer.save)
 
         ranks.each(write)
         checkpoint[KEY] = {"ranks": ranks.size, "folder": folder}
@@ -141,6 +146,7 @@ class RankState:
             "envs": self._env_states(),
             "algorithm": to_plain(module.rank_state(), "rank_state()"),
             "reports": to_plain(self.reports.totals),
+            "recall": to_plain(vars(self.recall)),
             "restarts": self.restarts,
             "after_failure": self.is_in_mid_round or self.has_drawn_item,
             "torch": torch.get_rng_state(),
@@ -155,6 +161,9 @@ class RankState:
             runner.start()
             results: list[Any] = [LostEpisode(Episode(0.0, 0), "it could not be saved")]
             results *= len(runner.view.episode_start)
+        elif not state["envs"]:  # The run has only learned from logged steps.
+            runner.start()
+            results = [None] * len(runner.view.episode_start)
         else:
             self._tell_of_unsaved(envs := as_rows(from_plain(state["envs"])))
             results = runner.load_state_dict(envs)
@@ -164,6 +173,7 @@ class RankState:
         cut_short += [result.episode for result in lost.values() if result.episode.length]
         totals = from_plain(state.get("reports"))  # Format 1 had none.
         self.reports.restore(totals, len(results), lost)
+        vars(self.recall).update(from_plain(state.get("recall", {})))
         module.load_rank_state(from_plain(state["algorithm"]))
         torch.set_rng_state(state["torch"])
         if device.type == "cuda" and state["cuda"] is not None:

@@ -11,9 +11,9 @@ _FEWEST_ROWS = 16
 
 def as_columns(rows: Sequence[Any]) -> Any:
     """Return a list of the rows where they are few or unlike, and otherwise a mapping."""
-    first = rows[0]
     if len(rows) < _FEWEST_ROWS or len(set(map(type, rows))) > 1:
         return list(rows)
+    first = rows[0]
     if type(first) is dict and first and all(row.keys() == first.keys() for row in rows):
         return {"keys": list(first), "columns": [as_columns([x[k] for x in rows]) for k in first]}
     if type(first) is tuple and first and len(set(map(len, rows))) == 1:

@@ -5,7 +5,6 @@ import copy
 import torch
 from torch import nn
 
-from lightning_rl.envs.survey import read_spaces
 from lightning_rl.errors import notices
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
@@ -20,7 +19,7 @@ def needs_gpu(model: Agent, data: RLDataModule) -> bool:
         was_quiet, notices.disabled = notices.disabled, True  # The run gives these notices too.
         try:
             with torch.random.fork_rng(devices=[]):
-                model.build_for(read_spaces(data.env))
+                model.build_for(data.read_spaces())
         finally:
             notices.disabled = was_quiet
     assert isinstance(model, nn.Module)

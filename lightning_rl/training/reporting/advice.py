@@ -68,8 +68,10 @@ class Advice(Listener):
         self._scales_observations = any(isinstance(x, Normalizer) for x in pl_module.modules())
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if not agent_of(trainer).clock.steps and len(data_of(trainer).dataset.buffer):
-            self._ceiling.load_state(None)  # A buffer that was filled by hand has other rewards.
+        buffer = data_of(trainer).dataset.buffer
+        if not agent_of(trainer).clock.steps and len(buffer):  # It was logged, or filled by hand.
+            self._ceiling.load_state(None)
+            self._rewards += nested.leaves(buffer.stored_rewards())
 
     def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
         self._rewards.append(steps.reward)

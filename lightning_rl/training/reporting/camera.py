@@ -19,6 +19,7 @@ from lightning_rl.errors import UsageError, describe
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.training.agent import Agent, scores_of, values_of
+from lightning_rl.training.recall import Recall
 
 _NARROWEST, _WIDEST = 240, 480
 _DEFAULT_FPS = 30
@@ -72,14 +73,17 @@ class Camera:
     def _pictures_of(self, game: Game) -> Iterator[np.ndarray]:
         assert self._module.spaces is not None
         runner, before, objectives = self._runner, 0.0, self._module.spaces.objectives
+        recall = Recall()
         # A simulator that resets by itself may already show the next episode.
         while not (game.is_over and runner.view.episode_start[0]):
-            action = self._module.greedy_actions(*runner.view[:2])
+            obs, mask, starts = runner.view
+            inputs = recall.see(self._module, obs, starts), mask
+            action = self._module.greedy_actions(*inputs)
             (self.episode,) = game.episodes()
             earned: Any = np.array(self.episode.objectives or [self.episode.total] * objectives)
             numbers = {"step": game.steps, "return": earned, "reward": earned - before}
             picture, before = picture_of(runner.render), earned
-            yield self._annotated(picture, action[0], numbers) if self._overlay else picture
+            yield self._annotated(picture, inputs, action[0], numbers) if self._overlay else picture
             if game.is_over:
                 break
             game.step(action)
@@ -89,10 +93,12 @@ class Camera:
         self._runner.close()
 
     @torch.no_grad()
-    def _annotated(self, picture: np.ndarray, action: Any, numbers: dict[str, Any]) -> np.ndarray:
+    def _annotated(
+        self, picture: np.ndarray, inputs: nested.Tree, action: Any, numbers: dict[str, Any]
+    ) -> np.ndarray:
         module = self._module
         assert module.spaces is not None
-        obs, mask = module.tensors(nested.take_rows(self._runner.view[:2], [0]))
+        obs, mask = module.tensors(nested.take_rows(inputs, [0]))
         numbers["value"] = values_of(module, obs, mask)[0]
         if (scores := scores_of(module, obs, mask)) is None:
             return with_overlay(picture, numbers, names=self._names)

@@ -18,6 +18,7 @@ from lightning_rl.settings import checks
 from lightning_rl.training.agent import Agent, scores_of, values_of
 from lightning_rl.training.context import agent_of, clock_of, data_of
 from lightning_rl.training.listener import Listener
+from lightning_rl.training.recall import seen_steps
 from lightning_rl.training.reporting.input_pictures import picture_of_inputs
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 
@@ -71,15 +72,11 @@ class Diagnostics(Listener):
         if not len(rows := steps.rows_of_first(data_of(trainer).env.num_envs)):
             return
 
-        def first_env(*trees: nested.Tree) -> Any:
-            return nested.take_rows(trees, rows)
-
-        reward, terminated, truncated = first_env(steps.reward, steps.terminated, steps.truncated)
-        inputs = first_env(steps.obs, steps.action_mask)
-        scores = scores_of(module, *module.tensors(inputs))
-        value = values_of(
-            module, *module.tensors(first_env(steps.next_obs, steps.next_action_mask))
-        )
+        first = Steps(**nested.take_rows(vars(steps), rows))
+        reward, terminated, truncated = first.reward, first.terminated, first.truncated
+        seen = seen_steps(module, first)
+        scores = scores_of(module, *module.tensors((seen.obs, seen.action_mask)))
+        value = values_of(module, *module.tensors((seen.next_obs, seen.next_action_mask)))
         next_value = value.reshape(len(value), -1).sum(axis=1)
         piece = {
             "reward": reward.reshape(len(reward), -1).sum(axis=1),
@@ -89,7 +86,7 @@ class Diagnostics(Listener):
         }
         pieces = [piece] if self._trail is None else [self._trail, piece]
         self._trail = nested.join(pieces, np.concatenate)
-        self._obs = nested.map_leaves(lambda x: x[-1:].copy(), inputs[0])
+        self._obs = nested.map_leaves(lambda x: x[-1:].copy(), first.obs)
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any

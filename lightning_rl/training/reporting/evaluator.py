@@ -12,8 +12,8 @@ from pytorch_lightning.trainer.states import TrainerFn
 from pytorch_lightning.utilities.seed import isolate_rng
 from torchmetrics import Metric
 
-from lightning_rl.envs.config import EnvConfig, settings_of_changes
-from lightning_rl.envs.episodes import Score, play_episodes
+from lightning_rl.envs.config import NO_ENV, EnvConfig, settings_of_changes
+from lightning_rl.envs.episodes import Score
 from lightning_rl.envs.survey import require_spaces
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.settings import checks
@@ -23,6 +23,7 @@ from lightning_rl.training.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.recall import play_greedily
 from lightning_rl.training.reporting.camera import Camera
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 from lightning_rl.training.reporting.metrics import (
@@ -116,7 +117,7 @@ class Evaluator(Listener):
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
     ) -> None:
-        if not clock_of(trainer).due(self.every_steps):
+        if not clock_of(trainer).due(self.every_steps) or self.env_of(trainer).id == NO_ENV:
             return
         seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
         with timing(trainer, "evaluating"):
@@ -135,15 +136,13 @@ class Evaluator(Listener):
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         """Try one step of an evaluation now, so that it cannot fail for the first time hours on."""
-        if not self.every_steps or clock_of(trainer).finished:
+        if not self.every_steps or clock_of(trainer).finished or self.env_of(trainer).id == NO_ENV:
             return
         module, data = agent_of(trainer), data_of(trainer)
         seeds = data.episode_seeds("evaluation", 1)
         try:
             with _apart(module):
-                Ranks(trainer).each(
-                    lambda: play_episodes(self.env_of(trainer), module.greedy_actions, seeds, 1)
-                )
+                Ranks(trainer).each(lambda: play_greedily(module, self.env_of(trainer), seeds, 1))
         except (UsageError, RunError) as error:
             kind = UsageError if isinstance(error, UsageError) else RunError
             raise kind(
@@ -183,9 +182,7 @@ def score_episodes(module: Agent, seeds: range, *, as_evaluation: bool = False) 
         len(seeds) * ranks.rank // ranks.size : len(seeds) * (ranks.rank + 1) // ranks.size
     ]
     with _apart(module):
-        played = ranks.each(
-            lambda: play_episodes(env, module.greedy_actions, share, evaluator.max_episode_steps)
-        )
+        played = ranks.each(lambda: play_greedily(module, env, share, evaluator.max_episode_steps))
     return Score([episode for episodes in played for episode in episodes])
 
 

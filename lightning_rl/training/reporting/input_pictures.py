@@ -10,6 +10,7 @@ from lightning_rl.media import figures
 from lightning_rl.networks.images import as_images, image_shape, largest_image
 from lightning_rl.spaces import leaf_spaces
 from lightning_rl.training.agent import Agent
+from lightning_rl.training.recall import Recall
 
 _MOST_CHANNELS = 8
 
@@ -46,5 +47,5 @@ def _window(module: Agent, obs: nested.Tree) -> Any:
         return None
     windows: list[Any] = []
     with locator.register_forward_hook(lambda _, __, output: windows.append(output[0].tolist())):
-        module.greedy_actions(obs, None)
+        module.greedy_actions(Recall().see(module, obs, [True]), None)
     return next(iter(windows), None)

@@ -11,6 +11,7 @@ from lightning_rl import nested
 from lightning_rl.actions import action_decoder
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.files import write_atomically
+from lightning_rl.logged.columns import flattened
 from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.settings import checks
 from lightning_rl.training.context import callbacks_of, data_of
@@ -67,7 +68,7 @@ class Trajectories(Listener):
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         folder = next(callbacks_of(trainer, RunFolder), None)
         if folder is not None and folder.is_writing and self.kept:
-            arrays = dict(_by_path(nested.join(list(self.kept), np.concatenate)))
+            arrays = dict(flattened(nested.join(list(self.kept), np.concatenate)))
             write_atomically(folder.path / TRAJECTORIES, lambda x: np.savez_compressed(x, **arrays))
 
     def state_dict(self) -> dict[str, Any]:
@@ -76,10 +77,3 @@ class Trajectories(Listener):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         state = from_plain(state_dict)
         self.kept, self._pieces = deque(state["kept"], self.episodes), state["pieces"]
-
-
-def _by_path(tree: nested.Tree, path: str = "") -> list[tuple[str, Any]]:
-    if not isinstance(tree, dict | tuple):
-        return [(path.removeprefix("."), tree)]
-    parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
-    return [pair for key, part in parts for pair in _by_path(part, f"{path}.{key}")]

@@ -7,6 +7,7 @@ import numpy as np
 from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.training.agent import Agent, values_of
+from lightning_rl.training.recall import seen_steps
 
 _STEPS_BETWEEN_LOOKS, _STATES_PER_LOOK = 5000, 16
 # Networks start at small values, and priors and noise add a little.
@@ -37,7 +38,8 @@ class ValueCeiling:
             return None
         self._next_look = agent.clock.steps + _STEPS_BETWEEN_LOOKS
         rows = np.argsort(~steps.terminated, kind="stable")[:_STATES_PER_LOOK]
-        inputs = agent.tensors(nested.take_rows((steps.obs, steps.action_mask), rows))
+        seen = seen_steps(agent, Steps(**nested.take_rows(vars(steps), rows)))
+        inputs = agent.tensors((seen.obs, seen.action_mask))
         values = values_of(agent, *inputs).reshape(len(rows), -1).max(axis=0)
         ceiling = np.maximum(last, usual / (1 - agent.gamma))
         if values.shape != ceiling.shape:

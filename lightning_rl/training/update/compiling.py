@@ -29,16 +29,32 @@ class CompileFailure(RunError):
     pass
 
 
+OnFailure = Callable[[CompileFailure], None] | None
+
+
+def can_compile() -> bool:
+    """Whether there is a compiler, and a torch that compiling has been tested with."""
+    return (
+        shutil.which(_compiler()) is not None and _TESTED_TORCH[0] <= _torch() <= _TESTED_TORCH[1]
+    )
+
+
+def _compiler() -> str:
+    return os.environ.get("CXX", _DEFAULT_COMPILERS.get(sys.platform, "g++"))
+
+
+def _torch() -> tuple[int, ...]:
+    return tuple(map(int, torch.__version__.split(".")[:2]))
+
+
 def require_compiler() -> None:
     """Compiling rests on private parts of torch, so its version matters too."""
-    compiler = os.environ.get("CXX", _DEFAULT_COMPILERS.get(sys.platform, "g++"))
-    if shutil.which(compiler) is None:
+    if shutil.which(compiler := _compiler()) is None:
         raise UsageError(
             f"model.compile=true needs a C++ compiler, and '{compiler}' was not found. Install one "
             "(apt install g++) or name it in CXX, or train without: --model.compile false."
         )
-    version = tuple(map(int, torch.__version__.split(".")[:2]))
-    if version < _TESTED_TORCH[0]:
+    if (version := _torch()) < _TESTED_TORCH[0]:
         raise UsageError(
             f"model.compile=true needs torch {'.'.join(map(str, _TESTED_TORCH[0]))} or later, and "
             f"this is {torch.__version__}. Upgrade it, or set model.compile to false."
@@ -60,19 +76,34 @@ class _Call:
 
 
 class Compiled:
-    """A function from trees of tensors to a tree of tensors, as one graph for each batch size."""
+    """A function from trees of tensors to a tree of tensors, as one graph for each batch size.
 
-    def __init__(self, function: Callable[..., Tree], device: torch.device) -> None:
-        self._function = function
+    With `on_failure`, a function that does not compile is reported to that, and run as it is.
+    """
+
+    def __init__(
+        self, function: Callable[..., Tree], device: torch.device, on_failure: OnFailure = None
+    ) -> None:
+        self._function, self._on_failure = function, on_failure
         self._device = device
         self._graphs: dict[tuple[int, torch.Size], _Graph] = {}
+        self._has_failed = False
 
     def __call__(self, *arguments: Tree) -> Tree:
+        if self._has_failed:
+            return self._function(*arguments)
         tensors = nested.leaves(arguments)
         key = (len(tensors), tensors[0].shape)
         if key not in self._graphs:
             self._graphs[key] = _Graph(self._function, self._device)
-        return self._graphs[key](arguments, tensors)
+        try:
+            return self._graphs[key](arguments, tensors)
+        except CompileFailure as failure:
+            if self._on_failure is None:
+                raise
+            self._has_failed = True
+            self._on_failure(failure)
+        return self._function(*arguments)
 
 
 class _Graph:

@@ -14,7 +14,7 @@ from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import RunError
 from lightning_rl.nested import Tree
 from lightning_rl.training.ranks import laid_out_like
-from lightning_rl.training.update.compiling import Compiled
+from lightning_rl.training.update.compiling import Compiled, OnFailure
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
 
@@ -37,9 +37,9 @@ class LossStep:
         self.gradients: Callable[..., tuple[Record, Gradients]] = self._gradients
         self.step: Callable[[Gradients], None] = self._step
 
-    def compile(self, device: torch.device) -> None:
-        self.gradients = Compiled(self._gradients, device)
-        self.step = Compiled(self._step, device)
+    def compile(self, device: torch.device, on_failure: OnFailure = None) -> None:
+        self.gradients = Compiled(self._gradients, device, on_failure)
+        self.step = Compiled(self._step, device, on_failure)
 
     def _gradients(self, fields: Tree, scale: Tensor | None) -> tuple[Record, Gradients]:
         batch = Batch(*fields)
@@ -53,6 +53,8 @@ class LossStep:
         record = {name: x.detach().float() for name, x in (loss.metrics or {}).items()}
         record["loss"] = value.detach()
         if loss.errors is not None:
+            if self.spec.every > 1:
+                raise RunError("A loss with `every` skips minibatches, so it cannot give errors.")
             if loss.errors.shape != batch.weight.shape:
                 raise RunError(
                     f"Loss.errors has shape {list(loss.errors.shape)}, but needs one value per "

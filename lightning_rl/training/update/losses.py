@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_rl.buffers.base import DEFAULT_SAMPLER
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.schedules import Clock
+from lightning_rl.settings import checks
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
@@ -48,6 +49,10 @@ class LossSpec:
             while it has too few transitions, its rows have weight 0.
         follows: A boolean extra field that marks the steps which this loss's policy would have
             taken. An n-step window ends before any other step. Copy k's is "{follows}.{k}".
+        every: It takes part in one of this many updates, starting with the run's first. It then
+            sees only some minibatches, so it cannot give `errors`.
+        after_step: Called after each of its optimizer's steps, without gradients. It may be
+            compiled.
 
     Examples:
         >>> network = torch.nn.Linear(4, 1)
@@ -66,9 +71,17 @@ class LossSpec:
     start_steps: int = 0
     copies: int | None = None
     follows: str | None = None
+    every: int = 1
+    after_step: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
+        checks.count("LossSpec.every", self.every)
         self.parameters = [parameter for parameter in self.parameters if parameter.requires_grad]
+
+    @property
+    def is_in_every_update(self) -> bool:
+        """From `start_steps` on, that is."""
+        return self.first_updates is None and self.every == 1
 
     def is_due(self, clock: Clock) -> bool:
         is_early = self.first_updates is None or clock.round_updates < self.first_updates

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.radam import radam
 from torch.optim.rmsprop import rmsprop
 from torch.optim.sgd import sgd
 
@@ -18,6 +19,7 @@ from lightning_rl.training.ranks import laid_out_like
 _OPTIMIZERS: dict[str, tuple[type[torch.optim.Optimizer], tuple[str, ...]]] = {
     "adam": (torch.optim.Adam, ("betas", "eps", "weight_decay", "amsgrad")),
     "adamw": (torch.optim.AdamW, ("betas", "eps", "weight_decay", "amsgrad")),
+    "radam": (torch.optim.RAdam, ("betas", "eps", "weight_decay")),
     "rmsprop": (torch.optim.RMSprop, ("alpha", "eps", "weight_decay", "momentum", "centered")),
     "sgd": (torch.optim.SGD, ("momentum", "weight_decay", "nesterov")),
 }
@@ -27,7 +29,7 @@ class OptimizerSpec:
     """How a loss's gradients become new weights.
 
     Args:
-        name: "adam", "adamw", "rmsprop" or "sgd".
+        name: "adam", "adamw", "radam", "rmsprop" or "sgd".
         lr: The learning rate: a number or a schedule.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         kwargs: Further arguments of the torch optimizer.
@@ -81,6 +83,9 @@ class Stepper:
         if isinstance(optimizer, torch.optim.Adam):
             self.step = self._adam
             slots = {"exp_avg": True, "exp_avg_sq": True, "max_exp_avg_sq": options["amsgrad"]}
+        elif isinstance(optimizer, torch.optim.RAdam):
+            self.step = self._radam
+            slots = {"exp_avg": True, "exp_avg_sq": True, "max_exp_avg_sq": False}
         elif isinstance(optimizer, torch.optim.RMSprop):
             self.step = self._rmsprop
             slots = {"square_avg": True, "grad_avg": options["centered"]}
@@ -125,15 +130,27 @@ class Stepper:
         tensors = (self.parameters, gradients, *self._state, self._counts)
         kernels.adam_step(*tensors, lr=self._group["lr"], **options)
 
-    def _traced_adam(self, gradients: list[Tensor]) -> None:
+    def _radam(self, gradients: list[Tensor]) -> None:
+        if torch.compiler.is_compiling():
+            self._traced_adam(gradients, rectified=True)
+            return
+        options = self._pick("eps", "weight_decay")
+        options["beta1"], options["beta2"] = self._options["betas"]
+        tensors = (self.parameters, gradients, self._state[0], self._state[1], self._counts)
+        radam(*tensors, foreach=True, lr=self._group["lr"], **options)
+
+    def _traced_adam(self, gradients: list[Tensor], *, rectified: bool = False) -> None:
         """Torch's own form corrects the bias once a tensor, and divides twice for each weight."""
         (beta1, beta2), decay = self._options["betas"], self._options["weight_decay"]
         for count in self._counts:
             count.add_(1)
         count = self._counts[0].double()
         factors = [self._lr / (1 - beta1**count), (1 - beta2**count).rsqrt()]
+        factors.append(torch.full_like(count, self._options["eps"]))
+        if rectified:
+            factors = _rectified(factors, count, beta2)
         # A stack is stored. Inductor would work lone numbers out again for every weight.
-        rate, correction = torch.stack([factor.float() for factor in factors]).unbind()
+        rate, correction, eps = torch.stack([factor.float() for factor in factors]).unbind()
         means, squares, largest = self._state
         for k, (weight, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
             if decay and self._options["decoupled_weight_decay"]:
@@ -144,7 +161,7 @@ class Stepper:
             square = squares[k].copy_(beta2 * squares[k] + (1 - beta2) * gradient.square())
             if largest:
                 square = largest[k].copy_(torch.maximum(largest[k], square))
-            weight.sub_(rate * mean / (square.sqrt() * correction + self._options["eps"]))
+            weight.sub_(rate * mean / (square.sqrt() * correction + eps))
 
     def _rmsprop(self, gradients: list[Tensor]) -> None:
         squares, means, momenta = self._state
@@ -170,3 +187,17 @@ class Stepper:
 
     def _pick(self, *names: str) -> dict[str, Any]:
         return {name: self._options[name] for name in names}
+
+
+def _rectified(factors: list[Tensor], count: Tensor, beta2: float) -> list[Tensor]:
+    """Turn Adam's factors into RAdam's (Liu et al., 2020), whose first steps use momentum alone."""
+    rate, correction, eps = factors
+    limit = 2 / (1 - beta2) - 1
+    length = limit - 2 * count * beta2**count / (1 - beta2**count)
+    share = ((length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)).sqrt()
+    is_adaptive = length > 5
+    return [
+        torch.where(is_adaptive, rate * share / correction, rate),
+        is_adaptive.double(),
+        torch.where(is_adaptive, eps, 1.0),
+    ]

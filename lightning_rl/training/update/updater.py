@@ -17,7 +17,7 @@ from lightning_rl.training import internals
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.update.compiling import Compiled
+from lightning_rl.training.update.compiling import Compiled, OnFailure
 from lightning_rl.training.update.gradient_hooks import gradient_hooks
 from lightning_rl.training.update.loss_step import LossStep, Record
 from lightning_rl.training.update.losses import LossSpec
@@ -28,6 +28,7 @@ AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": to
 # On a small network, calling a graph costs a good part of an update. Several updates in one graph
 # share that cost, and take longer to compile. This is how many, up to a number of weights.
 _UNROLLED_UPDATES = {10_000: 8, 100_000: 4, math.inf: 1}
+_Names = tuple[str, ...]
 
 
 class Updater:
@@ -43,12 +44,13 @@ class Updater:
         after_update: Callable[[], None],
         *,
         compiled: bool,
+        on_failure: OnFailure = None,
     ) -> None:
         module = trainer.lightning_module
         self._ranks = Ranks(trainer)
         self._dtype = AUTOCAST_DTYPES[trainer.precision]
         self._scaler = getattr(trainer.precision_plugin, "scaler", None)
-        self._after_update = after_update
+        self._after_update, self._on_failure = after_update, on_failure
         self._batch_size = data_of(trainer).batch_size
         self._trainer, self._hooks = trainer, gradient_hooks(trainer)
         if trainer.lr_scheduler_configs:
@@ -65,13 +67,14 @@ class Updater:
         module.eval()
 
         self._unroll = 0
-        self._runners: dict[tuple[str, ...], Callable[..., dict[str, Record]]] = {}
+        self._runners: dict[tuple[_Names, int], Callable[..., dict[str, Record]]] = {}
+        self._period = math.lcm(*[spec.every for spec in losses.values()])
         if compiled and self._ranks.size == 1 and self._scaler is None:
             weights = sum(p.numel() for spec in losses.values() for p in spec.parameters)
             self._unroll = next(n for most, n in _UNROLLED_UPDATES.items() if weights <= most)
         elif compiled:  # The all-reduce and the scaler stay outside the graphs.
             for step in self._steps.values():
-                step.compile(self._ranks.device)
+                step.compile(self._ranks.device, on_failure)
 
     def learn(self, item: Item, clock: Clock, due: Sequence[str]) -> dict[str, float]:
         """Update by the losses `due`, write the priorities back, and return means to log."""
@@ -81,7 +84,7 @@ class Updater:
         try:
             # Lightning's autocast spans the whole step, but only a loss's forward pass needs one.
             with self._autocast(enabled=False):
-                records = self._run(item, tuple(due))
+                records = self._run(item, tuple(due), clock.updates)
         finally:
             self._set_training(False)
         for mine, mean in zip(self._statistics, self._ranks.mean(self._statistics), strict=True):
@@ -103,28 +106,36 @@ class Updater:
         internals.set_global_step(self._trainer, clock.updates)
         return means
 
-    def _run(self, item: Item, names: tuple[str, ...]) -> dict[str, Record]:
-        if names not in self._runners:
-
-            def run(fields: nested.Tree) -> dict[str, Record]:
-                return self._updates(fields, names)
-
-            self._runners[names] = Compiled(run, self._ranks.device) if self._unroll else run
+    def _run(self, item: Item, names: _Names, first: int) -> dict[str, Record]:
         count = math.gcd(item.updates, self._unroll)
         fields = {name: batch.as_tree() for name, batch in item.batches.items()}
-        parts = [self._runners[names](part) for part in split_evenly(fields, item.updates // count)]
-        records: dict[str, Record] = parts[0] if len(parts) == 1 else nested.join(parts, torch.cat)
-        return records
+        parts = [
+            self._runner(names, (first + k * count) % self._period)(part)
+            for k, part in enumerate(split_evenly(fields, item.updates // count))
+        ]
+        return parts[0] if len(parts) == 1 else _joined(parts, torch.cat)
 
-    def _updates(self, fields: nested.Tree, names: tuple[str, ...]) -> dict[str, Record]:
+    def _runner(self, names: _Names, phase: int) -> Callable[..., dict[str, Record]]:
+        """`phase` is the first update's place in the cycle of losses that skip updates."""
+        if (names, phase) not in self._runners:
+
+            def run(fields: nested.Tree) -> dict[str, Record]:
+                return self._updates(fields, names, phase)
+
+            compiled = Compiled(run, self._ranks.device, self._on_failure)
+            self._runners[names, phase] = compiled if self._unroll else run
+        return self._runners[names, phase]
+
+    def _updates(self, fields: nested.Tree, names: _Names, phase: int) -> dict[str, Record]:
         """Make the updates that each sampler's fields [updates * B, ...] hold."""
-        count = len(nested.leaves(fields)[0]) // self._batch_size
-        records: dict[str, Record] = nested.join(
-            [self._update(part, names) for part in split_evenly(fields, count)], torch.stack
-        )
-        return records
+        parts = split_evenly(fields, len(nested.leaves(fields)[0]) // self._batch_size)
+        records = [
+            self._update(part, [x for x in names if (phase + k) % self._steps[x].spec.every == 0])
+            for k, part in enumerate(parts)
+        ]
+        return _joined(records, torch.stack)
 
-    def _update(self, fields: nested.Tree, names: tuple[str, ...]) -> dict[str, Record]:
+    def _update(self, fields: nested.Tree, names: Sequence[str]) -> dict[str, Record]:
         records, scaler = {}, self._scaler
         for name in names:
             step = self._steps[name]
@@ -136,6 +147,9 @@ class Updater:
                 step.step(gradients)
             else:
                 step.plain_step(gradients, scaler)
+            if step.spec.after_step is not None:
+                with torch.no_grad():
+                    step.spec.after_step()
         if scaler is not None:
             scaler.update()
         with torch.no_grad():
@@ -155,6 +169,11 @@ class Updater:
         torch.set_flush_denormal(mode)
 
 
+def _joined(parts: list[dict[str, Record]], join: Callable[..., Any]) -> dict[str, Record]:
+    names = dict.fromkeys([name for part in parts for name in part])
+    return {name: nested.join([x[name] for x in parts if name in x], join) for name in names}
+
+
 def split_evenly(tree: nested.Tree, parts: int) -> list[nested.Tree]:
     """Cut each leaf's first axis into equal parts."""
     if isinstance(tree, torch.Tensor):
@@ -172,7 +191,7 @@ def loss_tags(
 ) -> dict[str, float]:
     """Return the sum of the losses that every update has, and where there are several, each one."""
     tags = {f"{group}/loss_{name}": mean for name, mean in means.items() if len(specs) > 1}
-    total = sum(mean for name, mean in means.items() if specs[name].first_updates is None)
+    total = sum(mean for name, mean in means.items() if specs[name].is_in_every_update)
     return tags | {f"{group}/loss": total}
 
 

@@ -1,0 +1,228 @@
+"""FlashSAC."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_rl import nested
+from lightning_rl.actions import amount_count
+from lightning_rl.algorithms.actor_critic import ActorCritic
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.errors import UsageError
+from lightning_rl.functional.categorical import categorical_loss, categorical_target
+from lightning_rl.functional.distributions import squashed_action, squashed_sample
+from lightning_rl.functional.exploration import HeldNoise
+from lightning_rl.nested import Tree
+from lightning_rl.networks.critics import UnitNormCritics
+from lightning_rl.networks.reward_scales import BoundingScale, running_sums
+from lightning_rl.networks.target import Target, predict, predict_with_gradients
+from lightning_rl.networks.unit_norm import UnitNormNetwork
+from lightning_rl.settings import checks
+from lightning_rl.spaces import Spaces
+from lightning_rl.training.context import data_of
+from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.update.losses import Loss, LossSpec
+
+# The critics' atoms reach this far each way, and rewards are scaled so that returns do too.
+_LARGEST_VALUE = 5.0
+
+
+class FlashSAC(ActorCritic):
+    """SAC on residual networks with batch and weight normalisation, and categorical critics.
+
+    Each critic has one more output, which leaves the entropy out, so `value` is of rewards alone.
+    The defaults suit a CPU. The published sizes are in the config `flash_sac_gpu`.
+
+    Source: <https://github.com/Holiday-Robot/FlashSAC>
+
+    Args:
+        actor_width: The actor's units. Inside a block there are four times as many.
+        critic_width: Likewise for each critic.
+        blocks: Residual blocks in each network.
+        atoms: Points of a critic's distribution.
+        temperature: The weight of the entropy, at the start.
+        target_std: The temperature steers the policy's entropy to that of normals of this
+            deviation, where an action's bounds are ±1.
+        policy_delay: The actor and the temperature change once in this many updates.
+        longest_noise: In training an action's noise is held for k steps, up to this many, with a
+            chance in proportion to 1 / k².
+        target_tau: The target critics move this share of the way after each update.
+        normalize_rewards: It must stay on, since the atoms have a fixed range.
+
+    Examples:
+        >>> model = rl.FlashSAC(critic_width=256, actor_width=128, blocks=2)
+    """
+
+    adjustable = (*ActorCritic.adjustable, "target_std")
+
+    reward_scale: BoundingScale
+    support: Tensor
+
+    def __init__(
+        self,
+        *,
+        actor_width: int = 32,
+        critic_width: int = 64,
+        blocks: int = 1,
+        atoms: int = 101,
+        temperature: float = 0.01,
+        target_std: float = 0.15,
+        policy_delay: int = 2,
+        longest_noise: int = 16,
+        target_tau: float = 0.01,
+        normalize_rewards: bool | str = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(target_tau=target_tau, normalize_rewards=normalize_rewards, **kwargs)
+        if self._scales_rewards is False:
+            raise UsageError("FlashSAC's values have a fixed range: set normalize_rewards to true.")
+        self.actor_width = checks.count("model.actor_width", actor_width)
+        self.critic_width = checks.count("model.critic_width", critic_width)
+        self.blocks = checks.count("model.blocks", blocks)
+        atoms = checks.count("model.atoms", atoms, low=2)
+        support = torch.linspace(-_LARGEST_VALUE, _LARGEST_VALUE, atoms)
+        self.register_buffer("support", support, persistent=False)
+        first = math.log(checks.number("model.temperature", temperature, low=0, above=True))
+        self.log_temperature = nn.Parameter(torch.tensor(first))
+        std = checks.number("model.target_std", target_std, low=0, above=True)
+        self.entropy_per_amount = math.log(2 * math.pi * math.e * std**2) / 2
+        self.policy_delay = checks.count("model.policy_delay", policy_delay)
+        self.noise = HeldNoise(checks.count("model.longest_noise", longest_noise))
+
+    @classmethod
+    def default_buffer(cls) -> Buffer:
+        """Priorities would skew the batch statistics."""
+        return PrioritizedReplayBuffer(capacity=100_000, alpha=0)
+
+    def build(self, spaces: Spaces) -> None:
+        self.actions = actions = amount_count(spaces.action)
+        encoder = self.make_encoder(for_acting=True)
+        self.actor_head = UnitNormNetwork(
+            encoder.features, self.actor_width, self.blocks, 2 * actions
+        )
+        self.actor_encoder = encoder
+        self.critics = UnitNormCritics(
+            self.make_encoder(), actions, self.critic_width, self.blocks, len(self.support) + 1
+        )
+        self.target = Target(self.critics, batch_statistics=True)
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self._normals(obs)[:, : self.actions].tanh()
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.critics.forward(obs, self.greedy(obs, None))[..., -1].mean(dim=0)
+
+    @torch.no_grad()
+    def sampled_actions(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    ) -> np.ndarray:
+        normals = self._normals(self.tensors(obs)).numpy(force=True)
+        return squashed_action(normals, rng.standard_normal((len(normals), self.actions), "f"))
+
+    def explore(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
+        normals = self._normals(self.tensors(obs)).numpy(force=True)
+        return squashed_action(normals, self.noise.draw(self.rng, len(normals), self.actions))
+
+    def losses(self) -> dict[str, LossSpec]:
+        acting = [*self.actor_encoder.parameters(), *self.actor_head.parameters()]
+        return {
+            "actor": LossSpec(
+                self.actor_loss,
+                [*acting, self.log_temperature],
+                self.optimizer_spec,
+                every=self.policy_delay,
+                after_step=self.actor_head.project,
+            ),
+            "critic": LossSpec(
+                self.critic_loss,
+                self.critics.parameters(),
+                self.optimizer_spec,
+                after_step=self.critics.project,
+            ),
+        }
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """The temperature's loss is added in: neither has a gradient for the other's weights."""
+        normals = self._normals(_both_states(batch))[: len(batch.weight)]
+        action, log_density = squashed_sample(normals, batch.extras["noise"])
+        logits = predict_with_gradients(self.critics, batch.obs, action)[..., :-1]
+        temperature, entropy = self.log_temperature.exp(), -log_density.detach()
+        losses = temperature.detach() * log_density - self._mean(logits.softmax(2)).amin(dim=0)
+        losses = losses + temperature * (entropy - self.actions * self.entropy_per_amount)
+        metrics = {"entropy": entropy, "temperature": temperature}
+        return Loss((batch.weight * losses).mean(), metrics=metrics)
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        """Both networks see s and s' in one batch, or each would have statistics of its own."""
+        rows = len(batch.weight)
+        with torch.no_grad():
+            normals = _bounded(
+                predict(self.actor_head, predict(self.actor_encoder, batch.next_obs))
+            )
+            next_action, log_density = squashed_sample(normals, batch.extras["next_noise"])
+            inputs = _both_states(batch), torch.cat([batch.action, next_action])
+            later = self.target(*inputs)[:, rows:]
+            first, second = later[..., :-1].softmax(dim=2)
+            is_lower = self._mean(first) <= self._mean(second)
+            target = categorical_target(
+                reward=batch.reward - batch.discount * self.log_temperature.exp() * log_density,
+                discount=batch.discount,
+                next_probabilities=torch.where(is_lower[:, None], first, second),
+                support=self.support,
+            )
+            plain_target = batch.reward + batch.discount * later[..., -1].mean(dim=0)
+        outputs = self.critics.forward(*inputs)[:, :rows]
+        log_p = outputs[..., :-1].log_softmax(dim=2)
+        loss, divergence = categorical_loss(log_p.mean(dim=0), target, weight=batch.weight)
+        loss = loss + (batch.weight * (plain_target - outputs[..., -1]).square()).mean()
+        return Loss(loss, divergence, {"q": self._mean(log_p.exp())})
+
+    def after_update(self) -> None:
+        self.target.follow(self.critics, self.target_tau)
+
+    def make_reward_scale(self) -> None:
+        self.reward_scale = BoundingScale(_LARGEST_VALUE)
+
+    def measure_rewards(self, reward: np.ndarray, steps: Steps | None = None) -> None:
+        scale, reward = self.reward_scale, np.asarray(reward, np.float64)
+        if steps is None:  # Those that a run starts with count as one long episode.
+            sums = running_sums(reward, np.zeros(len(reward), bool), self.gamma, 0.0)[0]
+        else:
+            shape = (-1, data_of(self.trainer).env.num_envs)
+            ended = np.logical_or(steps.terminated, steps.truncated).reshape(shape)
+            sums, scale.returns = running_sums(
+                reward.reshape(shape), ended, self.gamma, scale.returns
+            )
+            sums = sums if steps.valid is None else sums.ravel()[steps.valid]
+        scale.observe_returns(sums, Ranks(self.trainer).gather)
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | {
+            "returns": self.reward_scale.returns,
+            "held": self.noise.held,
+        }
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        self.reward_scale.returns, self.noise.held = state["returns"], state["held"]
+
+    def _normals(self, obs: Tree) -> Tensor:
+        return _bounded(self.actor_head.forward(self.actor_encoder.forward(obs)))
+
+    def _mean(self, probabilities: Tensor) -> Tensor:
+        return (probabilities * self.support).sum(dim=-1)
+
+
+def _bounded(outputs: Tensor) -> Tensor:
+    """Turn the actor's outputs [B, 2A] into means, and log-deviations from -10 to 2."""
+    mean, spread = outputs.chunk(2, dim=1)
+    return torch.cat([mean, 6 * spread.tanh() - 4], dim=1)
+
+
+def _both_states(batch: Batch) -> Tree:
+    return nested.join([batch.obs, batch.next_obs], torch.cat)

@@ -1,0 +1,77 @@
+"""Implicit Q-learning."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lightning_rl.actions import amount_count
+from lightning_rl.algorithms.behavior_cloning import BehaviorCloning
+from lightning_rl.buffers.batch import Batch
+from lightning_rl.networks.critics import TwinCritics
+from lightning_rl.networks.target import predict
+from lightning_rl.settings import checks
+from lightning_rl.spaces import Spaces
+from lightning_rl.training.update.losses import Loss, LossSpec
+
+_LARGEST_WEIGHT = 100.0
+
+
+class IQL(BehaviorCloning):
+    """Clones the logged actions that did better than usual (Kostrikov et al., 2022).
+
+    V is an upper expectile of Q over the logged actions, so no unseen action is ever valued.
+    `value` therefore lies between the logged controller's and the best that the logs allow.
+
+    Paper: <https://arxiv.org/abs/2110.06169>
+
+    Args:
+        expectile: From 0.5, where V is the logged controller's, towards 1, where it is the best's.
+        beta: A logged action is cloned with the weight exp(beta * (Q - V)).
+
+    Examples:
+        >>> model = rl.IQL(expectile=0.9, normalize_rewards=True)
+    """
+
+    learns_online = True
+    adjustable = (*BehaviorCloning.adjustable, "expectile", "beta")
+
+    def __init__(self, *, expectile: float = 0.7, beta: float = 3.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.expectile = checks.number("model.expectile", expectile, low=0.5, high=0.999)
+        self.beta = checks.number("model.beta", beta, low=0)
+
+    def build_followed(self, spaces: Spaces) -> TwinCritics:
+        inputs = sum(self.counts) + amount_count(spaces.action)
+        self.critics = TwinCritics(self.make_encoder(), inputs, self.hidden_sizes, 1)
+        return self.critics
+
+    def losses(self) -> dict[str, LossSpec]:
+        return {"iql": LossSpec(self.iql_loss, self.parameters(), self.optimizer_spec)}
+
+    def iql_loss(self, batch: Batch) -> Loss:
+        """The three losses are added up: none has a gradient for another's weights."""
+        action = self._as_inputs(batch.action)
+        advantage = self.target(batch.obs, action).amin(dim=0)[:, 0] - self.value(batch.obs, None)
+        value_loss = (self.expectile - (advantage < 0).float()).abs() * advantage.square()
+
+        q = self.critics.forward(batch.obs, action)[..., 0]
+        errors = batch.reward + batch.discount * predict(self.state_value, batch.next_obs)[:, 0] - q
+        critic_loss = errors.square().mean(dim=0)
+
+        weight = (self.beta * advantage.detach()).exp().clamp(max=_LARGEST_WEIGHT)
+        actor_loss = -weight * self.log_likelihood(batch)
+
+        parts = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
+        loss = (batch.weight * (value_loss + critic_loss + actor_loss)).mean()
+        return Loss(loss, errors.abs().mean(dim=0), parts | {"q": q})
+
+    def after_update(self) -> None:
+        self.target.follow(self.critics, self.target_tau)
+
+    def _as_inputs(self, action: Tensor) -> Tensor:
+        """Return [B, inputs]: each choice as a one-hot vector, and then the amounts."""
+        action = action.reshape(len(action), -1)
+        choices = [F.one_hot(action[:, k].long(), count) for k, count in enumerate(self.counts)]
+        return torch.cat([*choices, action[:, len(choices) :]], dim=1).float()

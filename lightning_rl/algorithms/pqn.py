@@ -1,0 +1,121 @@
+"""Parallelised Q-learning."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from lightning_rl.actions import choice_counts
+from lightning_rl.algorithms.epsilon_greedy import EpsilonGreedy
+from lightning_rl.algorithms.remembering import Remembering
+from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.errors import UsageError
+from lightning_rl.functional.exploration import epsilon_greedy
+from lightning_rl.functional.policy_gradient import weighted_mean
+from lightning_rl.functional.q_learning import best_action, value_of
+from lightning_rl.nested import Tree
+from lightning_rl.networks.mlp import LayerNormMLP
+from lightning_rl.schedules import ScheduleLike
+from lightning_rl.settings import checks
+from lightning_rl.spaces import Spaces
+from lightning_rl.training.agent import Actions
+from lightning_rl.training.on_policy import OnPolicyAlgorithm
+from lightning_rl.training.update.losses import Loss, LossSpec
+from lightning_rl.training.update.optimizers import OptimizerSpec
+
+
+class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
+    """Q(λ) on rollouts of many environments, with no replay and no target (Gallici et al., 2025).
+
+    Layer normalisation is what keeps it stable.
+
+    Paper: <https://arxiv.org/abs/2407.04811>
+
+    Args:
+        lr: The learning rate: a number or a schedule.
+        q_lambda: From 0, which trusts the values, to 1, which trusts only the rewards.
+        hidden_sizes: Fully connected layers after the encoder.
+        max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
+        optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
+        optimizer_kwargs: Its further arguments, such as `eps`.
+        epochs: Passes over each rollout.
+
+    Examples:
+        >>> model = rl.PQN(q_lambda=0.65, epsilon=rl.Schedule(1.0, 0.05, steps=100_000))
+    """
+
+    layer_norm = True
+    default_pace: ClassVar = {"warmup_steps": 0, "steps_per_round": 512, "batch_size": 128}
+    adjustable = (
+        *OnPolicyAlgorithm.adjustable,
+        *("lr", "epsilon", "q_lambda", "max_grad_norm", "optimizer_kwargs"),
+    )
+
+    def __init__(
+        self,
+        *,
+        lr: ScheduleLike = 5e-4,
+        q_lambda: float = 0.65,
+        hidden_sizes: Sequence[int] = (128, 128),
+        max_grad_norm: float | None = 10.0,
+        optimizer: str = "radam",
+        optimizer_kwargs: dict[str, Any] | None = None,
+        epochs: int = 4,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(epochs=epochs, **kwargs)
+        if self.target_kl is not None:
+            raise UsageError("PQN has no action chances for model.target_kl to limit. Remove it.")
+        self.q_lambda = checks.number("model.q_lambda", q_lambda, low=0, high=1)
+        self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
+        self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
+
+    def build(self, spaces: Spaces) -> None:
+        (self.actions,) = choice_counts(spaces.action)
+        self.encoder = self.make_encoder()
+        self.head = LayerNormMLP(self.encoder.features, self.hidden_sizes, self.actions)
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return best_action(self._q(obs), action_mask)
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.unscaled(self._best_q(obs, action_mask))
+
+    def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.unscaled(self._q(obs))
+
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        actions = epsilon_greedy(
+            self.rng,
+            self.epsilon.at(self.clock),
+            lambda: self.greedy_actions(obs, action_mask),
+            shape=(len(episode_start), self.actions),
+            mask=action_mask,
+        )
+        return Actions(actions)
+
+    def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
+        """G = r + gamma (λ G' + (1 - λ) max Q'). A random action does not cut that sum."""
+        value = self.in_pieces(self._best_q, rollout.obs, rollout.action_mask)
+        target = value + self.advantages(rollout, value, self._best_q, self.q_lambda)
+        return {"target": target.astype(np.float32)}
+
+    def losses(self) -> dict[str, LossSpec]:
+        return {"q": LossSpec(self.q_loss, self.parameters(), self.optimizer_spec)}
+
+    def q_loss(self, batch: Batch) -> Loss:
+        q = value_of(self._q(self.as_seen(batch).obs), batch.action)
+        errors = batch.extras["target"] - q
+        rows = {"q": q.detach(), "td_error": errors.detach().abs()}
+        metrics = {name: self.unscaled(weighted_mean(x, batch.weight)) for name, x in rows.items()}
+        return Loss(weighted_mean(errors.square(), batch.weight) / 2, metrics=metrics)
+
+    def _q(self, obs: Tree) -> Tensor:
+        return self.head.forward(self.encoder.forward(obs))
+
+    def _best_q(self, obs: Tree, mask: Tensor | None) -> Tensor:
+        q = self._q(obs)
+        return value_of(q, best_action(q, mask))

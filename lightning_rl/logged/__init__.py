@@ -1,0 +1,1 @@
+"""Logged steps: reading, checking and writing them. See docs/logged-data.md for the format."""

@@ -1,0 +1,128 @@
+"""From logged columns to `Steps`. What does not fit the spaces is refused by row and field."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Tuple
+
+from lightning_rl import nested
+from lightning_rl.actions import action_encoder, action_parts, action_shape, choice_counts
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.errors import UsageError, suggest
+from lightning_rl.logged.columns import (
+    ACTIONS,
+    MASKS,
+    NEXT_MASKS,
+    NEXT_OBSERVATIONS,
+    OBSERVATIONS,
+    REWARDS,
+    TERMINATIONS,
+    TRUNCATIONS,
+    Columns,
+)
+from lightning_rl.spaces import Spaces
+
+
+def as_steps(columns: Columns, spaces: Spaces) -> Steps:
+    """The actions become an algorithm's, and the rewards [M, objectives]."""
+    table = _Table(columns)
+    obs, next_obs = (
+        table.members(x, spaces.observation) for x in (OBSERVATIONS, NEXT_OBSERVATIONS)
+    )
+    action = _actions(table, spaces)
+    reward = table.numbers(REWARDS, (spaces.objectives,), np.float32)
+    terminated, truncated = (table.numbers(name, (), bool) for name in (TERMINATIONS, TRUNCATIONS))
+    # Rows that do not follow on from each other must not share an n-step return.
+    truncated = truncated | (_jumps(obs, next_obs) & ~terminated)
+    masks: Any = (None, None)
+    if columns.keys() & {MASKS, NEXT_MASKS}:
+        masks = _masks(table, choice_counts(spaces.action), action, terminated)
+    return Steps(obs, action, reward, next_obs, terminated, truncated, *masks)
+
+
+class _Table:
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self.rows = len(np.atleast_1d(self._column(REWARDS)))
+        if not self.rows:
+            raise UsageError("It has no rows.")
+
+    def members(self, name: str, space: Any) -> nested.Tree:
+        """Return the tree of columns [M, ...] that `space` describes."""
+        if isinstance(space, Dict):
+            return {key: self.members(f"{name}.{key}", part) for key, part in space.items()}
+        if isinstance(space, Tuple):
+            return tuple(self.members(f"{name}.{k}", part) for k, part in enumerate(space))
+        values = self.numbers(name, space.shape, space.dtype)
+        if not isinstance(space, Box):
+            low = getattr(space, "start", 0)
+            high = low + np.reshape(choice_counts(space), space.shape) - 1
+            _refuse(name, values, (values < low) | (values > high), f"outside the space {space}")
+        return values
+
+    def numbers(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """Return [M, *shape]. A row that is one number may have an axis for it, or none."""
+        values, wanted = self._column(name), (self.rows, *shape)
+        if values.dtype.kind not in "biuf":
+            raise UsageError(f"{name} holds {values.dtype}, not numbers.")
+        is_lone = shape in ((), (1,)) and values.shape in ((self.rows,), (self.rows, 1))
+        if values.shape != wanted and not is_lone:
+            raise UsageError(
+                f"{name} has shape {list(values.shape)}, but needs {list(wanted)}: each row of "
+                f"shape {list(shape)}, and as many rows as {REWARDS}."
+            )
+        values = values.reshape(wanted)
+        with np.errstate(all="ignore"):
+            cast = values.astype(dtype, copy=False)
+        if cast.dtype.kind == "f":
+            _refuse(name, values, ~np.isfinite(cast), f"not finite in {cast.dtype}")
+        elif cast is not values:
+            _refuse(name, values, cast != values, f"not a value of {cast.dtype}")
+        return cast
+
+    def _column(self, name: str) -> np.ndarray:
+        if name not in self._columns:
+            raise UsageError(f"It has no '{name}'. {suggest(name, self._columns)}")
+        return self._columns[name]
+
+
+def _actions(table: _Table, spaces: Spaces) -> np.ndarray:
+    pieces = []
+    for path, space, _ in sorted(action_parts(spaces.action), key=lambda x: x.columns.start):
+        values = table.members(name := ".".join(map(str, (ACTIONS, *path))), space)
+        if isinstance(space, Box):
+            is_outside = (values < space.low) | (values > space.high)
+            _refuse(name, values, is_outside, f"outside the space {space}")
+        encoded = action_encoder(space, spaces.action_range)(values)
+        pieces.append(encoded.reshape(table.rows, -1))
+    if isinstance(spaces.action, Box | Dict | Tuple):
+        return np.hstack(pieces, dtype=np.float32)
+    return np.asarray(pieces[0], np.int64).reshape(-1, *action_shape(spaces.action))
+
+
+def _masks(
+    table: _Table, counts: list[int], action: np.ndarray, terminated: np.ndarray
+) -> Iterator[np.ndarray]:
+    starts = np.cumsum([0, *counts[:-1]])
+    mask, next_mask = (table.numbers(name, (sum(counts),), bool) for name in (MASKS, NEXT_MASKS))
+    chosen = action.reshape(table.rows, -1)[:, : len(counts)].astype(np.int64)
+    is_legal = np.take_along_axis(mask, starts + chosen, axis=1)
+    _refuse(ACTIONS, chosen, ~is_legal, f"a choice that {MASKS} forbids")
+    next_mask = next_mask | terminated[:, None]
+    has_choice = np.logical_or.reduceat(next_mask, starts, axis=1)
+    _refuse(NEXT_MASKS, has_choice, ~has_choice, "for every choice, though the episode goes on")
+    yield from (mask, next_mask)
+
+
+def _jumps(obs: nested.Tree, next_obs: nested.Tree) -> np.ndarray:
+    """Return [M]: whether the following row starts elsewhere, or there is none."""
+    pairs = zip(nested.leaves(obs), nested.leaves(next_obs), strict=True)
+    differ = [(now[1:] != then[:-1]).any(axis=tuple(range(1, now.ndim))) for now, then in pairs]
+    return np.append(np.any(differ, axis=0), True)
+
+
+def _refuse(name: str, values: np.ndarray, is_wrong: np.ndarray, why: str) -> None:
+    if is_wrong.any():
+        place = np.unravel_index(is_wrong.argmax(), is_wrong.shape)
+        raise UsageError(f"In row {place[0]} (counted from 0), {name} has {values[place]}, {why}.")

@@ -1,0 +1,116 @@
+"""Local datasets of Minari, which keeps an episode as T + 1 observations and T of all else."""
+
+import importlib
+import json
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_rl import nested
+from lightning_rl.errors import UsageError, describe
+from lightning_rl.logged.columns import (
+    ACTIONS,
+    MASKS,
+    NEXT_MASKS,
+    NEXT_OBSERVATIONS,
+    OBSERVATIONS,
+    REWARDS,
+    TERMINATIONS,
+    TRUNCATIONS,
+    Columns,
+    flattened,
+    require_room,
+)
+from lightning_rl.spaces import Spaces, example_observation
+
+_PER_STEP = (ACTIONS, REWARDS, TERMINATIONS, TRUNCATIONS)
+_INFO_MASK = "action_mask"
+
+
+def open_minari(name: str) -> Any:
+    """Open an id, or a dataset's folder. Nothing is downloaded, and no environment is made."""
+    minari, folder = _minari(), Path(name).expanduser()
+    folder = folder if folder.is_dir() else _folder_of(name)
+    folder = folder / "data" if (folder / "data").is_dir() else folder
+    if not (metadata := folder / "metadata.json").is_file():
+        raise UsageError(f"It is no .npz file, and Minari has no local dataset at {folder}.")
+    try:
+        # Minari would make the environment that the file names, to find a missing space.
+        if not json.loads(metadata.read_bytes()).keys() >= {"observation_space", "action_space"}:
+            raise ValueError("its metadata.json does not give the spaces")
+        return minari.MinariDataset(folder)
+    except Exception as error:
+        raise UsageError(f"Minari cannot open it: {describe(error)}") from error
+
+
+def read_minari(name: str, readers: int) -> Columns:
+    dataset = open_minari(name)
+    observation = nested.leaves(example_observation(dataset.observation_space))
+    require_room(2 * dataset.total_steps * sum(x.nbytes for x in observation), readers)
+    try:
+        episodes = [dict(flattened(_as_steps(x))) for x in dataset.iterate_episodes()]
+        return dict(nested.join(episodes, np.concatenate))
+    except Exception as error:
+        raise UsageError(f"Minari cannot read it: {describe(error)}") from error
+
+
+def require_new_id(name: str) -> None:
+    try:
+        _minari().dataset.minari_dataset.parse_dataset_id(name)
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"'{name}' is neither a file that ends in .npz nor a Minari id such as car/expert-v0."
+        ) from error
+    if (folder := _folder_of(name)).exists():
+        raise UsageError(f"Minari has '{name}' already, at {folder}. Choose another version.")
+
+
+def write_minari(name: str, episodes: Iterable[dict[str, Any]], spaces: Spaces) -> None:
+    """Each episode is a tree of its steps' columns."""
+    minari = _minari()
+    buffers = [
+        minari.data_collector.EpisodeBuffer(
+            observations=_with_last(x[OBSERVATIONS], x[NEXT_OBSERVATIONS]),
+            infos={} if x[MASKS] is None else {_INFO_MASK: _with_last(x[MASKS], x[NEXT_MASKS])},
+            **{field: x[field] for field in _PER_STEP},
+        )
+        for x in episodes
+    ]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # It asks for an author.
+        minari.create_dataset_from_buffers(
+            name,
+            buffers,
+            observation_space=spaces.observation,
+            action_space=spaces.action,
+            jpeg_encoding=False,  # It would change the pixels.
+        )
+
+
+def _as_steps(episode: Any) -> dict[str, Any]:
+    states = (episode.observations, (episode.infos or {}).get(_INFO_MASK))
+    steps = {field: getattr(episode, field) for field in _PER_STEP}
+    steps[OBSERVATIONS], steps[MASKS] = nested.take_rows(states, slice(-1))
+    steps[NEXT_OBSERVATIONS], steps[NEXT_MASKS] = nested.take_rows(states, slice(1, None))
+    steps[TRUNCATIONS][-1] |= not steps[TERMINATIONS][-1]
+    return steps
+
+
+def _with_last(before: nested.Tree, after: nested.Tree) -> nested.Tree:
+    return nested.join([before, nested.take_rows(after, slice(-1, None))], np.concatenate)
+
+
+def _folder_of(name: str) -> Path:
+    return Path(_minari().storage.get_dataset_path(name))
+
+
+def _minari() -> Any:
+    try:
+        return importlib.import_module("minari")
+    except ImportError as error:
+        raise UsageError(
+            "A name that does not end in .npz is taken as a Minari dataset, which needs the "
+            "'minari' extra. Install it: pip install 'minari[hdf5]'"
+        ) from error

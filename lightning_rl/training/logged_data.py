@@ -1,0 +1,54 @@
+"""The settings of `RLDataModule` that concern logged steps."""
+
+from typing import Any
+
+from lightning_rl.actions import action_decoder
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.mixed import MixedBuffer
+from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.errors import UsageError
+from lightning_rl.logged.source import Source
+from lightning_rl.spaces import as_space, leaf_spaces
+from lightning_rl.training.agent import Agent
+
+_DEFAULT_SHARE = 0.5
+
+
+def spaces_without_env(source: Source, observation: Any, action: Any) -> tuple[Any, Any]:
+    """Return the spaces that were given, or else the dataset's own."""
+    if observation is None or action is None:
+        own = source.own_spaces()
+        observation, action = (
+            own[k] if x is None else x for k, x in enumerate((observation, action))
+        )
+    if observation is None or action is None:
+        raise UsageError(
+            "data.env.id is not set. Give it, or both data.observation_space and data.action_space."
+        )
+    observation = as_space("data.observation_space", observation)
+    action = as_space("data.action_space", action)
+    leaf_spaces(observation)
+    action_decoder(action)
+    return observation, action
+
+
+def check_learner(module: Agent, source: Source | None, *, collects: bool) -> None:
+    name = type(module).__name__
+    if collects and not module.learns_online:
+        raise UsageError(
+            f"{name} learns from logged steps alone. Give data.dataset and data.total_updates, "
+            "and no data.total_steps. IQL can go on online."
+        )
+    if source is not None and module.on_policy:
+        raise UsageError(f"{name} learns only from its own latest steps, not from data.dataset.")
+    if source is not None and module.sequences is not None:
+        raise UsageError("Set model.memory or data.dataset, but not both.")
+
+
+def with_logged_share(buffer: Buffer, share: float | None) -> Buffer:
+    if not isinstance(buffer, PrioritizedReplayBuffer):
+        raise UsageError(
+            f"data.dataset cannot be kept beside a {type(buffer).__name__}. Use a "
+            "PrioritizedReplayBuffer."
+        )
+    return MixedBuffer(buffer, _DEFAULT_SHARE if share is None else share)

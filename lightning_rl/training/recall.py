@@ -1,0 +1,85 @@
+"""Carries an agent's memory from step to step. Without one, observations pass as they are."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_rl import nested
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.buffers.sequences import EPISODE_START, SEQUENCE_START, STATE
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.episodes import play_episodes
+from lightning_rl.envs.records import Episode
+from lightning_rl.nested import Tree
+from lightning_rl.training.agent import Agent
+
+
+class Recall:
+    """The memory of N episodes that run side by side.
+
+    Attributes:
+        state: [N, state_size] after the latest observations, or None before the first.
+        ages: [N] how many observations each episode has shown.
+    """
+
+    def __init__(self) -> None:
+        self.state: np.ndarray | None = None
+        self.ages: Any = 0
+
+    def see(self, agent: Agent, obs: Tree, episode_start: Any) -> Tree:
+        """Take in the next observations, and return what the agent's methods take for them."""
+        return self.see_and_record(agent, obs, episode_start)[0]
+
+    def see_and_record(
+        self, agent: Agent, obs: Tree, episode_start: Any
+    ) -> tuple[Tree, dict[str, np.ndarray]]:
+        """`see`, with the extra fields that a buffer keeps for the step."""
+        if agent.sequences is None:
+            return obs, {}
+        starts = np.array(episode_start, bool)
+        before = np.zeros((len(starts), agent.state_size), np.float32)
+        if self.state is not None:
+            np.copyto(before, self.state, where=~starts[:, None])
+        ages = np.where(starts, 0, self.ages)
+        seen, self.state = _remembered(agent, obs, before)
+        self.ages = ages + 1
+        begins = ages % agent.sequences.stride == 0
+        return seen, {STATE: before, EPISODE_START: starts, SEQUENCE_START: begins}
+
+
+def play_greedily(
+    agent: Agent, env: EnvConfig, seeds: Iterable[int], cap: int | None
+) -> list[Episode]:
+    return play_episodes(env, agent.greedy_actions, seeds, cap, see=partial(Recall().see, agent))
+
+
+def seen_steps(agent: Agent, steps: Steps, remember: Callable[..., Any] | None = None) -> Steps:
+    """Return collected steps with what the agent saw in place of their observations.
+
+    An episode's last observation is seen with that episode's memory, not the next one's.
+    `remember` is `agent.remember` for arrays.
+    """
+    if agent.sequences is None:
+        return steps
+    remember = remember or (lambda *arrays: _remembered(agent, *arrays))
+    obs, state = remember(steps.obs, steps.extras[STATE])
+    return replace(steps, obs=obs, next_obs=remember(steps.next_obs, state)[0])
+
+
+def refresh_states(agent: Agent, steps: Steps, num_envs: int) -> None:
+    """Give the steps the states that they would be met with now."""
+    states, recall = steps.extras[STATE], Recall()
+    recall.state = states[:num_envs]
+    for rows in np.arange(len(states)).reshape(-1, num_envs):
+        inputs = nested.take_rows((steps.obs, steps.extras[EPISODE_START]), rows)
+        states[rows] = recall.see_and_record(agent, *inputs)[1][STATE]
+
+
+@torch.no_grad()
+def _remembered(agent: Agent, obs: Tree, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    seen, after = agent.remember(*agent.tensors((obs, state)))
+    return seen.numpy(force=True), after.numpy(force=True)
