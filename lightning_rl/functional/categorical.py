@@ -25,6 +25,11 @@ def categorical_target(
     """
     shifted = (reward[:, None] + discount[:, None] * support).clamp(support[0], support[-1])
     position = (shifted - support[0]) / (support[-1] - support[0]) * (len(support) - 1)
+    if position.is_cpu:
+        below = position.floor().clamp(max=len(support) - 2)
+        upper, atom = next_probabilities * (position - below), below.long()
+        lower = torch.zeros_like(upper).scatter_add(1, atom, next_probabilities - upper)
+        return lower.scatter_add(1, atom + 1, upper).detach()
     atoms = torch.arange(len(support), device=support.device)
     nearness = (1 - (position[:, :, None] - atoms).abs()).clamp(min=0)
     # Not a scatter, whose order of adding varies on a GPU, nor a product, which autocast rounds.

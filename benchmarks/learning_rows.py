@@ -1,0 +1,122 @@
+"""What `learning.py` trains and scores. The docs credit each `published` figure."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import hard_tasks
+
+
+@dataclass(frozen=True)
+class Row:
+    """`measure` is "return", "length", or an episode's own metric.
+
+    `flags` are split at spaces. `logs` are the arguments of `hard_tasks.write_logs` for a dataset.
+    """
+
+    config: str
+    seeds: range = range(1, 4)
+    published: str = ""
+    episodes: int = 20
+    measure: str = "return"
+    flags: str = ""
+    checkpoint: str = "last.ckpt"
+    logs: tuple[Any, ...] = ()
+
+    def but(self, flags: str, **changes: Any) -> "Row":
+        return replace(self, flags=f"{self.flags} {flags}", **{"published": ""} | changes)
+
+
+def _by_best(config: str, seeds: int, published: str = "", episodes: int = 20) -> Row:
+    return Row(config, range(seeds), published, episodes, checkpoint="best.ckpt")
+
+
+COMPILED, BF16 = "--model.compile=true", "--trainer.precision=bf16-mixed"
+UNIFORM = "--data.buffer.alpha=0"
+
+CLASSICS = {
+    "dqn_cartpole": _by_best("dqn_cartpole", 5, "500"),
+    "dqn_acrobot": _by_best("dqn_acrobot", 3, "-77"),
+    "dqn_mountaincar": _by_best("dqn_mountaincar", 3, "-101"),
+    "dqn_lunarlander": _by_best("dqn_lunarlander", 3, "154"),
+    "ppo_cartpole": _by_best("ppo_cartpole", 5, "500"),
+    "ppo_cartpole_batched": Row("ppo_cartpole_batched", range(5)),
+    "ppo_lunarlander": _by_best("ppo_lunarlander", 3, "242"),
+    "ppo_pendulum": _by_best("ppo_pendulum", 3, "-172"),
+    "sac_pendulum": _by_best("sac_pendulum", 5, "-157"),
+}
+
+_breakout = Row("rainbow_minatar", episodes=50, flags="--data.total_steps=650000")
+_towers = Row("mario_towers", range(2, 3), "", 10, "x_position", f"{COMPILED} {BF16}")
+PIXELS = {
+    "rainbow_minatar": _breakout,
+    "uniform_minatar": _breakout.but(UNIFORM),
+    "quantile_minatar": _breakout.but("--model.distributional=false --model.quantiles=16"),
+    "munchausen_minatar": _breakout.but("--model.munchausen=0.9"),
+    "pqn_minatar": Row("pqn_minatar", published="60", episodes=100),
+    "rainbow_pong": _by_best("rainbow_pong", 1, episodes=10),
+    "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
+    "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10, flags=BF16),
+    "mario_light": replace(_towers, config="mario_light", measure="flag"),
+    "mario_towers": _towers,
+    "mario_no_transformer": _towers.but("--model.encoder.init_args.transformer=false"),
+}
+
+_cue = "--model.memory=gru --data.env.id=hard_tasks.Cue"
+MEMORY = {
+    "ppo_cue": Row("ppo", episodes=100, flags=f"{_cue} --data.total_steps=40000"),
+    "dqn_cue": Row("dqn", episodes=100, flags=f"{_cue} --data.total_steps=10000"),
+    "ppo_no_velocities": Row(
+        "ppo", flags="--model.memory=gru --data.env.id=hard_tasks.cartpole_without_velocities"
+    ),
+    "ppo_popgym": Row("ppo_popgym", episodes=100),
+}
+
+_bits = Row("dqn", episodes=100, measure="success_rate", flags="--data.env.id=hard_tasks.Bits")
+GOALS = {
+    "bits": _bits.but("--data.buffer.hindsight=future"),
+    "bits_no_hindsight": _bits,
+    "sac_fetch": Row("sac_fetch", episodes=100, measure="success_rate"),
+}
+
+_pendulum = Row(
+    "iql",
+    episodes=50,
+    flags="--data.env.id=Pendulum-v1",
+    logs=("Pendulum-v1", hard_tasks.swing_up, 100, 0.5),
+)
+_car = Row("dqn_mountaincar", flags="--evaluation.every_steps=2000")
+LOGGED = {
+    "iql_pendulum": _pendulum,
+    "bc_pendulum": replace(_pendulum, config="bc"),
+    "car_alone": _car,
+    "car_shown": _car.but(
+        "--data.dataset_share=0.5", logs=("MountainCar-v0", hard_tasks.rock, 20, 0.1)
+    ),
+}
+
+_short = "--data.total_steps=20000"
+GENERAL = {
+    "td3": Row("td3", flags=_short),
+    "tqc": Row("tqc", flags=_short),
+    "flash_sac": Row("flash_sac", flags=_short),
+    "pqn": Row("pqn"),
+}
+
+_cheetah = (
+    "--data.env.id=HalfCheetah-v4 --data.total_steps=100000 --evaluation.every_steps=10000 "
+    "--evaluation.episodes=3"
+)
+_sac = Row("sac", published="6,156", episodes=10, flags=_cheetah)
+_ppo = Row("ppo_mujoco", episodes=10)
+MUJOCO = {
+    "sac_cheetah": _sac,
+    "sac_cheetah_uniform": _sac.but(UNIFORM),
+    "td3_cheetah": Row("td3", episodes=10, flags=_cheetah),
+    "tqc_cheetah": Row("tqc", episodes=10, flags=_cheetah),
+    "flash_cheetah": Row("flash_sac", published="9,815", episodes=10, flags=_cheetah),
+    "ppo_cheetah": _ppo.but("--data.env.id=HalfCheetah-v4", published="3,517"),
+    "ppo_hopper": _ppo.but("--data.env.id=Hopper-v4", published="3,392"),
+    "ppo_walker": _ppo.but("--data.env.id=Walker2d-v4", published="1,621"),
+}
+
+ROWS = CLASSICS | GENERAL | MUJOCO | PIXELS | MEMORY | GOALS | LOGGED
