@@ -23,7 +23,19 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
 TORCH = "torch==2.13.0"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-SIMULATORS = ("atari", "box2d", "bsuite", "diambra", "envpool", "export", "minatar", "mo")
+SIMULATORS = (
+    "atari",
+    "box2d",
+    "bsuite",
+    "diambra",
+    "envpool",
+    "export",
+    "minari",
+    "minatar",
+    "mo",
+    "popgym",
+    "robotics",
+)
 DIAMBRA = ("diambra-arena==2.2.7", "diambra-engine==2.2.4", "dacite")
 
 

@@ -1,5 +1,7 @@
 """How much memory saving and resuming a run with a 2 GB buffer take, beyond the buffer itself.
 
+It also times the saves of a run that goes on, and counts the bytes that they write.
+
     python benchmarks/checkpoint_memory.py
 
 Each half runs in a process of its own. It reads the kernel's record of the peak, so it needs Linux.
@@ -14,8 +16,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import psutil
 
 import lightning_rl as rl
+from lightning_rl.experiments.runs import Run
 
 OBSERVATION_BYTES, CAPACITY = 10_000, 200_000
 LIMIT = {"class_path": gym.wrappers.TimeLimit, "init_args": {"max_episode_steps": 500}}
@@ -38,7 +42,7 @@ def status(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def fit(run_dir: str, total_steps: int, capacity: int = CAPACITY) -> None:
+def fit(run_dir: str, total_steps: int, capacity: int = CAPACITY, every_steps: int = 0) -> None:
     data = rl.RLDataModule(
         rl.EnvConfig(factory=Noise, wrappers=[LIMIT]),
         rl.PrioritizedReplayBuffer(capacity),
@@ -46,7 +50,7 @@ def fit(run_dir: str, total_steps: int, capacity: int = CAPACITY) -> None:
         steps_per_round=1000,
         updates_per_round=1,
     )
-    callbacks = [rl.Evaluator(every_steps=0), rl.Checkpointer(every_steps=0)]
+    callbacks = [rl.Evaluator(every_steps=0), rl.Checkpointer(every_steps)]
     trainer = rl.Trainer(run_dir=run_dir, callbacks=callbacks, enable_progress_bar=False)
     trainer.fit(rl.DQN(hidden_sizes=[8], epsilon=1.0), datamodule=data, ckpt_path="last")
 
@@ -61,6 +65,17 @@ def measure(half: str, run_dir: str) -> None:
     print(f"{half}: peak {peak / 1e9:.3f} GB, {peak / buffer - 1:.1%} over the observations' bytes")
 
 
+def time_saves(run_dir: str) -> None:
+    """The run fills the buffer, and then overwrites a third of it."""
+    total, before = CAPACITY + 60_000, psutil.Process().io_counters().write_chars
+    fit(run_dir, total, every_steps=10_000)
+    written = psutil.Process().io_counters().write_chars - before
+    steps, seconds = Run(Path(run_dir)).curve("time/saving")
+    stalls = seconds[(steps > CAPACITY) & (seconds > 0.01)]
+    print(f"Saves of the full buffer: median {np.median(stalls):.2f} s, most {stalls.max():.2f} s")
+    print(f"{written / (total * OBSERVATION_BYTES):.2f} bytes written for each byte observed")
+
+
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         measure(*sys.argv[1:])
@@ -68,3 +83,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             for part in ("save", "resume"):
                 subprocess.run([sys.executable, __file__, part, folder], check=True)
+        with tempfile.TemporaryDirectory() as folder:
+            time_saves(folder)

@@ -1,10 +1,15 @@
-"""How much resident memory 10^5 and 10^6 Atari transitions with a stack of 4 add to a process.
+"""How much resident memory a million Atari steps with a stack of 4 add to a process.
 
-    python benchmarks/replay_memory.py
+    python benchmarks/replay_memory.py [--games Pong Seaquest MsPacman] [--steps 1000000]
 
-Real Pong frames are played in a loop. Each gets a running number in its first pixels, so that no
-two are equal: the worst case for a buffer that matches frames by content. It needs 8 GB.
+Random play of each game fills the buffer, and every hundredth stack is compared with what replay
+gives back. It also prints the time to add 4 steps and to sample 32, with and without
+compression. A million steps of one game take about ten minutes.
 """
+
+import argparse
+import time
+import zlib
 
 import numpy as np
 
@@ -12,40 +17,49 @@ import lightning_rl as rl
 from lightning_rl.envs.make import make_env
 from lightning_rl.memory import resident_bytes
 
-CAPACITY, NUM_ENVS, EPISODE_STEPS = 1_000_000, 8, 900  # Random play loses Pong in about 900.
+
+def play(game: str, buffer: rl.PrioritizedReplayBuffer, steps: int) -> float:
+    """Return the seconds that adding took."""
+    config = rl.EnvConfig(f"ALE/{game}-v5", kwargs={"obs_type": "grayscale"}, wrappers=[rl.Atari])
+    env, checksums, seconds = make_env(config), {}, 0.0
+    obs, _ = env.reset(seed=0)
+    env.action_space.seed(0)
+    for step in range(steps):
+        next_obs, reward, *ends, _ = env.step(action := env.action_space.sample())
+        started = time.perf_counter()
+        buffer.add(*(np.asarray(x)[None] for x in (obs, action, reward, next_obs, *ends)))
+        seconds += time.perf_counter() - started
+        if step % 100 == 0:
+            checksums[step] = zlib.crc32(np.stack([obs, next_obs]))
+        obs = env.reset()[0] if any(ends) else next_obs
+    for step, checksum in checksums.items():
+        assert zlib.crc32(np.stack([buffer[step].obs, buffer[step].next_obs])) == checksum
+    return seconds
 
 
-def pong_frames() -> np.ndarray:
-    preset = {"class_path": rl.Atari, "init_args": {"stack": None}}
-    env = make_env(rl.EnvConfig("ALE/Pong-v5", wrappers=[preset]))
-    env.reset(seed=0)
-    return np.array([env.step(step % 6)[0] for step in range(500)])
-
-
-def fill(buffer: rl.PrioritizedReplayBuffer, frames: np.ndarray, ticks: range) -> None:
-    def stacks(first: int, newest: int) -> np.ndarray:
-        times = np.maximum(np.arange(newest - 3, newest + 1), first)
-        stack = np.repeat(frames[None, times % len(frames)], NUM_ENVS, axis=0)
-        numbers = (first + times) * NUM_ENVS + np.arange(NUM_ENVS)[:, None]
-        stack[:, :, 0, :8] = numbers[..., None].view(np.uint8)
-        return stack
-
-    zeros, no = np.zeros(NUM_ENVS, int), np.zeros(NUM_ENVS, bool)
-    for tick in ticks:
-        first, ends = tick - tick % EPISODE_STEPS, no | ((tick + 1) % EPISODE_STEPS == 0)
-        buffer.add(stacks(first, tick), zeros, zeros, stacks(first, tick + 1), ends, no)
-    batch = buffer.sample(32)
-    assert (batch.obs[:, 1:] == batch.next_obs[:, :-1]).all()
+def microseconds_per_update(game: str, *, compress: bool) -> float:
+    buffer = rl.PrioritizedReplayBuffer(steps := 4000, compress=compress)
+    adding, started = play(game, buffer, steps), time.perf_counter()
+    for _ in range(steps // 4):
+        buffer.sample(32)
+    return (adding + time.perf_counter() - started) / (steps // 4) * 1e6
 
 
 def main() -> None:
-    frames = pong_frames()
-    fill(rl.PrioritizedReplayBuffer(100), frames, range(20))  # Loads the compiled kernels.
-    before, buffer, done = resident_bytes(), rl.PrioritizedReplayBuffer(CAPACITY), 0
-    for added in (CAPACITY // 10, CAPACITY, CAPACITY + CAPACITY // 5):
-        fill(buffer, frames, range(done // NUM_ENVS, added // NUM_ENVS))
-        done, growth = added, resident_bytes() - before
-        print(f"{added:>9,} added: {growth / 1e9:.3f} GB, {growth / len(buffer):,.0f} bytes each")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--games", nargs="+", default=["Pong", "Seaquest", "MsPacman"])
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    args, kept = parser.parse_args(), []
+    play(args.games[0], rl.PrioritizedReplayBuffer(200), 200)  # Loads the compiled kernels.
+    for game in args.games:
+        before = resident_bytes()
+        kept.append(rl.PrioritizedReplayBuffer(args.steps))  # Freed memory would be used again.
+        play(game, kept[-1], args.steps)
+        growth = resident_bytes() - before
+        print(f"{game}: {growth / 1e9:.3f} GB, {growth / args.steps:,.0f} bytes a step", flush=True)
+    for game in args.games:
+        packed, plain = (microseconds_per_update(game, compress=x) for x in (True, False))
+        print(f"{game}: {packed:,.0f} µs for each update, or {plain:,.0f} without compression")
 
 
 if __name__ == "__main__":

@@ -9,14 +9,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS, SmallSAC, Workload
 
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
-SIDES = (*PEERS, "eager", "compiled", "plain", "batched", "products")
+SIDES = (*PEERS, "rltools", "eager", "compiled", "bf16", "double", "batched", "products")
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -104,15 +103,17 @@ def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[s
                 trainer.should_stop = rows >= load.total_steps
 
     model, data = load.ours(
-        compile=side != "eager", **({"double": False} if side == "plain" else {})
+        compile=side != "eager", **({"double": True} if side == "double" else {})
     )
     data.env.vectorized = side == "batched"
     pl.seed_everything(0, verbose=False)
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [Tick(), rl.Evaluator(every_steps=0)]
-        rl.Trainer(run_dir=folder, accelerator="cpu", callbacks=callbacks).fit(
-            model, datamodule=data
+        precision = "bf16-mixed" if side == "bf16" else "32-true"
+        trainer = rl.Trainer(
+            run_dir=folder, accelerator="cpu", precision=precision, callbacks=callbacks
         )
+        trainer.fit(model, datamodule=data)
         run = Run(Path(folder))
         curves = {part: run.curve(f"time/{part}") for part in PARTS}
     first = min(x for x in curves["saving"].x if x >= load.first_timed_step)
@@ -123,14 +124,16 @@ def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[s
 
 
 def multiply(load: Workload, tick: Callable[[int], None]) -> dict[str, Any]:
-    """Only the arithmetic of our updates' products and convolutions, at the best rate of BLAS."""
+    """Only the arithmetic of our updates' products and convolutions, at the best library's rate."""
     import torch
+
+    from lightning_rl.training.update.cpu_graphs import product
 
     square, steps = torch.rand(256, 256), range(0, load.total_steps + 1, load.slice_steps)
     products = operations_a_round(load) * load.slice_steps / load.steps / (2 * 256**3)
     for step in steps:
         for _ in range(round(products)):
-            torch.mm(square, square)
+            product(square, square)
         tick(step)
     return {}
 
@@ -178,9 +181,18 @@ def train_peer(load: Workload, tick: Callable[[int], None], package: str) -> dic
     return {"updates": load.updates_of(model)}
 
 
+def train_rltools(load: SmallSAC, tick: Callable[[int], None]) -> dict[str, Any]:
+    state = load.of_rltools()
+    for step in range(1, load.total_steps + 1):
+        state.step()
+        tick(step)
+    return {}
+
+
 def serve(side: str, load: Workload) -> None:
     """Train, pausing after each slice to report its seconds and to wait for the next turn."""
-    started, reports = time.perf_counter(), sys.stdout
+    started, reports = time.perf_counter(), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # rltools prints from C++.
 
     def tick(steps: int) -> None:
         nonlocal started
@@ -189,13 +201,14 @@ def serve(side: str, load: Workload) -> None:
             input()
             started = time.perf_counter()
 
-    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
-        if side in PEERS:
-            summary = train_peer(load, tick, PEERS[side])
-        elif side == "products":
-            summary = multiply(load, tick)
-        else:
-            summary = train_ours(load, tick, side)
+    if side in PEERS:
+        summary = train_peer(load, tick, PEERS[side])
+    elif side == "rltools":
+        summary = train_rltools(load, tick)
+    elif side == "products":
+        summary = multiply(load, tick)
+    else:
+        summary = train_ours(load, tick, side)
     print(json.dumps(summary), file=reports, flush=True)
 
 

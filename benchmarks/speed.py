@@ -1,31 +1,34 @@
-"""Training speed beside Stable-Baselines3 and SBX, and replay speed beside cpprb.
+"""Training speed beside Stable-Baselines3, SBX and rltools, and replay speed beside cpprb.
 
-    python benchmarks/speed.py [--only small wide ppo many sac pong replay] [--repeats 3]
+    python benchmarks/speed.py [--only small wide ppo many sac small_sac pong memory replay]
 
 It needs the extras `bench` and `atari`, and a quiet machine. Each side trains in a process of its
 own, on one core. The sides take short turns, so a machine whose speed drifts slows them alike.
 Start-up lasts from a process's launch to the end of its first turn, and includes imports and
 compiling, which only a repeat that finds no cache pays in full. The speed is measured after it.
-Our DQN is double; the side "plain" is compiled without that, as the peers have it. The side
-"batched" is compiled, on Gymnasium's batched CartPole in place of copies, and "products" is the
-limit that arithmetic sets.
+DQN is plain, as the peers have it, except on the side "double". The side "batched" is on
+Gymnasium's batched CartPole in place of copies, "bf16" needs a processor that has it, and
+"products" is the limit that arithmetic sets. rltools needs a C++ compiler and OpenBLAS.
 """
 
 import argparse
 from collections.abc import Sequence
 from statistics import median
 
+import torch
 from replay_speed import compare_replay
 from sides import PEERS, SIDES, Side, take_turns
-from workloads import WORKLOADS, CartPoleDQN, ManyCartPolesPPO, Workload
+from workloads import WORKLOADS, CartPoleDQN, ManyCartPolesPPO, RecurrentPPO, SmallSAC, Workload
 
 from lightning_rl.text import aligned
 
 
 def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:
     load, runs = WORKLOADS[workload], []
-    only_for = {"plain": CartPoleDQN, "batched": ManyCartPolesPPO}
+    only_for = {"double": CartPoleDQN, "batched": ManyCartPolesPPO, "rltools": SmallSAC}
     names = [name for name in names if isinstance(load, only_for.get(name, object))]
+    if isinstance(load, RecurrentPPO):  # SBX has none, and `compile: auto` leaves a memory eager.
+        names = ["SB3", "eager"]
     for _ in range(repeats):
         runs.append({name: Side(name, workload) for name in names})
         take_turns(runs[-1].values(), load)
@@ -33,7 +36,7 @@ def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:
     if len(updates) > 1:
         raise SystemExit(f"The sides made different numbers of updates: {updates}.")
 
-    peers = [name for name in names if name in PEERS]
+    peers = [name for name in names if name in (*PEERS, "rltools")]
     rows = [("side", "steps/s", *(f"x {peer} (range)" for peer in peers), "start-up by repeat, s")]
     for name in names:
         speed = median(run[name].speed(load) for run in runs)
@@ -58,10 +61,12 @@ def shares(runs: Sequence[Side], load: Workload) -> str:
 
 
 def main() -> None:
-    parts = ["small", "wide", "ppo", "many", "sac", "pong", "replay"]
+    parts = ["small", "wide", "ppo", "many", "sac", "small_sac", "pong", "memory", "replay"]
+    has_bf16 = torch.cpu.get_capabilities().get("avx512_bf16")
+    usable = [side for side in SIDES if side != "bf16" or has_bf16]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=usable)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     for part in args.only:

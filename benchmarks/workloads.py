@@ -96,7 +96,7 @@ class Replayed(Workload):
 
 
 class CartPoleDQN(Replayed):
-    """Ours is double DQN, and theirs plain DQN, which makes one pass fewer in each update."""
+    """The peers have only plain DQN, which makes one pass fewer in each update than double DQN."""
 
     title, policy = "DQN on CartPole", "MlpPolicy"
 
@@ -108,7 +108,7 @@ class CartPoleDQN(Replayed):
             epsilon=rl.Schedule(1.0, FINAL_EPSILON, steps=EPSILON_STEPS),
             hidden_sizes=self.hidden_sizes,
             target_sync_steps=TARGET_SYNC_STEPS,
-            **settings,
+            **{"double": False} | settings,
         )
         return model, self.our_data()
 
@@ -169,6 +169,24 @@ class PendulumSAC(Replayed):
         return self.their_model(peer.SAC, "MlpPolicy", policy_kwargs=layers)
 
 
+class SmallSAC(PendulumSAC):
+    """`rltools` builds a C++ program for these sizes, and steps the same Python environment."""
+
+    def of_rltools(self) -> Any:
+        import gymnasium as gym
+        import rltools
+
+        sizes = {"HIDDEN_DIM": self.hidden_sizes[0], "BATCH_SIZE": self.batch_size}
+        program = rltools.SAC(
+            lambda: gym.make(self.env_id),
+            enable_evaluation=False,
+            STEP_LIMIT=self.total_steps,
+            N_WARMUP_STEPS=WARMUP_STEPS,
+            **{f"{part}_{name}": x for part in ("ACTOR", "CRITIC") for name, x in sizes.items()},
+        )
+        return program.State(0)
+
+
 class CartPolePPO(Workload):
     title, num_envs = "PPO on 8 CartPoles", 8
 
@@ -209,16 +227,44 @@ class ManyCartPolesPPO(CartPolePPO):
     title, num_envs = "PPO on 256 CartPoles", 256
 
 
+class RecurrentPPO(CartPolePPO):
+    """One LSTM of 64 that the actor and the critic share. Theirs cuts at episodes, ours at 32."""
+
+    title = "PPO with an LSTM on 8 CartPoles"
+
+    def ours(self, **settings: Any) -> tuple[Any, Any]:
+        return super().ours(memory="lstm", memory_size=64, sequence_length=32, **settings)
+
+    def theirs(self, peer: ModuleType) -> Any:
+        import sb3_contrib
+
+        memory = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
+        return sb3_contrib.RecurrentPPO(
+            "MlpLstmPolicy",
+            self.their_env(),
+            n_steps=self.steps // self.num_envs,
+            batch_size=self.batch_size,
+            n_epochs=self.epochs,
+            policy_kwargs={"net_arch": list(self.hidden_sizes)} | memory,
+            device="cpu",
+            seed=0,
+        )
+
+
 WORKLOADS = {
     "small": CartPoleDQN((64, 64), 32, updates=8, steps=32, total_steps=32_768, slice_steps=2048),
     "wide": CartPoleDQN(
         (256, 256), 64, updates=128, steps=256, total_steps=12_288, slice_steps=1024
     ),
     "ppo": CartPolePPO((64, 64), 256, updates=16, steps=1024, total_steps=65_536, slice_steps=4096),
+    "memory": RecurrentPPO(
+        (64, 64), 256, updates=16, steps=1024, total_steps=14_336, slice_steps=2048
+    ),
     "many": ManyCartPolesPPO(
         (64, 64), 2048, updates=16, steps=8192, total_steps=294_912, slice_steps=16_384
     ),
     "sac": PendulumSAC((256, 256), 256, updates=8, steps=8, total_steps=1792, slice_steps=64),
+    "small_sac": SmallSAC((64, 64), 100, updates=8, steps=8, total_steps=7168, slice_steps=512),
     "grid": GridDQN((128,), 32, updates=8, steps=32, total_steps=6144, slice_steps=512),
     "pong": PongDQN((512,), 32, updates=8, steps=32, total_steps=2048, slice_steps=128),
 }

@@ -10,6 +10,7 @@ from lightning_rl import nested
 from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER, small_branching, small_dqn, small_ppo, small_sac
+from tests.support.features import FEATURES, over
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -49,6 +50,13 @@ def test_every_algorithm_acts_alike_in_onnx_with_its_normalisation(name):
     model = ROSTER[name].make(normalize_observations=True)
     names, _ = assert_exports(runs.train(model, ROSTER[name].classic, total_steps=128))
     assert names == ["observation"]
+
+
+@pytest.mark.slow
+@over({name: x for name, x in FEATURES.items() if x.make().sequences is None})
+def test_so_does_every_other_method_that_has_no_memory(feature):
+    run = feature.train(80, model={"normalize_observations": True})
+    assert len(assert_exports(run, steps=50)[1]) == 50
 
 
 @pytest.mark.slow

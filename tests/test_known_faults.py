@@ -19,6 +19,7 @@ from tests.support.algorithms import (
     every_algorithm,
     with_cases,
 )
+from tests.support.features import FEATURES
 from tests.support.runs import learned_policy, train, weight_bytes
 from tests.support.tiny_envs import one_hot
 
@@ -27,7 +28,7 @@ def test_every_shipped_algorithm_is_on_the_roster():
     exported = [getattr(rl, name) for name in rl.__all__]
     shipped = {x for x in exported if isinstance(x, type) and issubclass(x, rl.Algorithm)}
     bases = {rl.Algorithm, rl.OnPolicyAlgorithm, rl.RandomAgent}
-    assert shipped - bases <= {type(member.make()) for member in ROSTER.values()}
+    assert shipped - bases <= {type(member.make()) for member in (ROSTER | FEATURES).values()}
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from tests.support import tiny_envs
 from tests.support.algorithms import REAL_TASKS, ROSTER
 from tests.support.batched import SavedLoops
 from tests.support.callbacks import RankReport
+from tests.support.features import FEATURES
 from tests.support.runs import StopAfter, train
 
 # By roster name: settings of the model, and of the run.
@@ -31,16 +32,18 @@ CASES = {
     "actor_critic": ({}, {}),
 } | {name: (settings, {"env": env}) for name, (_, settings, env) in REAL_TASKS.items()}
 
+
+def _legs(name):
+    report = RankReport(name)
+    return [("straight", report), ("stopped", StopAfter(8)), ("stopped", RankReport(name))]
+
+
 if __name__ == "__main__":
     for name, (settings, given) in CASES.items():
         member = ROSTER[REAL_TASKS[name][0] if name in REAL_TASKS else name]
         shared = {"env": member.classic, "trainer": {"devices": 2}, "max_updates_per_item": 3}
         shared |= {"total_steps": 288, "batch_size": 8, "ckpt_path": "last"}
-        for run, callback in [
-            ("straight", RankReport(name)),
-            ("stopped", StopAfter(8)),
-            ("stopped", RankReport(name)),
-        ]:
+        for run, callback in _legs(name):
             callbacks = [callback, rl.Diagnostics(100), rl.TrainingLog(100)]
             train(
                 member.make(**settings),
@@ -48,3 +51,7 @@ if __name__ == "__main__":
                 callbacks=callbacks,
                 **shared | given,
             )
+    for name, feature in FEATURES.items():
+        for run, callback in _legs(name):
+            given = {"trainer": {"devices": 2}, "max_updates_per_item": 3, "ckpt_path": "last"}
+            feature.train(192, run_dir=f"{name}/{run}", callbacks=[callback], **given)

@@ -458,3 +458,49 @@ class Cockpit(Tiny):
 
     def move(self, action):
         return float(self.coin), False
+
+
+class Line(Tiny):
+    """Step left or right along four cells. Each step costs 1, until one ends on the goal."""
+
+    KEYS = ("observation", "achieved_goal", "desired_goal")
+    observation_space = spaces.Dict(dict.fromkeys(KEYS, spaces.Box(0, 1, (4,))))
+
+    def __init__(self, limit=6, goals=(0, 1, 2, 3)):
+        super().__init__(limit)
+        self.goals = goals
+
+    def observe(self):
+        if self.time == 0:
+            self.cell, self.goal = self.np_random.integers(4), self.np_random.choice(self.goals)
+        return self.shown(self.cell, self.goal)
+
+    @classmethod
+    def shown(cls, cell, goal):
+        return dict(zip(cls.KEYS, one_hot([cell, cell, goal], 4), strict=True))
+
+    def move(self, action):
+        self.cell = np.clip(self.cell + 2 * action - 1, 0, 3)
+        return -float(self.cell != self.goal), bool(self.cell == self.goal)
+
+    def compute_reward(self, achieved, desired, info):
+        return -(achieved != desired).any(axis=-1).astype(float)
+
+
+class Cue(Tiny):
+    """Only the first observation shows the coin. Naming it at the last step pays 1."""
+
+    observation_space = spaces.Box(0, 1, (3,))
+
+    def observe(self):
+        return np.float32([*one_hot(self.coin, 2) * (self.time == 0), self.time == 2])
+
+    def move(self, action):
+        return float(self.time == 2 and action == self.coin), self.time == 2
+
+
+class FirstGlance(TwoLoops):
+    """`TwoLoops` that shows its state only at the start."""
+
+    def observe(self):
+        return super().observe() * (self.time == 0)

@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import lightning_rl as rl
+from lightning_rl.training.update import wide_products
 from lightning_rl.training.update.compiling import Compiled
 from lightning_rl.training.update.cpu_graphs import product
 from tests.support import runs
@@ -49,3 +51,23 @@ def test_a_graph_calls_blas_only_for_its_wide_products():
     shapes = {tuple(x.input_shapes[0]) for x in profile.events() if x.name == "aten::resolve_conj"}
     assert (21, 9) in shapes
     assert not shapes & {(21, 3), (9, 3)}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=runs.needs_compiler)])
+def test_wide_products_give_the_same_weights_through_onednn(compiled, monkeypatch):
+    calls, by_onednn = [], wide_products._by_onednn
+    monkeypatch.setattr(wide_products, "_by_onednn", lambda *x: calls.append(1) or by_onednn(*x))
+
+    def weights(prefers_onednn, **settings):
+        monkeypatch.setattr(wide_products, "prefers_onednn", prefers_onednn)
+        model = rl.TD3(optimizer="sgd", lr=0.01, policy_delay=1, **settings)
+        pace = {"total_steps": 176, "batch_size": 128, "updates_per_round": 1}
+        return runs.checkpoint(runs.train(model, "Pendulum-v1", **pace))["state_dict"]
+
+    plain = weights(False)
+    assert not calls
+    assert_close(weights(True, compile=compiled), plain, atol=1e-4, rtol=1e-3)
+    # In each of 4 updates: 3 passes of the targets, 6 of the critics, and at least 5 for the actor.
+    assert len(calls) >= 4 * 14

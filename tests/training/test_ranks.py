@@ -14,6 +14,7 @@ from lightning_rl.cli.main import main
 from tests.support import runs
 from tests.support.algorithms import ROSTER
 from tests.support.callbacks import LikeNccl, RankReport, SignalAt, as_flag
+from tests.support.features import FEATURES
 from tests.support.on_two_ranks import CASES
 from tests.support.runs import SHORT, run_program
 
@@ -63,7 +64,7 @@ def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signall
 @pytest.mark.slow
 def test_so_do_those_of_every_algorithm():
     assert run_program("-m", "tests.support.on_two_ranks", program=[sys.executable]).stderr == ""
-    for name in CASES:
+    for name in CASES | FEATURES:
         runs.assert_same_run(f"{name}/straight", f"{name}/stopped")
         first, second = (json.loads(Path(f"{name}/rank{k}.json").read_text()) for k in (0, 1))
         assert first["weights"] == second["weights"], name

@@ -16,6 +16,9 @@ from torch._inductor.pattern_matcher import (
     register_graph_pattern,
 )
 
+from lightning_rl.training.update import wide_products
+from lightning_rl.training.update.wide_products import is_wide, wide_product
+
 aten = torch.ops.aten
 # BLAS pads a side shorter than a vector register, and then runs at a tenth of its speed.
 _THIN = 8
@@ -39,14 +42,18 @@ class _Rewrites(CustomGraphPass):
         patterns.apply(graph)
 
     def uuid(self) -> bytes:
-        return get_hash_for_files((__file__,))
+        return get_hash_for_files(
+            (__file__, wide_products.__file__), extra=str(wide_products.prefers_onednn)
+        )
 
 
 def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:
     *bias, left, right = (node.meta["val"] for node in operands)
     # Rows chosen by a mask have a number that is not known while compiling.
     is_fixed = all(isinstance(size, int) for size in (*left.shape, *right.shape))
-    if is_fixed and not scales and left.dtype == torch.float32 and (bias or _is_thin(left, right)):
+    if not is_fixed or scales or left.dtype != torch.float32:
+        return
+    if bias or _is_thin(left, right) or is_wide(left, right):
         match.replace_by_example(_with_bias if bias else product, operands)
 
 
@@ -64,6 +71,9 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
     Its rows are contiguous, as BLAS's are, since the graph may go on to view it.
     """
+    if is_wide(left, right):
+        wide: Tensor = wide_product(left, right)
+        return wide
     if not _is_thin(left, right):
         return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
     if left.shape[-1] < _THIN:

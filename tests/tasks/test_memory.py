@@ -1,0 +1,119 @@
+"""Tasks where the agent must remember."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+import lightning_rl as rl
+from lightning_rl.buffers.sequences import EPISODE_START, RESTART, STATE, VALID
+from lightning_rl.cli.main import main
+from tests.support import runs, tiny_envs
+from tests.support.batched import synced
+from tests.support.features import FEATURES, over
+
+remembering = over({name: FEATURES[name] for name in ("ppo_gru", "pqn_lstm", "dqn_lstm")})
+CUES, BLANK, ASKED = np.eye(3, dtype=np.float32)[:2], np.zeros(3, "f"), np.float32([0, 0, 1])
+
+
+def first_batch(feature, env, **data):
+    """Return the untrained model, and the first minibatch that it is given."""
+    batches = []
+
+    class Keep(rl.Listener):
+        def on_train_batch_start(self, trainer, module, item, _):
+            batches.extend(item.batches.values())
+
+    runs.train(model := feature.make(lr=0), env, total_steps=64, callbacks=[Keep()], **data)
+    return model, batches[0]
+
+
+@pytest.mark.slow
+@remembering
+def test_a_cue_is_kept_in_scoring_serving_recording_and_onnx(feature):
+    policy = runs.learned_policy(feature, tiny_envs.Cue, total_steps=960, lr=2e-2)
+    assert policy.score(range(20)).mean_return == policy.record("a.npz", range(9)).mean_return == 1
+    for coin in (0, 1):
+        policy.reset()
+        policy.act(CUES[coin]), policy.act(BLANK)
+        assert policy.value(ASKED) == policy.value(ASKED) == approx(1, abs=0.25)
+        assert policy.act(ASKED) == coin
+    with pytest.raises(rl.UsageError, match="reset"):
+        policy.act_batch(CUES)
+    policy.reset()
+    for cues in (CUES, CUES[::-1]):
+        policy.act_batch(cues, episode_starts=[True, True]), policy.act_batch([BLANK] * 2)
+        assert list(policy.act_batch([ASKED] * 2)) == list(cues.argmax(axis=1))
+
+    onnxruntime = pytest.importorskip("onnxruntime")
+    policy.export("a.onnx")
+    session, state = onnxruntime.InferenceSession("a.onnx"), np.zeros((2, policy.module.state_size))
+    for obs in (CUES, np.stack([BLANK] * 2), np.stack([ASKED] * 2)):
+        inputs = {"observation": obs, "state": np.float32(state)}
+        action, state = session.run(["action", "next_state"], inputs)
+    assert list(action) == [0, 1]
+
+
+@pytest.mark.slow
+@remembering
+def test_a_time_limit_bootstraps_with_the_memory_from_before_the_reset(feature):
+    """With an empty memory the last observation could be of either loop, and be worth 5."""
+    env = feature.tiny(tiny_envs.FirstGlance, 2, limit=3)
+    policy = runs.learned_policy(feature, env, total_steps=2400, lr=2e-2)
+    assert policy.value_batch(np.eye(2)) == approx([10, 0], abs=1.2)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        rl.EnvConfig(factory=tiny_envs.Walk, num_envs=2),
+        rl.EnvConfig(
+            factory=synced, num_envs=2, kwargs={"cls": tiny_envs.Walk, "mode": "NextStep"}
+        ),
+    ],
+    ids=["copies", "idle_rows"],
+)
+@pytest.mark.parametrize("normalize", [False, True])
+def test_every_ratio_is_one_before_the_first_step(env, normalize):
+    feature = FEATURES["ppo_gru"]
+    model = feature.make(lr=0, normalize_observations=normalize, clip_range=1e-4)
+    run = runs.train(model, env, total_steps=200, batch_size=8, callbacks=[rl.TrainingLog(16)])
+    assert {value for _, value in runs.curves(run)["train/clip_fraction"]} == {0}
+
+
+def test_no_state_crosses_an_episodes_start():
+    model, batch = first_batch(FEATURES["ppo_gru"], tiny_envs.Cue)
+    starts = batch.extras[EPISODE_START]
+    assert not batch.extras[STATE][starts].any() and batch.extras[STATE][~starts].all()
+    fresh, _ = model.remember(batch.obs[starts], torch.zeros(int(starts.sum()), model.state_size))
+    torch.testing.assert_close(model.as_seen(batch).obs[starts], fresh)
+
+
+def test_padding_reaches_no_mean_and_no_priority():
+    model, batch = first_batch(FEATURES["dqn_lstm"], tiny_envs.Cue)
+    valid, burn_in = batch.extras[VALID], model.burn_in
+    before = batch.extras[RESTART].cumsum(dim=1) == 0
+    after = torch.arange(batch.obs.shape[1]) > burn_in + valid.sum(dim=1, keepdim=True)
+    assert before.any() and after.any() and not valid.all()
+    spoilt = replace(
+        batch,
+        obs=batch.obs.masked_fill((before | after)[..., None], 9),
+        reward=batch.reward.masked_fill(~valid, 99),
+    )
+    clean, dirty = map(model.losses()["q"].function, (batch, spoilt))
+    torch.testing.assert_close(tuple(dirty), tuple(clean))
+    assert clean.errors.shape == batch.weight.shape
+
+
+@pytest.mark.slow
+def test_the_commands_carry_the_memory():
+    assert main(["fit", *runs.SHORT, "--model.memory", "gru", "--run_dir", "run"]) == 0
+    assert main(["test", "--ckpt_path", "run/last.ckpt", "--episodes", "2"]) == 0
+    assert main(["play", "--ckpt_path", "run/last.ckpt", "--video", "a.gif"]) == 0
+
+
+def test_a_rollout_that_is_not_whole_sequences_is_refused():
+    with pytest.raises(rl.UsageError, match="sequence_length"):
+        runs.train(rl.PPO(memory="gru", sequence_length=5), "CartPole-v1")
