@@ -40,7 +40,8 @@ def train(row: Row, folder: Path, jobs: int) -> list[Run]:
 
 def measured(run: Run, row: Row) -> dict[str, Any]:
     """Return the run's score and its evaluations."""
-    played = rl.load_policy(run.folder / row.checkpoint).score(range(row.episodes))
+    policy = rl.load_policy(run.folder / row.checkpoint, allow_import=["popgym", "hard_tasks"])
+    played = policy.score(range(row.episodes))
     steps, returns = run.curve("eval/return")
     found = {
         "score": played.metrics("test")[f"test/{row.measure}"],

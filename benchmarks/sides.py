@@ -127,13 +127,14 @@ def multiply(load: Workload, tick: Callable[[int], None]) -> dict[str, Any]:
     """Only the arithmetic of our updates' products and convolutions, at the best library's rate."""
     import torch
 
-    from lightning_rl.training.update.cpu_graphs import product
+    from lightning_rl.training.update.wide_products import best_library
 
     square, steps = torch.rand(256, 256), range(0, load.total_steps + 1, load.slice_steps)
     products = operations_a_round(load) * load.slice_steps / load.steps / (2 * 256**3)
     for step in steps:
-        for _ in range(round(products)):
-            product(square, square)
+        with best_library([square], 256)():
+            for _ in range(round(products)):
+                square @ square
         tick(step)
     return {}
 

@@ -53,7 +53,7 @@ def time_cache() -> None:
         print(f"eager: {seconds_of(*line, f'{folder}/eager')[0]:.1f} s")
         for name in ("first", "second"):
             run = (*line, f"{folder}/{name}", "--model.compile=true")
-            seconds, _ = seconds_of(*run, TORCHINDUCTOR_CACHE_DIR=str(cache))
+            seconds, _ = seconds_of(*run, TORCHINDUCTOR_CACHE_DIR=str(cache), TMPDIR=folder)
             built, earlier = set(cache.rglob("*.so")), built
             print(f"{name} compiled run: {seconds:.1f} s, {len(built - earlier)} libraries built")
 

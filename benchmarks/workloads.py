@@ -178,7 +178,7 @@ class SmallSAC(PendulumSAC):
 
         sizes = {"HIDDEN_DIM": self.hidden_sizes[0], "BATCH_SIZE": self.batch_size}
         program = rltools.SAC(
-            lambda: gym.make(self.env_id),
+            lambda: gym.wrappers.RescaleAction(gym.make(self.env_id), -1, 1),
             enable_evaluation=False,
             STEP_LIMIT=self.total_steps,
             N_WARMUP_STEPS=WARMUP_STEPS,

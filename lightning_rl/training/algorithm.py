@@ -446,7 +446,7 @@ class Algorithm(pl.LightningModule, ABC):
             return None
         assert self._updater is not None
         due = [name for name, spec in self.loss_specs.items() if spec.is_due(self.clock)]
-        with timing(self.trainer, "updating"):
+        with timing(self.trainer, "updating"), self._updater.best_library():
             with torch.no_grad():
                 for sampler, batch in item.batches.items():
                     prepare(self, batch, sampler)

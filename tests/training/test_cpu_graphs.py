@@ -54,20 +54,21 @@ def test_a_graph_calls_blas_only_for_its_wide_products():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=runs.needs_compiler)])
-def test_wide_products_give_the_same_weights_through_onednn(compiled, monkeypatch):
-    calls, by_onednn = [], wide_products._by_onednn
-    monkeypatch.setattr(wide_products, "_by_onednn", lambda *x: calls.append(1) or by_onednn(*x))
+def test_wide_products_give_the_same_weights_through_the_best_library(compiled, monkeypatch):
+    def weights(**settings):
+        model = rl.DQN(optimizer="sgd", lr=0.01, hidden_sizes=[256, 256], **settings)
+        pace = {"total_steps": 176, "batch_size": 64, "updates_per_round": 1}
+        return runs.checkpoint(runs.train(model, **pace))["state_dict"]
 
-    def weights(prefers_onednn, **settings):
-        monkeypatch.setattr(wide_products, "prefers_onednn", prefers_onednn)
-        model = rl.TD3(optimizer="sgd", lr=0.01, policy_delay=1, **settings)
-        pace = {"total_steps": 176, "batch_size": 128, "updates_per_round": 1}
-        return runs.checkpoint(runs.train(model, "Pendulum-v1", **pace))["state_dict"]
+    chosen = weights(compile=compiled)
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
+    monkeypatch.setattr(wide_products, "prefers_onednn", lambda: False)
+    assert_close(chosen, weights(), atol=1e-6, rtol=1e-4)
 
-    plain = weights(False)
-    assert not calls
-    assert_close(weights(True, compile=compiled), plain, atol=1e-4, rtol=1e-3)
-    # In each of 4 updates: 3 passes of the targets, 6 of the critics, and at least 5 for the actor.
-    assert len(calls) >= 4 * 14
+
+def test_only_wide_products_go_through_onednn(monkeypatch):
+    monkeypatch.setattr(wide_products, "prefers_onednn", lambda: True)
+    for width, expected in ((64, "none"), (256, "bf16")):
+        with wide_products.best_library(torch.nn.Linear(width, width).parameters(), 64)():
+            assert torch.backends.mkldnn.matmul.fp32_precision == expected

@@ -48,7 +48,7 @@ class Progress(Listener):
         else:
             say(f"Resuming {what} from {source}, at step {clock.steps:,}")
         if pl_module.compiled and not clock.finished:
-            say("The first update is compiled, which can take a minute.")
+            say("The first update is compiled, which can take half a minute or more.")
         console = Console()
         if console.is_terminal and not (console.is_dumb_terminal or self._leaves_the_bar):
             columns = (

@@ -16,9 +16,6 @@ from torch._inductor.pattern_matcher import (
     register_graph_pattern,
 )
 
-from lightning_rl.training.update import wide_products
-from lightning_rl.training.update.wide_products import is_wide, wide_product
-
 aten = torch.ops.aten
 # BLAS pads a side shorter than a vector register, and then runs at a tenth of its speed.
 _THIN = 8
@@ -27,6 +24,10 @@ _THIN = 8
 def inductor_options() -> dict[str, Any]:
     return {
         "cpp_wrapper": True,
+        # These three halve a first compile. The wrapper only calls kernels, so it needs no tuning.
+        "cpp_wrapper_build_separate": True,
+        "cpp_cache_precompile_headers": False,
+        "cpp.vec_isa_ok": True,  # Or it builds a trial program for each kind of vector.
         "cpp.use_decompose_tanh": True,
         "cpp.enable_floating_point_contract_flag": "fast",  # Multiply and add in one instruction.
         "post_grad_custom_post_pass": _Rewrites(),
@@ -42,18 +43,14 @@ class _Rewrites(CustomGraphPass):
         patterns.apply(graph)
 
     def uuid(self) -> bytes:
-        return get_hash_for_files(
-            (__file__, wide_products.__file__), extra=str(wide_products.prefers_onednn)
-        )
+        return get_hash_for_files((__file__,))
 
 
 def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:
     *bias, left, right = (node.meta["val"] for node in operands)
     # Rows chosen by a mask have a number that is not known while compiling.
     is_fixed = all(isinstance(size, int) for size in (*left.shape, *right.shape))
-    if not is_fixed or scales or left.dtype != torch.float32:
-        return
-    if bias or _is_thin(left, right) or is_wide(left, right):
+    if is_fixed and not scales and left.dtype == torch.float32 and (bias or _is_thin(left, right)):
         match.replace_by_example(_with_bias if bias else product, operands)
 
 
@@ -71,9 +68,6 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
     Its rows are contiguous, as BLAS's are, since the graph may go on to view it.
     """
-    if is_wide(left, right):
-        wide: Tensor = wide_product(left, right)
-        return wide
     if not _is_thin(left, right):
         return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
     if left.shape[-1] < _THIN:

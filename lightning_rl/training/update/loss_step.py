@@ -17,7 +17,6 @@ from lightning_rl.training.ranks import laid_out_like
 from lightning_rl.training.update.compiling import Compiled, OnFailure
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
-from lightning_rl.training.update.wide_products import wide_layers
 
 # What a loss gave: "loss", perhaps "errors", and its metrics.
 Record = dict[str, Tensor]
@@ -44,7 +43,7 @@ class LossStep:
 
     def _gradients(self, fields: Tree, scale: Tensor | None) -> tuple[Record, Gradients]:
         batch = Batch(*fields)
-        with self._autocast(), wide_layers(self.stepper.parameters):
+        with self._autocast():
             loss = self.spec.function(batch)
         value = loss.value.float()
         self._call_hook("on_before_backward", value)

@@ -22,12 +22,13 @@ from lightning_rl.training.update.gradient_hooks import gradient_hooks
 from lightning_rl.training.update.loss_step import LossStep, Record
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
+from lightning_rl.training.update.wide_products import best_library
 from lightning_rl.transfers import fetch
 
 AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # On a small network, calling a graph costs a good part of an update. Several updates in one graph
-# share that cost, and take longer to compile. This is how many, up to a number of weights.
-_UNROLLED_UPDATES = {10_000: 8, 100_000: 4, math.inf: 1}
+# share that cost. Compiling takes longer with each update and each tensor of weights.
+_UNROLLED_UPDATES, _MOST_WEIGHTS, _MOST_TENSORS = 4, 100_000, 20
 _Names = tuple[str, ...]
 
 
@@ -65,13 +66,15 @@ class Updater:
         self._trained_layers = [layer for layer in module.train().modules() if layer.training]
         self._statistics = _batch_statistics(self._trained_layers)
         module.eval()
+        self.best_library = best_library(module.parameters(), self._batch_size)
 
         self._unroll = 0
         self._runners: dict[tuple[_Names, int], Callable[..., dict[str, Record]]] = {}
         self._period = math.lcm(*[spec.every for spec in losses.values()])
         if compiled and self._ranks.size == 1 and self._scaler is None:
-            weights = sum(p.numel() for spec in losses.values() for p in spec.parameters)
-            self._unroll = next(n for most, n in _UNROLLED_UPDATES.items() if weights <= most)
+            sizes = [p.numel() for spec in losses.values() for p in spec.parameters]
+            is_small = sum(sizes) <= _MOST_WEIGHTS and len(sizes) <= _MOST_TENSORS
+            self._unroll = _UNROLLED_UPDATES if is_small else 1
         elif compiled:  # The all-reduce and the scaler stay outside the graphs.
             for step in self._steps.values():
                 step.compile(self._ranks.device, on_failure)
