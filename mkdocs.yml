@@ -43,6 +43,9 @@ nav:
       - custom-environment.md
       - batched-simulators.md
       - pixels.md
+      - memory.md
+      - goals.md
+      - logged-data.md
       - fighting-games.md
       - experiments.md
       - diagnostics.md
@@ -54,6 +57,7 @@ nav:
       - dqn.md
       - ppo.md
       - sac.md
+      - pqn.md
       - branching-dqn.md
       - w-learning.md
       - exploration.md

@@ -46,12 +46,15 @@ CLASSICS = {
 }
 
 _breakout = Row("rainbow_minatar", episodes=50, flags="--data.total_steps=650000")
+_brief = _breakout.but("--data.total_steps=250000 --model.lr.steps=250000")
 _towers = Row("mario_towers", range(2, 3), "", 10, "x_position", f"{COMPILED} {BF16}")
 PIXELS = {
     "rainbow_minatar": _breakout,
     "uniform_minatar": _breakout.but(UNIFORM),
-    "quantile_minatar": _breakout.but("--model.distributional=false --model.quantiles=16"),
-    "munchausen_minatar": _breakout.but("--model.munchausen=0.9"),
+    "breakout": _brief,
+    "breakout_quantiles": _brief.but("--model.distributional=false --model.quantiles=16"),
+    "breakout_munchausen": _brief.but("--model.munchausen=0.9"),
+    "breakout_bf16": _brief.but(BF16),
     "pqn_minatar": Row("pqn_minatar", published="60", episodes=100),
     "rainbow_pong": _by_best("rainbow_pong", 1, episodes=10),
     "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
@@ -94,11 +97,13 @@ LOGGED = {
     ),
 }
 
-_short = "--data.total_steps=20000"
+_short = f"--data.total_steps=20000 {COMPILED}"
 GENERAL = {
     "td3": Row("td3", flags=_short),
     "tqc": Row("tqc", flags=_short),
-    "flash_sac": Row("flash_sac", flags=_short),
+    "flash_sac": Row("flash_sac", flags="--data.total_steps=12000"),
+    "sac_pendulum_float32": Row("sac_pendulum", flags=COMPILED),
+    "sac_pendulum_bf16": Row("sac_pendulum", flags=f"{COMPILED} {BF16}"),
     "pqn": Row("pqn"),
 }
 
@@ -106,13 +111,14 @@ _cheetah = (
     "--data.env.id=HalfCheetah-v4 --data.total_steps=100000 --evaluation.every_steps=10000 "
     "--evaluation.episodes=3"
 )
-_sac = Row("sac", published="6,156", episodes=10, flags=_cheetah)
+_scaled = f"{_cheetah} --model.normalize_observations=true --data.warmup_steps=5000"
+_sac = Row("sac", published="6,156", episodes=10, flags=f"{_scaled} {UNIFORM}")
 _ppo = Row("ppo_mujoco", episodes=10)
 MUJOCO = {
     "sac_cheetah": _sac,
-    "sac_cheetah_uniform": _sac.but(UNIFORM),
-    "td3_cheetah": Row("td3", episodes=10, flags=_cheetah),
-    "tqc_cheetah": Row("tqc", episodes=10, flags=_cheetah),
+    "sac_cheetah_prioritized": _sac.but("--data.buffer.alpha=0.4"),
+    "td3_cheetah": Row("td3", episodes=10, flags=_scaled),
+    "tqc_cheetah": Row("tqc", episodes=10, flags=_scaled),
     "flash_cheetah": Row("flash_sac", published="9,815", episodes=10, flags=_cheetah),
     "ppo_cheetah": _ppo.but("--data.env.id=HalfCheetah-v4", published="3,517"),
     "ppo_hopper": _ppo.but("--data.env.id=Hopper-v4", published="3,392"),

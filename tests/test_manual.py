@@ -25,6 +25,8 @@ EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["option
 def run_line(words, budgets):
     """Installing and serving are not run, but what they name must exist."""
     match words:
+        case ["lightning-rl", "fit", *rest] if "--data.dataset" in rest:
+            assert main(["fit", *rest, "--data.total_updates=32"]) == 0
         case ["lightning-rl", "fit", *rest]:
             assert main(["fit", *rest, f"--data.total_steps={next(budgets)}"]) == 0
         case ["lightning-rl", *rest]:
@@ -40,7 +42,8 @@ def run_line(words, budgets):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/from-stable-baselines3.md"]
+    "page",
+    ["README.md", "docs/tutorial.md", "docs/from-stable-baselines3.md", "docs/logged-data.md"],
 )
 def test_every_block_of_a_page_runs(page, monkeypatch):
     pytest.importorskip("onnxscript")

@@ -24,11 +24,11 @@ from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
 class BehaviorCloning(Algorithm):
-    """Makes the logged actions likely (Pomerleau, 1988). Rewards play no part in the policy.
+    """Makes the logged actions likely (Pomerleau, 1991). Rewards play no part in the policy.
 
     A separate network learns `value`, which is that of the controller that was logged.
 
-    Paper: [ALVINN](https://proceedings.neurips.cc/paper/1988)
+    Paper: [Pomerleau, 1991](https://doi.org/10.1162/neco.1991.3.1.88)
 
     Args:
         lr: The learning rate: a number or a schedule.

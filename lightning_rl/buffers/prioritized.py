@@ -363,6 +363,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
             "settings": self.settings() | {"n_step": self._n_step},
             "seed": self._seed,
             "specs": self._specs.copy(),
+            "first_batch": self._first_batch,
             "first_by_hand": self._first_by_hand,
             "success_ends": self._relabeller is not None and self._relabeller.success_ends,
             "storage": None if self._storage is None else self._storage.state(),
@@ -379,6 +380,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         current = self.settings() | {"n_step": self._n_step}
         refuse_changes(_KEY, header["settings"], current, (*_ADJUSTABLE, "seed"))
         self._seed, self._specs = header["seed"], dict(header["specs"])
+        self._first_batch = header.get("first_batch", self._first_batch)
         self._first_by_hand = header.get("first_by_hand")
         if self._relabeller is not None:
             self._relabeller.success_ends = header.get("success_ends", False)

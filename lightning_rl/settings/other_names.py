@@ -42,7 +42,7 @@ _OURS = {
     "rms_prop_eps": "model.optimizer_kwargs.eps",
     "use_rms_prop": "model.optimizer",
     **dict.fromkeys(["features_extractor_class", "features_extractor_kwargs"], _BY_ENCODER),
-    "n_quantiles": "model.distributional and model.atoms, the nearest that there is",
+    "n_quantiles": "model.quantiles",
     **dict.fromkeys(["total_timesteps", "n_timesteps"], "data.total_steps"),
     "env": "data.env; in Python, rl.RLDataModule(env)",
     "n_envs": "data.env.num_envs",
@@ -71,10 +71,15 @@ _OURS = {
     "algo": "model.class_path, or --config",
     **dict.fromkeys(["use_sde", "sde_sample_freq", "use_sde_at_warmup"], _NOT_OFFERED),
     **dict.fromkeys(["use_expln", "squash_output", "full_std", "clip_mean"], _NOT_OFFERED),
-    **dict.fromkeys(["action_noise", "noise_type", "noise_std", "policy_delay"], _NOT_OFFERED),
-    **dict.fromkeys(["target_policy_noise", "target_noise_clip", "n_critics"], _NOT_OFFERED),
-    **dict.fromkeys(["ortho_init", "share_features_extractor"], _NOT_OFFERED),
-    "top_quantiles_to_drop_per_net": _NOT_OFFERED,
+    **dict.fromkeys(["ortho_init", "share_features_extractor", "n_critics"], _NOT_OFFERED),
+    **dict.fromkeys(["action_noise", "noise_type", "noise_std"], "model.exploration_noise, of TD3"),
+    "policy_delay": "model.policy_delay, of TD3",
+    "target_policy_noise": "model.target_noise",
+    "target_noise_clip": "model.target_noise_clip, of TD3",
+    "top_quantiles_to_drop_per_net": "model.dropped_quantiles",
+    "lstm_hidden_size": "model.memory_size",
+    "goal_selection_strategy": "data.buffer.hindsight",
+    "n_sampled_goal": "data.buffer.hindsight_share, which is n / (n + 1)",
 }
 _ZOO_ENTRY = "If this is a file of RL Baselines3 Zoo, give that id as data.env.id."
 

@@ -26,7 +26,8 @@ def built(name, **settings):
 @torch.no_grad()
 def giving(network, outputs):
     """The last layer's weights become 0, and its bias `outputs`."""
-    *_, weight, bias = network.parameters()
+    named = list(network.named_parameters())
+    weight, bias = ([x for name, x in named if kind in name][-1] for kind in ("weight", "bias"))
     weight.zero_()
     bias.copy_(torch.tensor(outputs).view(bias.shape))
 
@@ -111,7 +112,8 @@ def test_flash_sac_takes_the_whole_distribution_of_the_lower_critic():
     for head in model.critics.heads:
         giving(head, [*np.log([0.25, 0.25, 0.5]).tolist(), 1.0])
     loss = model.critic_loss(step([0.0], next_noise=[0.0]))
-    assert loss.value.item() == approx(0.8 * math.log(4) + 0.2 * math.log(2) + (3 - 1) ** 2)
+    divergence = 0.8 * math.log(0.8 / 0.25) + 0.2 * math.log(0.2 / 0.5)
+    assert loss.value.item() == approx(divergence + (3 - 1) ** 2)
 
 
 def test_flash_sacs_weights_keep_their_norms():

@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_equal
 
 import lightning_rl as rl
-from lightning_rl import nested
+from lightning_rl import memory, nested
 from tests.support import runs
 from tests.support.algorithms import small_dqn
 from tests.support.tiny_envs import Film, wrapper
@@ -67,9 +67,37 @@ def test_a_full_buffer_keeps_about_one_frame_a_transition_however_long_it_runs()
     buffer = rl.PrioritizedReplayBuffer(1000)
     for obs, next_obs in stream(4, 1500):
         add(buffer, obs, next_obs)
-    arrays = buffer.state_dict()["arrays"]
-    frames = sum(len(x) for name, x in arrays.items() if "block" in name)
-    assert 1000 <= frames <= 1000 + 4 * 4 + 10
+    assert 1000 <= frame_bytes(buffer) / 16**2 <= 1000 + 2 * 64
+
+
+def frame_bytes(buffer):
+    return sum(x.nbytes for name, x in buffer.state_dict()["arrays"].items() if "block" in name)
+
+
+@pytest.mark.parametrize(("noisy_rows", "most"), [(1, 0.1), (64, 1.02)], ids=["sprite", "noise"])
+@pytest.mark.parametrize("stacked", [False, True])
+def test_compressed_frames_come_back_whole_after_a_wrap_and_a_save(noisy_rows, most, stacked):
+    rng = np.random.default_rng(0)
+    frames = np.tile(rng.integers(256, size=(64, 64), dtype=np.uint8), (1504, 1, 1))
+    frames[:, :noisy_rows] = rng.integers(256, size=(1504, noisy_rows, 64))
+    seen = np.stack([frames[t : t + 4] for t in range(1501)]) if stacked else frames
+    buffer, again = rl.PrioritizedReplayBuffer(1000), rl.PrioritizedReplayBuffer(1000)
+    for t in range(1500):
+        add(buffer, seen[t : t + 1], seen[t + 1 : t + 2])
+    assert frame_bytes(buffer) <= most * (1000 + 2 * 64) * 64**2
+    again.load_state_dict(buffer.state_dict())
+    batch = again.get(range(500, 1500))
+    assert_equal((batch.obs, batch.next_obs), (seen[500:1500], seen[501:1501]))
+
+
+def test_frames_that_do_not_compress_are_counted_by_the_memory_check(monkeypatch):
+    monkeypatch.setattr(memory, "limit_bytes", lambda: 10**8)
+    noise = np.random.default_rng(0).integers(256, size=(2049, 64, 64), dtype=np.uint8)
+    plain = np.zeros_like(noise)
+    plain[:, 0, :8] = noise[:, 0, :8]
+    add(rl.PrioritizedReplayBuffer(100_000), plain[:-1], plain[1:])
+    with pytest.raises(rl.UsageError, match=r"capacity=100000 needs 0\.4 GB"):
+        add(rl.PrioritizedReplayBuffer(100_000), noise[:-1], noise[1:])
 
 
 @settings(max_examples=25)

@@ -76,7 +76,7 @@ def test_a_shipped_config_trains_and_resolves_to_itself(name, resolve):
         TEXT.replace("steps: 50000}", "steps: &all 50000}").replace(
             "total_steps: 50000", "total_steps: *all"
         ),
-        TEXT.replace("lightning_rl.DQN\n  init_args:", "DQN").replace("\n    ", "\n  ", 6),
+        TEXT.replace("lightning_rl.DQN\n  init_args:", "DQN").replace("\n    ", "\n  ", 7),
         TEXT.replace("0.99", "'0.99'").replace(
             "total_steps: 50000", "total_steps: ${oc.env:UNSET,'5e4'}"
         ),

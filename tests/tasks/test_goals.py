@@ -31,7 +31,7 @@ def test_goals_that_were_never_set_get_their_true_values():
 @pytest.mark.parametrize("n_step", [1, 3])
 def test_rewards_and_ends_are_those_of_the_new_goal(strategy, n_step):
     env = rl.EnvConfig(factory=Line, num_envs=2, kwargs={"goals": [3]})
-    batch = trained(env, 640, n_step, strategy, lr=0, epsilon=1.0)[1].sample(500)
+    batch = trained(env, 640, n_step, strategy, lr=0, epsilon=1.0)[1].sample_many(5, 100)
     goal, reached = batch.obs["desired_goal"].argmax(1), batch.next_obs["achieved_goal"].argmax(1)
     assert set(goal) == {0, 1, 2, 3}
     np.testing.assert_equal(batch.next_obs["desired_goal"], batch.obs["desired_goal"])

@@ -63,7 +63,7 @@ def test_iql_beats_the_controller_that_cloning_copies():
 
 
 def test_a_share_of_each_minibatch_is_logged_and_never_overwritten():
-    steps, shares = logged(tiny_envs.Tiny(limit=5), 20), []
+    steps, shares = logged(tiny_envs.Tiny(limit=5), 40), []
     steps["rewards"] = steps["rewards"] * 7
 
     class Count(rl.Listener):
@@ -81,7 +81,7 @@ def test_rows_that_do_not_follow_on_share_no_return():
     buffer = rl.PrioritizedReplayBuffer(100, alpha=0)
     model = small_dqn(n_step=3, gamma=0.5)
     runs.train(model, tiny_envs.Chain, dataset=steps, buffer=buffer, total_steps=16)
-    batch = buffer.sample(500)
+    batch = buffer.sample_many(50, 10)
     is_logged = batch.index < 5
     assert set((batch.next_obs.argmax(1) - batch.obs.argmax(1))[is_logged]) == {1}
 

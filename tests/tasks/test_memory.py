@@ -8,6 +8,7 @@ import torch
 from pytest import approx
 
 import lightning_rl as rl
+from lightning_rl.algorithms.sequence_replay import as_transitions
 from lightning_rl.buffers.sequences import EPISODE_START, RESTART, STATE, VALID
 from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
@@ -56,13 +57,38 @@ def test_a_cue_is_kept_in_scoring_serving_recording_and_onnx(feature):
     assert list(action) == [0, 1]
 
 
-@pytest.mark.slow
-@remembering
-def test_a_time_limit_bootstraps_with_the_memory_from_before_the_reset(feature):
-    """With an empty memory the last observation could be of either loop, and be worth 5."""
-    env = feature.tiny(tiny_envs.FirstGlance, 2, limit=3)
-    policy = runs.learned_policy(feature, env, total_steps=2400, lr=2e-2)
-    assert policy.value_batch(np.eye(2)) == approx([10, 0], abs=1.2)
+@torch.no_grad()
+def seen_at_the_limit(model):
+    """Return what the memory makes of each loop's last observation [2, F], three steps in."""
+    state = torch.zeros(2, model.state_size)
+    for obs in (torch.eye(2), *torch.zeros(3, 2, 2)):
+        seen, state = model.remember(obs, state)
+    assert not torch.allclose(*seen, atol=1e-4)
+    return seen
+
+
+@over({name: FEATURES[name] for name in ("ppo_gru", "pqn_lstm")})
+def test_a_rollouts_time_limit_bootstraps_with_the_memory_from_before_the_reset(
+    feature, monkeypatch
+):
+    rollouts, assess = [], (kind := type(feature.make())).assess
+    monkeypatch.setattr(kind, "assess", lambda *x: rollouts.append(x[1]) or assess(*x))
+    model, _ = first_batch(feature, feature.tiny(tiny_envs.FirstGlance, 2, limit=3))
+    steps = rollouts[-1]
+    loop = (steps.reward.ravel() == 0)[steps.truncated].astype(int)
+    assert len(loop) >= 4
+    expected = seen_at_the_limit(model).numpy()[loop]
+    np.testing.assert_allclose(steps.next_obs[steps.truncated], expected, atol=1e-6)
+
+
+def test_a_replayed_time_limit_bootstraps_with_the_memory_from_before_the_reset():
+    feature = FEATURES["dqn_lstm"]
+    model, batch = first_batch(feature, feature.tiny(tiny_envs.FirstGlance, 2, limit=3))
+    steps, valid = as_transitions(batch, model.recurrent, model.burn_in), batch.extras[VALID]
+    last = torch.arange(len(valid)) * valid.shape[1] + valid.sum(dim=1) - 1
+    expected = seen_at_the_limit(model)[(steps.reward[last] == 0).long()]
+    torch.testing.assert_close(steps.next_obs[last], expected)
+    assert (steps.discount[last] > 0).all()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl.training.update import wide_products
+from lightning_rl.training.update import cpu_graphs, wide_products
 from lightning_rl.training.update.compiling import Compiled
 from lightning_rl.training.update.cpu_graphs import product
 from tests.support import runs
@@ -37,6 +37,31 @@ def test_a_thin_product_can_be_viewed_and_can_have_masked_rows():
 
 
 @runs.needs_compiler
+def test_tiled_products_are_right_in_every_layout_and_with_partial_tiles(monkeypatch):
+    monkeypatch.setattr(cpu_graphs, "_tiles_are_faster", lambda: True)
+    torch.manual_seed(0)
+    sizes = [((), 6, 1, 16), ((2,), 19, 33, 144), ((), 16, 70, 80)]
+    pairs = [
+        (matrix(*members, m, k, transposed=a), matrix(*members, k, n, transposed=b))
+        for (members, m, k, n), a, b in itertools.product(sizes, *[(False, True)] * 2)
+    ]
+
+    def products(*pairs):
+        shared = pairs[4][0][0].expand(2, -1, -1) @ pairs[4][1]
+        return (
+            *[left @ right for left, right in pairs],
+            shared,
+            pairs[8][0] @ pairs[8][1][:, 3:19],
+        )
+
+    compiled = Compiled(products, torch.device("cpu"))
+    assert_close(compiled(*pairs), products(*pairs), atol=1e-4, rtol=1e-5)
+    with torch.profiler.profile() as profile:
+        compiled(*pairs)
+    assert "aten::resolve_conj" not in {x.name for x in profile.events()}
+
+
+@runs.needs_compiler
 def test_a_graph_calls_blas_only_for_its_wide_products():
     def layers(x, first, second, bias):
         return torch.addmm(bias, torch.tanh(x @ first), second).mT @ x
@@ -59,7 +84,7 @@ def test_wide_products_give_the_same_weights_through_the_best_library(compiled, 
     def weights(**settings):
         model = rl.DQN(optimizer="sgd", lr=0.01, hidden_sizes=[256, 256], **settings)
         pace = {"total_steps": 176, "batch_size": 64, "updates_per_round": 1}
-        return runs.checkpoint(runs.train(model, **pace))["state_dict"]
+        return runs.checkpoint(runs.train(model, "CartPole-v1", **pace))["state_dict"]
 
     chosen = weights(compile=compiled)
     assert torch.backends.mkldnn.matmul.fp32_precision == "none"

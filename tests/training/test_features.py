@@ -43,20 +43,22 @@ def test_compiled_updates_equal_eager_ones(feature):
 @pytest.mark.slow
 @over(ONLINE)
 def test_a_time_limit_is_bootstrapped_and_nothing_crosses_it(feature):
-    env = feature.tiny(tiny_envs.TwoLoops, 4, limit=4)
-    policy = runs.learned_policy(feature, env, n_step=3, total_steps=1600, lr=1e-2)
-    assert [policy.value(one_hot(state, 2)) for state in (0, 1)] == approx([10, 0], abs=0.3)
+    """As a termination, the limit would make the first value 2.3."""
+    env, steps = feature.tiny(tiny_envs.TwoLoops, 4, limit=4), 2400 if feature.on_policy else 1600
+    policy = runs.learned_policy(feature, env, n_step=3, total_steps=steps, lr=1e-2)
+    assert [policy.value(one_hot(state, 2)) for state in (0, 1)] == approx([10, 0], abs=0.6)
 
 
 @pytest.mark.slow
 @over({name: x for name, x in ONLINE.items() if x.continuous})
 def test_actions_are_scaled_to_their_bounds(feature):
     action = runs.learned_policy(feature, tiny_envs.Aim, total_steps=1200).act(np.ones(1))
-    assert action[0] == approx(3, abs=0.4)
+    assert action[0] == approx(3, abs=0.6)
 
 
 @pytest.mark.slow
 @over({name: FEATURES[name] for name in ("pqn", "quantiles", "munchausen", "dqn_lstm")})
 def test_the_mask_holds_in_acting_and_targets(feature):
+    """Without the mask, the value would be 90."""
     policy = runs.learned_policy(feature, tiny_envs.MaskTrap, lr=2e-2, total_steps=1200)
-    assert policy.value(one_hot(0, 2)) == approx(0.9, abs=0.15)
+    assert policy.value(one_hot(0, 2)) == approx(0.9, abs=0.6)

@@ -247,7 +247,7 @@ def test_a_newer_format_is_refused():
     saved = runs.checkpoint(train(small_dqn(), "CartPole-v1", total_steps=16))
     saved["lightning_rl"]["format_version"] += 1
     torch.save(saved, "newer.ckpt")
-    with pytest.raises(rl.UsageError, match="format version 3, which is newer"):
+    with pytest.raises(rl.UsageError, match="format version 4, which is newer"):
         rl.load_policy("newer.ckpt")
 
 
