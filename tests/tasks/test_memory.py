@@ -59,9 +59,9 @@ def test_a_cue_is_kept_in_scoring_serving_recording_and_onnx(feature):
 
 @torch.no_grad()
 def seen_at_the_limit(model):
-    """Return what the memory makes of each loop's last observation [2, F], three steps in."""
+    """Return what the memory makes of each loop's last observation [2, F], four steps in."""
     state = torch.zeros(2, model.state_size)
-    for obs in (torch.eye(2), *torch.zeros(3, 2, 2)):
+    for obs in (torch.eye(2), *torch.zeros(4, 2, 2)):
         seen, state = model.remember(obs, state)
     assert not torch.allclose(*seen, atol=1e-4)
     return seen
@@ -73,7 +73,7 @@ def test_a_rollouts_time_limit_bootstraps_with_the_memory_from_before_the_reset(
 ):
     rollouts, assess = [], (kind := type(feature.make())).assess
     monkeypatch.setattr(kind, "assess", lambda *x: rollouts.append(x[1]) or assess(*x))
-    model, _ = first_batch(feature, feature.tiny(tiny_envs.FirstGlance, 2, limit=3))
+    model, _ = first_batch(feature, feature.tiny(tiny_envs.FirstGlance, 2, limit=4))
     steps = rollouts[-1]
     loop = (steps.reward.ravel() == 0)[steps.truncated].astype(int)
     assert len(loop) >= 4
@@ -83,7 +83,7 @@ def test_a_rollouts_time_limit_bootstraps_with_the_memory_from_before_the_reset(
 
 def test_a_replayed_time_limit_bootstraps_with_the_memory_from_before_the_reset():
     feature = FEATURES["dqn_lstm"]
-    model, batch = first_batch(feature, feature.tiny(tiny_envs.FirstGlance, 2, limit=3))
+    model, batch = first_batch(feature, feature.tiny(tiny_envs.FirstGlance, 2, limit=4))
     steps, valid = as_transitions(batch, model.recurrent, model.burn_in), batch.extras[VALID]
     last = torch.arange(len(valid)) * valid.shape[1] + valid.sum(dim=1) - 1
     expected = seen_at_the_limit(model)[(steps.reward[last] == 0).long()]

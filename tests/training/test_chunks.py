@@ -64,6 +64,7 @@ def test_a_copied_run_resumes_exactly_after_the_ring_has_wrapped(has_links, monk
 
 @pytest.mark.parametrize("spoil", [lambda x: x.unlink(), lambda x: x.write_bytes(b"0" * 9)])
 def test_a_lost_or_damaged_chunk_is_named(spoil):
-    spoil(chunk := next(train("run", steps=128).glob("state/*/rank0.chunks/*")))
+    folder = runs.checkpoint(run := train("run", steps=128))["rank_state"]["folder"]
+    spoil(chunk := next((run / folder / "rank0.chunks").iterdir()))
     with pytest.raises(rl.UsageError, match=chunk.name):
         train("run")

@@ -221,6 +221,22 @@ def test_a_run_of_format_2_opens_and_resumes(name, value, caplog):
     assert runs.clock("run")["steps"] == 192
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "end"),
+    [("frames", 0.30039, 192), ("memory", 0.33850, 192), ("logged", 0.03071, 224)],
+)
+def test_a_run_of_format_3_opens_and_resumes(name, value, end, caplog):
+    """Compressed frames in chunks, replayed sequences, and logged steps whose file is gone."""
+    shutil.copytree(Path(__file__).with_name("format_3") / name, "run")
+    policy = rl.load_policy("run/last.ckpt")
+    ones = np.ones(policy.observation_space.shape, policy.observation_space.dtype)
+    assert policy.value(ones) == pytest.approx(value, abs=1e-4)
+    line = ["fit", "--ckpt_path=run/last.ckpt", "--allow_import=tests", "--data.total_steps=192"]
+    assert main(line) == 0
+    assert "not exact" not in caplog.text
+    assert runs.clock("run")["steps"] == end
+
+
 def test_a_stored_job_goes_on_by_its_line_with_its_diagnostics_and_bsuite_results(caplog):
     pytest.importorskip("bsuite")
     shutil.copytree(Path(__file__).with_name("format_2") / "job", "run")
