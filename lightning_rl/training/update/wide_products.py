@@ -28,7 +28,7 @@ def best_library(
 @functools.cache
 def prefers_onednn() -> bool:
     """MKL uses AVX-512 only on Intel's processors. Only AMD's have SSE4a, and VP2 came in Zen 5."""
-    has = getattr(torch.cpu, "get_capabilities", dict)()
+    has: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(has.get("sse4a") and has.get("avx512_vp2intersect")) and _keeps_every_bit()
 
 
@@ -38,7 +38,7 @@ def through_onednn() -> Iterator[None]:
 
     That covers every product, of any layer, eager or compiled, forward or backward.
     """
-    settings: Any = torch.backends.mkldnn.matmul
+    settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, settings.fp32_precision = settings.fp32_precision, "bf16"
     try:
         yield
