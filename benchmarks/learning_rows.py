@@ -46,7 +46,7 @@ CLASSICS = {
 }
 
 _breakout = Row("rainbow_minatar", episodes=50, flags="--data.total_steps=650000")
-_brief = _breakout.but("--data.total_steps=250000 --model.lr.steps=250000")
+_brief = _breakout.but("--data.total_steps=200000 --model.lr.steps=200000")
 _towers = Row("mario_towers", range(2, 3), "", 10, "x_position", f"{COMPILED} {BF16}")
 PIXELS = {
     "rainbow_minatar": _breakout,
@@ -93,7 +93,8 @@ LOGGED = {
     "bc_pendulum": replace(_pendulum, config="bc"),
     "car_alone": _car,
     "car_shown": _car.but(
-        "--data.dataset_share=0.5", logs=("MountainCar-v0", hard_tasks.rock, 20, 0.1)
+        "--data.dataset_share=0.5 --data.total_steps=40000",
+        logs=("MountainCar-v0", hard_tasks.rock, 20, 0.1),
     ),
 }
 
@@ -101,7 +102,7 @@ _short = f"--data.total_steps=20000 {COMPILED}"
 GENERAL = {
     "td3": Row("td3", flags=_short),
     "tqc": Row("tqc", flags=_short),
-    "flash_sac": Row("flash_sac", flags="--data.total_steps=12000"),
+    "flash_sac": Row("flash_sac", flags="--data.total_steps=10000"),
     "sac_pendulum_float32": Row("sac_pendulum", flags=COMPILED),
     "sac_pendulum_bf16": Row("sac_pendulum", flags=f"{COMPILED} {BF16}"),
     "pqn": Row("pqn"),

@@ -19,6 +19,6 @@ data:
   warmup_steps: 2000
   steps_per_round: 8
   updates_per_round: 8
-  batch_size: 256
+  batch_size: 128
 evaluation: {every_steps: 5000, episodes: 10}
 checkpoint: {every_steps: 25000}
