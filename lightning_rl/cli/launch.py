@@ -12,7 +12,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lightning_rl.cli.configs import find_config, first_shipped_configs, is_file
+from lightning_rl.cli.configs import find_config, first_shipped_configs, is_file, shipped_configs
 from lightning_rl.cli.parsing import layers, native, schema
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import read_config
@@ -185,7 +185,9 @@ def given_layers(
     for name in args.config:
         stem = None if is_file(name) else name.removesuffix(".yaml")
         if stem in kept:
-            require_trusted(kept[stem], args.allow_import)
+            current = read_config(find_config(name)) if stem in shipped_configs() else {}
+            named = [code.module for code in named_code(current)]
+            require_trusted(kept[stem], [*args.allow_import, *named])
         files.append(kept[stem] if stem in kept else read_config(find_config(name)))
         shipped |= {stem: files[-1]} if stem else {}
     flags = list(layers.read_flags(args.overrides))

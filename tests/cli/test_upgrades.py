@@ -65,3 +65,13 @@ def test_a_finished_sweep_stays_finished(improve_dqn, capsys):
     improve_dqn("dueling: false", "dueling: true")
     assert main(["sweep", *SHORT, "--seeds", "1", "--run_dir", "sweep"]) == 0
     assert "seed=0  finished" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_shipped_config_that_names_a_package_resumes_by_its_own_line():
+    pytest.importorskip("popgym")
+    line = ["fit", "--config=ppo_popgym", "--run_dir=run", "--ckpt_path=last", "--model.epochs=1"]
+    for steps in (1024, 2048):
+        process = runs.start(*line, f"--data.total_steps={steps}", "--evaluation.episodes=1")
+        _, errors = process.communicate()
+        assert process.returncode == 0, errors
