@@ -24,6 +24,8 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main as lightning_rl
 from lightning_rl.experiments.runs import Run
 
+MODULES = ["gymnasium_robotics", "hard_tasks", "popgym"]
+
 
 def train(row: Row, folder: Path, jobs: int) -> list[Run]:
     line = ["sweep", f"--config={row.config}", *row.flags.split(), f"--run_dir={folder}"]
@@ -40,7 +42,7 @@ def train(row: Row, folder: Path, jobs: int) -> list[Run]:
 
 def measured(run: Run, row: Row) -> dict[str, Any]:
     """Return the run's score and its evaluations."""
-    policy = rl.load_policy(run.folder / row.checkpoint, allow_import=["popgym", "hard_tasks"])
+    policy = rl.load_policy(run.folder / row.checkpoint, allow_import=MODULES)
     played = policy.score(range(row.episodes))
     steps, returns = run.curve("eval/return")
     found = {

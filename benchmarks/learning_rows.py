@@ -98,11 +98,11 @@ LOGGED = {
     ),
 }
 
-_short = f"--data.total_steps=20000 {COMPILED}"
+_short = f"--data.total_steps=10000 {COMPILED}"
 GENERAL = {
     "td3": Row("td3", flags=_short),
     "tqc": Row("tqc", flags=_short),
-    "flash_sac": Row("flash_sac", flags="--data.total_steps=10000"),
+    "flash_sac": Row("flash_sac", flags=_short),
     "sac_pendulum_float32": Row("sac_pendulum", flags=COMPILED),
     "sac_pendulum_bf16": Row("sac_pendulum", flags=f"{COMPILED} {BF16}"),
     "pqn": Row("pqn"),
@@ -117,7 +117,7 @@ _sac = Row("sac", published="6,156", episodes=10, flags=f"{_scaled} {UNIFORM}")
 _ppo = Row("ppo_mujoco", episodes=10)
 MUJOCO = {
     "sac_cheetah": _sac,
-    "sac_cheetah_prioritized": _sac.but("--data.buffer.alpha=0.4"),
+    "sac_cheetah_prioritized": _sac.but("--data.buffer.alpha=0.4 --data.total_steps=50000"),
     "td3_cheetah": Row("td3", episodes=10, flags=_scaled),
     "tqc_cheetah": Row("tqc", episodes=10, flags=_scaled),
     "flash_cheetah": Row("flash_sac", published="9,815", episodes=10, flags=_cheetah),
