@@ -61,7 +61,7 @@ def test_the_index_is_drawn_again_at_a_start_and_with_chance_one_less_gamma(gamm
 def test_it_solves_deep_sea_of_size_14_and_shows_its_way_and_its_values():
     pytest.importorskip("bsuite")
     line = ["--config", "hyper_deep_sea", "--data.env.id", "deep_sea/2", "--run_dir", "sea"]
-    assert main(["fit", *line, "--data.total_episodes", "450"]) == 0
+    assert main(["fit", *line, "--data.total_episodes=450", "--model.index_size=4"]) == 0
     bad = [row["bsuite_total_bad_episodes"] for row in runs.episodes("sea")]
     assert np.mean(bad) < 0.9
     policy = rl.load_policy("sea/last.ckpt")

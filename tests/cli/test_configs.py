@@ -3,6 +3,7 @@
 import codecs
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -11,6 +12,7 @@ from lightning_rl.cli.configs import shipped_configs
 from lightning_rl.cli.main import main
 from lightning_rl.envs.optional_packages import load_extra
 from tests.support import runs
+from tests.support.features import logged
 
 TEXT = shipped_configs()["dqn_cartpole"].read_text()
 
@@ -48,6 +50,11 @@ def test_a_shipped_config_trains_and_resolves_to_itself(name, resolve):
     config = resolve("--config", name)
     assert resolve(*written(yaml.dump(config))) == config
     env_id, short = config["data"]["env"]["id"], runs.BRIEF
+    if config["data"]["total_updates"]:
+        np.savez("steps.npz", **logged(env_id := "Pendulum-v1", 256))
+        short = ("--data.dataset=steps.npz", f"--data.env.id={env_id}", "--data.total_updates=8")
+    if config["model"]["init_args"].get("memory"):
+        short += ("--model.sequence_length=4",)
     try:
         load_extra(env_id)
     except rl.UsageError as missing:

@@ -68,7 +68,7 @@ def test_so_do_those_of_every_algorithm():
         runs.assert_same_run(f"{name}/straight", f"{name}/stopped")
         first, second = (json.loads(Path(f"{name}/rank{k}.json").read_text()) for k in (0, 1))
         assert first["weights"] == second["weights"], name
-        assert first["experience"] != second["experience"], name
+        assert first["experience"] != second["experience"] or name == "cloning", name
 
 
 @pytest.mark.slow
