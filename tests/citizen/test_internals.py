@@ -147,7 +147,8 @@ def test_private_names_stand_nowhere_else():
     )
     files = (runs.ROOT / "lightning_rl").rglob("*.py")
     users = {path.name for path in files if private.search(path.read_text())}
-    assert users == {"internals.py", "kernels.py", "compiling.py", "cpu_graphs.py"}
+    those_that_compile = {"compiling.py", "cpu_graphs.py", "tiled_product.py"}
+    assert users == {"internals.py", "kernels.py"} | those_that_compile
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])
