@@ -47,7 +47,7 @@ CLASSICS = {
 
 _breakout = Row("rainbow_minatar", episodes=50, flags="--data.total_steps=650000")
 _brief = _breakout.but("--data.total_steps=200000 --model.lr.steps=200000")
-_towers = Row("mario_towers", range(2, 3), "", 10, "x_position", f"{COMPILED} {BF16}")
+_towers = Row("mario_towers", range(2, 3), "", 10, "x_position", COMPILED)
 PIXELS = {
     "rainbow_minatar": _breakout,
     "uniform_minatar": _breakout.but(UNIFORM),
@@ -58,7 +58,7 @@ PIXELS = {
     "pqn_minatar": Row("pqn_minatar", published="60", episodes=100),
     "rainbow_pong": _by_best("rainbow_pong", 1, episodes=10),
     "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
-    "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10, flags=BF16),
+    "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10),
     "mario_light": replace(_towers, config="mario_light", measure="flag"),
     "mario_towers": _towers,
     "mario_no_transformer": _towers.but("--model.encoder.init_args.transformer=false"),
@@ -117,7 +117,7 @@ _sac = Row("sac", published="6,156", episodes=10, flags=f"{_scaled} {UNIFORM}")
 _ppo = Row("ppo_mujoco", episodes=10)
 MUJOCO = {
     "sac_cheetah": _sac,
-    "sac_cheetah_prioritized": _sac.but("--data.buffer.alpha=0.4 --data.total_steps=50000"),
+    "sac_cheetah_prioritized": _sac.but("--data.buffer.alpha=0.4"),
     "td3_cheetah": Row("td3", episodes=10, flags=_scaled),
     "tqc_cheetah": Row("tqc", episodes=10, flags=_scaled),
     "flash_cheetah": Row("flash_sac", published="9,815", episodes=10, flags=_cheetah),
