@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main as lightning_rl
 from lightning_rl.experiments.runs import Run
 
-MODULES = ["gymnasium_robotics", "hard_tasks", "popgym"]
+# Only the rows that play these need them installed.
+MODULES = list(filter(find_spec, ["gymnasium_robotics", "hard_tasks", "popgym"]))
 
 
 def train(row: Row, folder: Path, jobs: int) -> list[Run]:

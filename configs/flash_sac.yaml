@@ -4,7 +4,7 @@ model:
   class_path: lightning_rl.FlashSAC
   init_args:
     gamma: 0.99
-    lr: {start: 1.0e-3, end: 3.0e-4, steps: 100000}
+    lr: {start: 3.0e-3, end: 3.0e-4, steps: 100000}
     actor_width: 32
     critic_width: 64
     blocks: 1
