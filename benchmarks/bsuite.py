@@ -34,6 +34,7 @@ TASKS = {
     "cartpole_swingup": (20, 1000, ["pin_swingup"]),
 }
 VARIANTS = {"pin_no_redraw": ("pin_deep_sea", "--model.redraw_prior_episodes=null")}
+# By its class, since the id bsuite/deep_sea-v0 does not count bad episodes.
 DEEP_SEA = "bsuite.environments.deep_sea.DeepSea"
 RESULT = "result.json"
 
@@ -59,7 +60,7 @@ def train(task: str, config: str, setting: int, seed: int, folder: Path, flags: 
     shipped, *changes = VARIANTS.get(config, (config,))
     settings = yaml.safe_load(find_config(shipped).read_text())
     env = {"id": f"{task}/{setting}", "wrappers": settings["data"]["env"].get("wrappers", [])}
-    if setting >= TASKS[task][0]:  # Beyond bsuite's sweep.
+    if task == "deep_sea" and setting >= TASKS[task][0]:  # Beyond bsuite's sweep.
         env |= {"id": DEEP_SEA, "kwargs": {"size": 10 + 2 * setting, "mapping_seed": 42}}
     settings["data"] |= {"env": env, "total_episodes": TASKS[task][1]}
     folder.mkdir(parents=True, exist_ok=True)
