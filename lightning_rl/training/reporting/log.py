@@ -15,6 +15,7 @@ from torch.utils.tensorboard.summary import hparams
 
 from lightning_rl.media.pictures import encode
 from lightning_rl.training.context import callbacks_of, clock_of
+from lightning_rl.training.internals import event_writer
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.reporting.charts import named_twins, shared_charts
 
@@ -56,7 +57,7 @@ def log_config(trainer: pl.Trainer, config: dict[str, Any]) -> None:
             board.log_hyperparams(flat, metrics={})  # Any score here would be a false point.
             texts = {key: "null" if x is None else x for key, x in flat.items()}
             for summary in hparams(texts, dict.fromkeys(_SCORES)):
-                board.experiment.file_writer.add_summary(summary)
+                event_writer(board).add_summary(summary)
         else:
             logger.log_hyperparams(flat)
         logger.save()
@@ -76,7 +77,7 @@ def log_pictures(
             height, width, _ = pictures[0].shape
             image = Summary.Image(height=height, width=width, encoded_image_string=data)
             summary = Summary(value=[Summary.Value(tag=tag, image=image)])
-            logger.experiment.file_writer.add_summary(summary, step)
+            event_writer(logger).add_summary(summary, step)
         elif _is(logger, "MLFlowLogger"):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, f"step_{step}.{'gif' if pictures[1:] else 'png'}")

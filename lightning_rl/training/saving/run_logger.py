@@ -13,6 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 from lightning_rl.errors import notices
 from lightning_rl.files import naming_write_failure
+from lightning_rl.training.internals import event_writer
 from lightning_rl.training.saving.journals import Extent
 
 EVENT_FILES = "events.out.tfevents.*"
@@ -40,7 +41,7 @@ class RunLogger(TensorBoardLogger):
         """
         self._open_as_newest()
         mark = Event(step=step, session_log=SessionLog(status=SessionLog.START))
-        self.experiment.file_writer.add_event(mark)
+        event_writer(self).add_event(mark)
 
     def _open_as_newest(self) -> None:
         """TensorBoard reads files in the order of their names, which only tell the second."""
@@ -77,7 +78,7 @@ class RunLogger(TensorBoardLogger):
         with naming_write_failure(Path(self.save_dir) / EVENT_FILES):
             # One event for all the values costs a tenth of one event each.
             values = [Summary.Value(tag=name, simple_value=float(x)) for name, x in metrics.items()]
-            self.experiment.file_writer.add_summary(Summary(value=values), step)
+            event_writer(self).add_summary(Summary(value=values), step)
 
     def finalize(self, status: str) -> None:
         with suppress(OSError):  # On a full disk, this must not hide the error that says so.
