@@ -47,7 +47,7 @@ CLASSICS = {
 
 _breakout = Row("rainbow_minatar", episodes=50, flags="--data.total_steps=650000")
 _brief = _breakout.but("--data.total_steps=200000 --model.lr.steps=200000")
-_towers = Row("mario_towers", range(2, 3), "", 10, "x_position", COMPILED)
+_towers = Row("mario_towers", range(2, 4), "", 10, "x_position", COMPILED)
 PIXELS = {
     "rainbow_minatar": _breakout,
     "uniform_minatar": _breakout.but(UNIFORM),
@@ -59,7 +59,7 @@ PIXELS = {
     "rainbow_pong": _by_best("rainbow_pong", 1, episodes=10),
     "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
     "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10),
-    "mario_light": replace(_towers, config="mario_light", measure="flag"),
+    "mario_light": replace(_towers, config="mario_light", seeds=range(2, 3), measure="flag"),
     "mario_towers": _towers,
     "mario_no_transformer": _towers.but("--model.encoder.init_args.transformer=false"),
 }
