@@ -106,6 +106,7 @@ GENERAL = {
     "sac_pendulum_float32": Row("sac_pendulum", flags=COMPILED),
     "sac_pendulum_bf16": Row("sac_pendulum", flags=f"{COMPILED} {BF16}"),
     "pqn": Row("pqn"),
+    "hyper": Row("hyper"),
 }
 
 _cheetah = (
