@@ -41,8 +41,7 @@ def distance(policy: rl.Policy, locator: Locator, held: list[float] | None) -> f
     """Return the mean x that Mario reaches, with the window `held` in one place or free."""
     window = None if held is None else torch.tensor([held])
     with locator.register_forward_hook(lambda *_: window):
-        episodes = policy.score(SEEDS, LONGEST).episodes
-    return float(np.mean([episode.details["x_position"] for episode in episodes]))
+        return policy.score(SEEDS, LONGEST).details["x_position"]
 
 
 def main() -> None:

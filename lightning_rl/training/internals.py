@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from subprocess import Popen
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
 import torch
@@ -15,9 +15,7 @@ from pytorch_lightning.trainer import call
 from pytorch_lightning.trainer.connectors.logger_connector import _LoggerConnector
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor
-
-if TYPE_CHECKING:  # Playing a policy need not wait for TensorBoard's import.
-    from torch.utils.tensorboard import FileWriter
+from torch.utils.tensorboard import FileWriter
 
 # Lightning sets this attribute of the module around every hook.
 HOOK_NAME = "_current_fx_name"
@@ -99,7 +97,7 @@ def triggers_of(saver: ModelCheckpoint) -> Triggers:
     return Triggers(saver._every_n_train_steps, seconds, saver._every_n_epochs)
 
 
-def event_writer(board: Any) -> "FileWriter":
+def event_writer(board: Any) -> FileWriter:
     """Return a `TensorBoardLogger`'s writer, on a new file if the last one was closed."""
     writer: FileWriter = board.experiment._get_file_writer()
     return writer
