@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor
 
@@ -97,6 +98,12 @@ class BehaviorCloning(Algorithm):
         amounts = action.reshape(len(action), -1)[:, len(self.counts) :]
         amounts.clip(-1, 1, out=amounts)  # A critic must see the action that was carried out.
         return action
+
+    def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        action, branches = self.distribution.draw(self.actor(obs), action_mask), len(self.counts)
+        if not action.is_floating_point():
+            return action
+        return torch.cat([action[:, :branches], action[:, branches:].clamp(-1, 1)], dim=1)
 
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]

@@ -24,6 +24,10 @@ class EpsilonGreedy(Algorithm):
         super().__init__(**kwargs)
         self.epsilon = as_schedule("model.epsilon", epsilon, high=1)
 
+    @property
+    def is_still_exploring(self) -> bool:
+        return self.epsilon.at(self.clock) > self.epsilon.end
+
     def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         """With the latest `epsilon`, each branch takes any of its legal choices."""
         assert self.spaces is not None

@@ -124,6 +124,10 @@ class FlashSAC(ActorCritic):
         normals = self._normals(self.tensors(obs)).numpy(force=True)
         return squashed_action(normals, rng.standard_normal((len(normals), self.actions), "f"))
 
+    def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        normals = self._normals(obs)
+        return squashed_sample(normals, torch.randn_like(normals[:, : self.actions]))[0]
+
     def explore(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
         normals = self._normals(self.tensors(obs)).numpy(force=True)
         return squashed_action(normals, self.noise.draw(self.rng, len(normals), self.actions))

@@ -140,6 +140,9 @@ class PPO(Remembering, OnPolicyAlgorithm):
             )
         return self.distribution.sample(rng, outputs, action_mask)
 
+    def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return self.distribution.draw(self.actor(self.encoder.for_layers(obs)), action_mask)
+
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:

@@ -135,6 +135,13 @@ class SAC(ActorCritic):
         amounts = squashed_action(outputs[:, :end], noise)
         return self._with_choices(rng, outputs[:, end:], action_mask, amounts)
 
+    def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        outputs, end = self.actor.forward(obs), 2 * self.actions
+        amounts, _ = squashed_sample(outputs[:, :end], torch.randn_like(outputs[:, : self.actions]))
+        if not self.counts:
+            return amounts
+        return torch.cat([self.choices.draw(outputs[:, end:], action_mask).float(), amounts], dim=1)
+
     def random_actions(self, count: int, action_mask: np.ndarray | None) -> np.ndarray:
         amounts, logits = super().random_actions(count, None), np.zeros((count, sum(self.counts)))
         return self._with_choices(self.rng, logits, action_mask, amounts)

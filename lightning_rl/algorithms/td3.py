@@ -80,6 +80,10 @@ class TD3(ActorCritic):
         noise = self.exploration_noise.at(self.clock) * rng.standard_normal(best.shape, np.float32)
         return np.asarray(np.clip(best + noise, -1, 1))
 
+    def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        best = self.greedy(obs, None)
+        return (best + self.exploration_noise.at(self.clock) * torch.randn_like(best)).clamp(-1, 1)
+
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         noise = self.target_noise * self._noise(batch.action.shape)
         return {"next_noise": noise.clamp(-self.target_noise_clip, self.target_noise_clip)}

@@ -42,6 +42,11 @@ def squashed_action(outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return action
 
 
+def gumbel_like(x: Tensor) -> Tensor:
+    """Return the noise under which the largest of some logits is a draw from their softmax."""
+    return -(-torch.rand_like(x).clamp(1e-10, 1 - 1e-7).log()).log()
+
+
 class Categoricals(nn.Module):
     """One categorical for each branch. Actions are [B] for a Discrete space, and else [B, K]."""
 
@@ -60,6 +65,9 @@ class Categoricals(nn.Module):
 
     def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return by_branch(outputs, self._counts, mask, _IMPOSSIBLE).argmax(2).reshape(self._shape)
+
+    def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return self.mode(outputs + gumbel_like(outputs), mask)
 
     def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
         chances = by_branch(outputs, self._counts, mask, _IMPOSSIBLE).softmax(2)
@@ -99,6 +107,9 @@ class Gaussians(nn.Module):
     def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return outputs
 
+    def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return outputs + self.log_std.exp() * torch.randn_like(outputs)
+
     def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
         return None
 
@@ -132,6 +143,10 @@ class Mixed(nn.Module):
     def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         choices = self.choices.mode(outputs[:, : self._logits], mask)
         return torch.cat([choices.float(), outputs[:, self._logits :]], dim=1)
+
+    def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        choices = self.choices.draw(outputs[:, : self._logits], mask)
+        return torch.cat([choices.float(), self.amounts.draw(outputs[:, self._logits :], None)], 1)
 
     def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
         return self.choices.chances(outputs[:, : self._logits], mask)
