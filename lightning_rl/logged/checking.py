@@ -1,5 +1,6 @@
 """From logged columns to `Steps`. What does not fit the spaces is refused by row and field."""
 
+import difflib
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,12 +8,19 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
 from lightning_rl import nested
-from lightning_rl.actions import action_encoder, action_parts, action_shape, choice_counts
+from lightning_rl.actions import (
+    action_encoder,
+    action_parts,
+    action_shape,
+    choice_counts,
+    real_bounds,
+)
 from lightning_rl.buffers.batch import Steps
-from lightning_rl.errors import UsageError, suggest
+from lightning_rl.errors import UsageError
 from lightning_rl.logged.columns import (
     ACTIONS,
     MASKS,
+    MEANINGS,
     NEXT_MASKS,
     NEXT_OBSERVATIONS,
     OBSERVATIONS,
@@ -20,6 +28,7 @@ from lightning_rl.logged.columns import (
     TERMINATIONS,
     TRUNCATIONS,
     Columns,
+    is_field,
 )
 from lightning_rl.spaces import Spaces
 
@@ -39,6 +48,22 @@ def as_steps(columns: Columns, spaces: Spaces) -> Steps:
     if columns.keys() & {MASKS, NEXT_MASKS}:
         masks = _masks(table, choice_counts(spaces.action), action, terminated)
     return Steps(obs, action, reward, next_obs, terminated, truncated, *masks)
+
+
+def require_same_bounds(stated: Any, wanted: Any) -> None:
+    """Refuse logs whose action space has other bounds, as nothing says if they were rescaled."""
+    theirs = {part.path: part.space for part in action_parts(stated)}
+    for path, ours, _ in action_parts(wanted):
+        logged = theirs.get(path)
+        if not (isinstance(logged, Box) and isinstance(ours, Box) and logged.shape == ours.shape):
+            continue
+        is_bounded = np.array(real_bounds(logged)) & np.array(real_bounds(ours))
+        if not np.isclose([logged.low, logged.high], [ours.low, ours.high])[is_bounded].all():
+            raise UsageError(
+                f"It states the actions {logged}, but the run's are {ours}. If they were rescaled, "
+                "put gymnasium.wrappers.RescaleAction with the dataset's bounds into "
+                "data.env.wrappers. If they are in the environment's units, give them as arrays."
+            )
 
 
 class _Table:
@@ -83,8 +108,16 @@ class _Table:
 
     def _column(self, name: str) -> np.ndarray:
         if name not in self._columns:
-            raise UsageError(f"It has no '{name}'. {suggest(name, self._columns)}")
+            raise UsageError(f"It has no '{name}'. {self._advice(name)}")
         return self._columns[name]
+
+    def _advice(self, missing: str) -> str:
+        """A column that has a meaning of its own is no misspelling of another."""
+        field = missing.split(".")[0]
+        others = [x for x in self._columns if not is_field(x) or x.split(".")[0] == field]
+        if nearest := difflib.get_close_matches(missing, others, n=1):
+            return f"Rename '{nearest[0]}', if that is it."
+        return f"Add it, with {MEANINGS[field]}. It has: {', '.join(sorted(self._columns))}."
 
 
 def _actions(table: _Table, spaces: Spaces) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Logged steps as named arrays with a row for each step, in the environment's own units."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,18 @@ Columns = dict[str, np.ndarray]
 OBSERVATIONS, ACTIONS, REWARDS = "observations", "actions", "rewards"
 NEXT_OBSERVATIONS, TERMINATIONS, TRUNCATIONS = "next_observations", "terminations", "truncations"
 MASKS, NEXT_MASKS = "action_masks", "next_action_masks"
+LEARNING_REWARDS = "learning_rewards"
+MEANINGS = {
+    OBSERVATIONS: "what was seen before each action",
+    ACTIONS: "what was done at each step",
+    REWARDS: "what each action earned",
+    NEXT_OBSERVATIONS: "what was seen after each action, an episode's last one too",
+    TERMINATIONS: "whether the episode ended at each step",
+    TRUNCATIONS: "whether the episode was cut off at each step",
+    MASKS: "which actions were legal at each step",
+    NEXT_MASKS: "which actions were legal after each step",
+    LEARNING_REWARDS: "the environment's info['learning_reward'] at each step",
+}
 # They are held as they were read, and again in replay.
 _COPIES = 2
 
@@ -24,6 +37,20 @@ def flattened(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from flattened(part, f"{path}.{key}" if path else str(key))
     elif tree is not None:
         yield path, tree
+
+
+def is_field(name: str) -> bool:
+    """Whether a column is a part of the steps. Logs may hold others."""
+    return name.split(".")[0] in MEANINGS
+
+
+def fingerprint_of(columns: Columns) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(filter(is_field, columns)):
+        if (values := columns[name]).dtype.kind in "biuf":
+            digest.update(f"{name} {values.dtype} {values.shape}".encode())
+            digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
 
 
 def require_room(nbytes: int, readers: int) -> None:

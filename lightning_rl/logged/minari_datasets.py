@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 
 from lightning_rl import nested
 from lightning_rl.errors import UsageError, describe
@@ -24,7 +25,7 @@ from lightning_rl.logged.columns import (
     flattened,
     require_room,
 )
-from lightning_rl.spaces import Spaces, example_observation
+from lightning_rl.spaces import LEAF_SPACES, Spaces, example_observation
 
 _PER_STEP = (ACTIONS, REWARDS, TERMINATIONS, TRUNCATIONS)
 _INFO_MASK = "action_mask"
@@ -48,13 +49,25 @@ def open_minari(name: str) -> Any:
 
 def read_minari(name: str, readers: int) -> Columns:
     dataset = open_minari(name)
-    observation = nested.leaves(example_observation(dataset.observation_space))
+    space = readable_part(dataset.observation_space) or dataset.observation_space
+    observation = nested.leaves(example_observation(space))
     require_room(2 * dataset.total_steps * sum(x.nbytes for x in observation), readers)
     try:
-        episodes = [dict(flattened(_as_steps(x))) for x in dataset.iterate_episodes()]
+        episodes = [dict(flattened(_as_steps(x, space))) for x in dataset.iterate_episodes()]
         return dict(nested.join(episodes, np.concatenate))
     except Exception as error:
         raise UsageError(f"Minari cannot read it: {describe(error)}") from error
+
+
+def readable_part(space: Any) -> Any:
+    """Return `space` without the keys that hold no arrays, such as text. None if nothing is left."""
+    if isinstance(space, Dict):
+        parts = [(key, readable_part(part)) for key, part in space.items()]
+        kept = [(key, part) for key, part in parts if part is not None]
+        return Dict(kept) if kept else None
+    if isinstance(space, Tuple):
+        return space if all(readable_part(part) == part for part in space) else None
+    return space if isinstance(space, LEAF_SPACES) else None
 
 
 def require_new_id(name: str) -> None:
@@ -89,8 +102,14 @@ def write_minari(name: str, episodes: Iterable[dict[str, Any]], spaces: Spaces) 
         )
 
 
-def _as_steps(episode: Any) -> dict[str, Any]:
-    states = (episode.observations, (episode.infos or {}).get(_INFO_MASK))
+def _only(space: Any, observations: nested.Tree) -> nested.Tree:
+    if not isinstance(space, Dict):
+        return observations
+    return {key: _only(part, observations[key]) for key, part in space.items()}
+
+
+def _as_steps(episode: Any, space: Any) -> dict[str, Any]:
+    states = (_only(space, episode.observations), (episode.infos or {}).get(_INFO_MASK))
     steps = {field: getattr(episode, field) for field in _PER_STEP}
     steps[OBSERVATIONS], steps[MASKS] = nested.take_rows(states, slice(-1))
     steps[NEXT_OBSERVATIONS], steps[NEXT_MASKS] = nested.take_rows(states, slice(1, None))

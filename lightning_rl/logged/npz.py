@@ -9,21 +9,7 @@ import numpy as np
 
 from lightning_rl.errors import UsageError, describe
 from lightning_rl.files import write_output
-from lightning_rl.logged.columns import (
-    ACTIONS,
-    MASKS,
-    NEXT_MASKS,
-    NEXT_OBSERVATIONS,
-    OBSERVATIONS,
-    REWARDS,
-    TERMINATIONS,
-    TRUNCATIONS,
-    Columns,
-    require_room,
-)
-
-_FIELDS = {OBSERVATIONS, ACTIONS, REWARDS, NEXT_OBSERVATIONS, TERMINATIONS, TRUNCATIONS}
-_FIELDS |= {MASKS, NEXT_MASKS}
+from lightning_rl.logged.columns import Columns, is_field, require_room
 
 
 def read_npz(path: Path, readers: int) -> Columns:
@@ -31,7 +17,7 @@ def read_npz(path: Path, readers: int) -> Columns:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {x.removesuffix(".npy"): x for x in archive.namelist()}
-            wanted = {name: x for name, x in members.items() if name.split(".")[0] in _FIELDS}
+            wanted = {name: x for name, x in members.items() if is_field(name)}
             require_room(sum(_size(archive, member) for member in wanted.values()), readers)
             return dict.fromkeys(members, np.zeros(0)) | {
                 name: np.lib.format.read_array(archive.open(member), allow_pickle=False)

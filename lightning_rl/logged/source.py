@@ -1,5 +1,6 @@
 """Where a run's logged steps come from."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,11 +11,11 @@ import numpy as np
 
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.errors import UsageError
-from lightning_rl.logged.checking import as_steps
-from lightning_rl.logged.columns import Columns, flattened
-from lightning_rl.logged.minari_datasets import open_minari, read_minari
+from lightning_rl.logged.checking import as_steps, require_same_bounds
+from lightning_rl.logged.columns import Columns, fingerprint_of, flattened
+from lightning_rl.logged.minari_datasets import open_minari, read_minari, readable_part
 from lightning_rl.logged.npz import read_npz
-from lightning_rl.spaces import Spaces
+from lightning_rl.spaces import Spaces, space_to_plain
 
 # What a run's settings say of arrays that were given from Python.
 _ARRAYS = "(arrays)"
@@ -35,19 +36,34 @@ class Source:
             )
         self._arrays = given if isinstance(given, Mapping) else None
         self.name = _ARRAYS if isinstance(given, Mapping) else os.fspath(given)
+        self._fingerprint: str | None = None
 
-    def own_spaces(self) -> tuple[Any, Any]:
+    def own_spaces(self, *, needs_observation: bool = False) -> tuple[Any, Any]:
         """Return the observation and action spaces, which only Minari's datasets state."""
         if self.name == _ARRAYS or is_npz(self.name):
             return None, None
         with self._naming():
             dataset = open_minari(self.name)
+            if needs_observation:
+                _require_readable(dataset.observation_space)
         return dataset.observation_space, dataset.action_space
+
+    def fingerprint(self) -> str:
+        """Return a digest of the steps as they were last read, whatever the dataset is called."""
+        if self._fingerprint is None:
+            with self._naming():
+                self._fingerprint = fingerprint_of(self._columns(readers=1))
+        return self._fingerprint
 
     def read(self, spaces: Spaces, readers: int = 1) -> Steps:
         """`readers` is how many processes of this machine do so at once."""
+        stated_actions = self.own_spaces()[1]
         with self._naming():
-            return as_steps(self._columns(readers), spaces)
+            if stated_actions is not None:
+                require_same_bounds(stated_actions, spaces.action)
+            columns = self._columns(readers)
+            self._fingerprint = fingerprint_of(columns)
+            return as_steps(columns, spaces)
 
     def _columns(self, readers: int) -> Columns:
         if self._arrays is not None:
@@ -64,6 +80,15 @@ class Source:
             yield
         except UsageError as error:
             raise UsageError(f"data.dataset={self.name} is refused. {error}") from error
+
+
+def _require_readable(observation_space: Any) -> None:
+    if (part := readable_part(observation_space)) not in (None, observation_space):
+        raise UsageError(
+            f"No algorithm can read all of its observations, {observation_space}. To learn from "
+            f"the numbers among them, set data.observation_space to "
+            f"'{json.dumps(space_to_plain(part))}'."
+        )
 
 
 def _as_array(name: str, rows: Any) -> np.ndarray:
