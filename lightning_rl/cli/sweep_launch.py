@@ -71,9 +71,8 @@ def launch_sweep(args: argparse.Namespace) -> None:
     if received:
         raise SystemExit(128 + received)
     _raise_if_all_are_refused(members)
-    if failed := [x for x in members if x.state == FAILED]:
-        causes = "".join(f"\n  {x.folder}: {x.last_words()}" for x in failed)
-        raise RunError(f"{len(failed)} of {len(members)} runs failed.{causes}")
+    if report := sweep.failures(members):
+        raise RunError(report)
 
 
 def plan_members(args: argparse.Namespace) -> list[Member]:

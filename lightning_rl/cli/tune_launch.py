@@ -10,6 +10,7 @@ from typing import Any
 from lightning_rl.cli.launch import RunCLI, given_layers, merged_config
 from lightning_rl.cli.parsing.yaml_reader import parse
 from lightning_rl.cli.sweep_launch import progress, refuse_own_flags, uses_gpus
+from lightning_rl.envs.config import NO_ENV
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.experiments import sweep
 from lightning_rl.files import write_output
@@ -43,6 +44,11 @@ def launch_tune(args: argparse.Namespace) -> None:
         raise UsageError(
             "A search scores its trials by their evaluations. Set evaluation.every_steps."
         )
+    if (config["evaluation"]["env"] or {}).get("id", config["data"]["env"]["id"]) == NO_ENV:
+        raise UsageError(
+            "A search scores its trials by their evaluations, and this run has no environment to "
+            "evaluate on. Give one as evaluation.env.id."
+        )
     shared += [*(f"--allow_import={module}" for module in args.allow_import), *args.overrides]
     study = search.Search(folder, space, shared, config, prunes=not args.no_pruning)
     devices = config["trainer"]["devices"]
@@ -64,7 +70,7 @@ def launch_tune(args: argparse.Namespace) -> None:
     say(aligned(rows))
     complete = {number: x for number, x in scores.items() if None not in x}
     if not complete:
-        raise RunError(f"Each of the best trials failed on a fresh seed. See the logs in {folder}.")
+        raise RunError(f"Each of the best failed on a fresh seed. {sweep.failures(study.members)}")
     winner = max(best, key=lambda trial: sum(complete.get(trial.number, [-float("inf")])))  # type: ignore[arg-type]
     text = to_yaml(_built(args, search.values_of(winner)).with_defaults())
     write_output(folder / BEST_CONFIG, lambda file: file.write(text.encode()))
@@ -72,6 +78,11 @@ def launch_tune(args: argparse.Namespace) -> None:
     say(f"Trial {winner.number} is the best, with a mean return of {mean:.5g} on fresh seeds.")
     say(f"  Train:  {shell_line(['lightning-rl', 'fit', '--config', str(folder / BEST_CONFIG)])}")
     say(f"  Look:   {folder / search_report.PICTURE}")
+    # That some settings diverge is a finding. Any other failure may have cost the best of them.
+    if diverged := [x.name for x in study.members if x.has_diverged]:
+        say(f"These diverged: {', '.join(diverged)}.")
+    if report := sweep.failures([x for x in study.members if not x.has_diverged]):
+        raise RunError(f"The search is not complete: {report}")
 
 
 def _read_space(entries: list[str]) -> dict[str, tuple[str, list[Any]]]:
@@ -95,10 +106,21 @@ def _read_space(entries: list[str]) -> dict[str, tuple[str, list[Any]]]:
 
 
 def _checked_ends(args: argparse.Namespace, space: dict[str, tuple[str, list[Any]]]) -> RunCLI:
-    """Refuse a wrong key, or an end of a range that is not allowed, before any trial."""
+    """Refuse a wrong key, or a range with values that are not allowed, before any trial."""
     ends = range(max(len(values) for _, values in space.values()) - 1, -1, -1)
     settings = ({key: x[min(end, len(x) - 1)] for key, (_, x) in space.items()} for end in ends)
-    return [_built(args, values) for values in settings][-1]
+    cli = [_built(args, values) for values in settings][-1]
+    for key, (kind, x) in space.items():
+        if kind in ("log", "uniform"):
+            first = {name: values[0] for name, (_, values) in space.items()}
+            try:
+                _built(args, first | {key: x[0] + min(0.5, (x[1] - x[0]) / 2)})
+            except UsageError as error:
+                raise UsageError(
+                    f"--space {key}={kind}({x[0]},{x[1]}) draws fractions, but {error} Use "
+                    "int(a,b) or choice(a,b,c)."
+                ) from error
+    return cli
 
 
 def _built(args: argparse.Namespace, values: dict[str, Any]) -> RunCLI:

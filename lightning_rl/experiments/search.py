@@ -6,21 +6,29 @@ anyone to continue, on any machine that sees the folder.
 
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import filelock
 import optuna
 import pytorch_lightning as pl
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import FrozenTrial, TrialState
 
 from lightning_rl.envs.episodes import Score
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.experiments import sweep
+from lightning_rl.experiments.study import (
+    FAILURE,
+    JUDGED_SHARE,
+    draw,
+    lags,
+    open_storage,
+    open_study,
+    score_of,
+)
 from lightning_rl.experiments.sweep import FAILED, FINISHED, WAITING, Member, Slot
 from lightning_rl.files import naming_bad_output
 from lightning_rl.settings.recording import changes_between, is_kept_in
@@ -28,26 +36,11 @@ from lightning_rl.training.context import clock_of
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
 
-STUDY = "study.log"
 # No trial has these seeds, since a trial's seed is its number.
 FIRST_FRESH_SEED = 1_000_000
-_RANDOM_TRIALS, _TRIALS_BEFORE_PRUNING = 8, 4
-# A trial is judged by this last share of its evaluations, and is not pruned in the first.
-_SHARE = 1 / 3
+# One that needs more memory than there is would be killed for ever.
+_MOST_KILLS = 3
 _SECONDS_BETWEEN_LOOKS = 1.0
-
-
-def open_study(folder: Path) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    path = str(folder / STUDY)
-    journal = JournalFileBackend(path, lock_obj=JournalFileOpenLock(path))
-    return optuna.create_study(
-        storage=optuna.storages.JournalStorage(journal),
-        pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
-        study_name="search",
-        direction="maximize",
-        load_if_exists=True,
-    )
 
 
 def values_of(trial: FrozenTrial) -> dict[str, Any]:
@@ -79,8 +72,9 @@ class Reporter(Listener):
         trial = optuna.Trial(study, self._number)
         if self._evaluations not in study.trials[self._number].intermediate_values:
             trial.report(score.mean_return, self._evaluations)
-        can_prune = self._prunes and clock.share_done >= _SHARE and not clock.finished
-        if is_pruned := can_prune and trial.should_prune():
+        can_prune = self._prunes and clock.share_done >= JUDGED_SHARE and not clock.finished
+        complete = study.get_trials(states=[TrialState.COMPLETE])
+        if is_pruned := can_prune and lags(study.trials[self._number], complete, self._evaluations):
             trial.set_user_attr("pruned", True)
         return is_pruned
 
@@ -101,11 +95,15 @@ class Search:
         self.space = {key: _distribution(*x) for key, x in space.items()}
         self.members: list[Member] = []
         self._claims: dict[str, Any] = {}
+        self._kills: Counter[str] = Counter()
+        # The trials that have failed here. The next command tries them again.
+        self._given_up: set[int] = set()
         self._asking = filelock.FileLock(folder / ".asking")
         with naming_bad_output(folder):
             folder.mkdir(parents=True, exist_ok=True)
             with self._asking:
-                self.study = open_study(folder)
+                self._storage = open_storage(folder)
+                self.study = open_study(self._storage)
                 self._require_same(json.loads(json.dumps({"space": space, **config})))
 
     def run_trials(self, count: int, slots: Sequence[Slot], show: Callable[[], None]) -> None:
@@ -114,16 +112,14 @@ class Search:
                 self._tell(member)
             while self._has_room(slots) and (chosen := self._next_trial(count)):
                 self.members.append(chosen)
-            return sum(trial.state.is_finished() for trial in self.study.trials) >= count
+            return len(self.study.trials) >= count and not self._open_trials()
 
         self._work(look, slots, show)
 
     def best(self, count: int) -> list[FrozenTrial]:
         complete = self.study.get_trials(states=[TrialState.COMPLETE])
         if not complete:
-            last = self._trial_run(self.study.trials[-1])
-            last.state = FAILED
-            raise RunError(f"No trial ran to its end. The last one said: {last.last_words()}")
+            raise RunError(f"No trial ran to its end. {sweep.failures(self.members)}".strip())
         distinct: dict[str, FrozenTrial] = {}
         for trial in sorted(complete, key=lambda trial: -(trial.value or 0)):
             distinct.setdefault(repr(trial.params), trial)
@@ -167,7 +163,17 @@ class Search:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def _ended(self) -> list[Member]:
-        return [x for x in self.members if x.name in self._claims and x.has_ended]
+        """A run that something else has killed has not ended: it goes on from its last save."""
+        ended = [x for x in self.members if x.name in self._claims and x.has_ended]
+        for member in (x for x in ended if x.was_killed):
+            self._kills[member.name] += 1
+            if self._kills[member.name] < _MOST_KILLS:
+                member.state = WAITING
+        return [x for x in ended if x.has_ended]
+
+    def _open_trials(self) -> list[FrozenTrial]:
+        unfinished = self.study.get_trials(states=[TrialState.RUNNING])
+        return [trial for trial in unfinished if trial.number not in self._given_up]
 
     def _has_room(self, slots: Sequence[Slot]) -> bool:
         """One that a signal has stopped keeps its place, so that no other begins."""
@@ -185,7 +191,7 @@ class Search:
 
     def _next_trial(self, count: int) -> Member | None:
         with self._asking:
-            for trial in self.study.get_trials(states=[TrialState.RUNNING]):
+            for trial in self._open_trials():
                 if self._claim(member := self._trial_run(trial)):
                     return self._completed(trial.number, member)
             if (number := len(self.study.trials)) >= count:
@@ -196,18 +202,11 @@ class Search:
 
     def _completed(self, number: int, member: Member) -> Member:
         """Draw whichever of its values a trial still lacks, which after a kill may be only some."""
-        if self.study.trials[number].params.keys() != self.space.keys():
-            self.study.sampler = optuna.samplers.TPESampler(
-                n_startup_trials=_RANDOM_TRIALS, seed=number
-            )
-            trial = optuna.Trial(self.study, number)
-            for key, x in self.space.items():
-                if isinstance(x, CategoricalDistribution):
-                    trial.suggest_categorical(key, x.choices)
-                elif isinstance(x, IntDistribution):
-                    trial.suggest_int(key, x.low, x.high)
-                else:
-                    trial.suggest_float(key, x.low, x.high, log=x.log)
+        if lacking := self.space.keys() - self.study.trials[number].params.keys():
+            values = draw(self.space, self.study.trials, seed=number)
+            for key in sorted(lacking):
+                value = self.space[key].to_internal_repr(values[key])
+                self._storage.set_trial_param(number, key, value, self.space[key])
         member = self._trial_run(self.study.trials[number])
         is_pruned = self.study.trials[number].user_attrs.get("pruned")
         member.state = FINISHED if is_pruned or member.is_finished() else WAITING
@@ -215,17 +214,19 @@ class Search:
 
     def _tell(self, member: Member) -> None:
         trial = self.study.trials[int(member.folder.name)]
-        scores = [score for _, score in sorted(trial.intermediate_values.items())]
         with self._asking:
             if trial.state.is_finished():
                 pass
             elif trial.user_attrs.get("pruned"):
                 member.state = "pruned"
                 self.study.tell(trial.number, state=TrialState.PRUNED)
-            elif member.state == FAILED or not scores:
-                self.study.tell(trial.number, state=TrialState.FAIL)
+            elif member.state == FAILED or not trial.intermediate_values:
+                if member.state != FAILED:
+                    member.state, member.refusal = FAILED, "it ended before its first evaluation"
+                self._given_up.add(trial.number)
+                self._storage.set_trial_user_attr(trial.number, FAILURE, True)
             else:
-                self.study.tell(trial.number, fmean(scores[-max(1, round(len(scores) * _SHARE)) :]))
+                self.study.tell(trial.number, score_of(trial))
             self._claims.pop(member.name).release()
 
     def _trial_run(self, trial: FrozenTrial) -> Member:

@@ -12,6 +12,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from lightning_rl.experiments.search import Search
+from lightning_rl.experiments.study import state_of
 from lightning_rl.files import write_output
 from lightning_rl.text import as_csv
 
@@ -24,11 +25,15 @@ _LOOKS: dict[TrialState, dict[str, Any]] = {
 
 
 def write_trials(search: Search, folder: Path) -> None:
+    """Write the table of trials; and if any has a score, what each key mattered."""
     trials, importances = search.study.trials, _importances(search)
     rows = [
-        (x.number, x.state.name.lower(), x.value, *map(x.params.get, search.space)) for x in trials
+        (x.number, state_of(x).name.lower(), x.value, *map(x.params.get, search.space))
+        for x in trials
     ]
     _write(folder / "trials.csv", [("trial", "state", "score", *search.space), *rows])
+    if all(trial.value is None for trial in trials):
+        return
     _write(folder / "importance.csv", [("key", "importance"), *importances.items()])
     figure = _figure(search, importances)
     write_output(folder / PICTURE, lambda file: figure.savefig(file, format="png", dpi=110))

@@ -24,6 +24,7 @@ from lightning_rl.training.saving.run_folder import LOCK
 LOG = "fit.log"
 WAITING, RUNNING, FINISHED, FAILED, STOPPED = "waiting", "running", "finished", "failed", "stopped"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_KILL_SIGNALS = (*_STOP_SIGNALS, *(x for x in signal.Signals if x.name in ("SIGKILL", "SIGHUP")))
 _POLL_SECONDS, _LOG_TAIL_BYTES = 0.2, 4096
 _PR_SET_PDEATHSIG = 1
 
@@ -39,16 +40,29 @@ class Member:
     refusal: str = ""
     killed_by: int = 0
     was_signalled: bool = False
+    # Where its latest process began to write, in a log that earlier ones have written too.
+    log_start: int = 0
 
     @property
     def has_ended(self) -> bool:
         """Whether nothing is left to do for it, also if it ended before its budget."""
         return self.state not in (WAITING, RUNNING) and not self.was_signalled
 
+    @property
+    def was_killed(self) -> bool:
+        """Whether it failed for no fault of its own, as when memory ran out."""
+        return self.state == FAILED and self.killed_by in _KILL_SIGNALS
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.state == FAILED and " not finite" in self.last_words()
+
     def take_exit_status(self, status: int, *, signalled: bool) -> None:
         self.was_signalled = signalled
         if status and not signalled:
-            self.state, self.killed_by = FAILED, max(0, -status)
+            # After a signal that it could catch, a run saves and exits with 128 more.
+            caught = status - 128 if status - 128 in _STOP_SIGNALS else 0
+            self.state, self.killed_by = FAILED, max(caught, -status)
             self.refusal = self.last_words().removeprefix("Error: ") if status == 2 else ""
         else:  # A limit such as `trainer.max_time` ends a run early, with status 0.
             self.state = FINISHED if self.is_finished() or not (status or self.saved()) else STOPPED
@@ -71,11 +85,18 @@ class Member:
             name, meaning = signal.Signals(self.killed_by).name, signal.strsignal(self.killed_by)
             return f"it was killed by {name} ({meaning})"
         with suppress(OSError), (self.folder / LOG).open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            log.seek(max(self.log_start, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             lines = log.read().decode(errors="replace").strip().splitlines()
             causes = [x for x in lines if self.state == FAILED and x.startswith("Error:")]
             return (causes or lines or [""])[-1]
         return ""
+
+
+def failures(members: Sequence[Member]) -> str:
+    """Return a report of those that failed, or nothing if none has."""
+    causes = [f"  {x.folder}: {x.last_words()}\n" for x in members if x.state == FAILED]
+    advice = "Once the cause is mended, the same command continues them."
+    return f"{len(causes)} of {len(members)} runs failed.\n{''.join(causes)}{advice}" * bool(causes)
 
 
 @dataclass(frozen=True)
@@ -139,6 +160,7 @@ def _start(member: Member, slot: Slot) -> "subprocess.Popen[bytes]":
         log = (member.folder / LOG).open("ab")
     except OSError as error:
         raise UsageError(f"Cannot write to {member.folder}: {error}.") from error
+    member.log_start, member.killed_by = log.tell(), 0
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slot.gpus)} if slot.gpus else {}
     is_linux = sys.platform == "linux"
     with log:

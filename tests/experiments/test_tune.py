@@ -1,4 +1,6 @@
 import csv
+import math
+import os
 import signal
 import time
 from pathlib import Path
@@ -11,6 +13,7 @@ from PIL import Image
 from lightning_rl.cli.main import main
 from tests.support import runs
 from tests.support.runs import SHORT
+from tests.tasks.test_held_out_data import Market
 
 pytest.importorskip("optuna")
 LINE = ("tune", *SHORT, "--data.env.id", "tests.tasks.test_held_out_data.Market")
@@ -53,10 +56,77 @@ def test_a_search_that_is_killed_and_then_shared_finishes_its_trials(capsys, mon
     assert "gamma was 0.99" in capsys.readouterr().err
 
 
+class Fragile(Market):
+    """Misbehaves in its 250th step, as the file `fault` says, if its prize is above 1."""
+
+    def __init__(self, prize=1):
+        super().__init__(prize=prize)
+        self.calls, self.is_fragile = 0, prize > 1
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+    def step(self, action):
+        self.calls += 1
+        observation, reward, *rest = super().step(action)
+        if self.calls == 250 and self.is_fragile and Path("fault").exists():
+            if (fault := Path("fault").read_text()) == "raise":
+                raise OSError("no licence")
+            if fault == "nan":
+                return observation, math.nan, *rest
+            Path("fault").unlink()
+            signal.raise_signal(signal.Signals[fault])
+        return observation, reward, *rest
+
+
+def tune_fragile(fault, space="choice(2)", trials=1):
+    os.environ["PYTHONPATH"] = str(runs.ROOT)
+    Path("fault").write_text(fault) if fault else Path("fault").unlink()
+    line = [*LINE, "--data.env.id", f"{__name__}.Fragile", "--checkpoint.every_steps", "100"]
+    line += ["--space", f"data.env.kwargs.prize={space}", "--trials", str(trials)]
+    status = main([*line, "--finalists", "1", "--seeds", "1", "--jobs", "1"])
+    return status, [trial["state"] for trial in table("trials.csv")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_a_trial_that_is_killed_is_continued(name):
+    assert tune_fragile(name) == (0, ["complete"])
+    assert not Path("fault").exists()
+    assert runs.clock("search/trials/0")["steps"] == 320
+
+
+@pytest.mark.slow
+def test_a_failed_trial_says_why_and_is_continued_once_that_is_mended(capsys):
+    assert tune_fragile("raise", "log(2,3)") == (1, ["fail"])
+    assert "no licence" in capsys.readouterr().err
+    assert tune_fragile("", "log(2,3)") == (0, ["complete"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "status"), [("raise", 1), ("nan", 0)])
+def test_a_search_with_a_failure_is_incomplete_unless_that_is_divergence(fault, status):
+    found, states = tune_fragile(fault, "uniform(0,2)", trials=2)
+    assert (found, sorted(states)) == (status, ["complete", "fail"])
+    assert yaml.safe_load(Path("search/best.yaml").read_text())["data"]["env"]["kwargs"] == {
+        "prize": float(table("trials.csv")[states.index("complete")]["data.env.kwargs.prize"])
+    }
+
+
+def test_a_search_with_nothing_to_evaluate_on_is_refused(capsys):
+    line = ["tune", "--config", "bc", "--data.env.id", "none", "--data.dataset", "logs.npz"]
+    line += ["--space", "model.lr=log(1e-4,1e-2)", "--trials", "2", "--run_dir", "search"]
+    assert main(line) == 2
+    assert "evaluation.env.id" in capsys.readouterr().err
+    assert not Path("search").exists()
+
+
 def test_a_trial_that_lags_is_pruned_and_one_that_leads_is_not():
     from lightning_rl.experiments.search import Reporter, open_study
     from tests.support.algorithms import small_dqn
-    from tests.tasks.test_held_out_data import Market
 
     study, steps = open_study(Path()), []
     for number, prize in enumerate([5, 5, 5, 5, 1, 9]):
@@ -76,6 +146,8 @@ def test_a_trial_that_lags_is_pruned_and_one_that_leads_is_not():
         ("model.lr=log(0,1)", "above 0"),
         ("model.lr=uniform(2,1)", "low below high"),
         ("model.n_step=int(1,2.5)", "whole number"),
+        ("model.n_step=uniform(1,5)", "Use int(a,b)"),
+        ("data.batch_size=log(16,256)", "Use int(a,b)"),
         ("model.lr=choice()", "each value once"),
         ("model.gamma=uniform(0.9,1.1)", "model.gamma=1.1"),
         ("model.learning_rate=log(1e-5,1e-2)", "model.lr"),
