@@ -1,6 +1,10 @@
 site_name: lightning_rl
 site_description: Reinforcement learning on PyTorch Lightning
 use_directory_urls: false  # So that the built site also opens from a folder.
+hooks: [docs/hooks.py]
+exclude_docs: |
+  /hooks.py
+  __pycache__/
 
 theme:
   name: material
