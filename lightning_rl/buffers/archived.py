@@ -10,11 +10,17 @@ import torch
 from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.chunks import History
+from lightning_rl.settings.defaults import recording_arguments
 
 Contents = tuple[dict[str, Any], dict[str, np.ndarray], dict[str, History]]
 
 
 class ArchivedBuffer(Buffer):
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = recording_arguments(cls.__init__)  # type: ignore[method-assign]
+
     @abstractmethod
     def contents(self) -> Contents:
         """Return the header, views of the arrays, and the histories of those that have one."""

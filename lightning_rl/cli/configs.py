@@ -1,9 +1,7 @@
 """List the shipped configs."""
 
 import argparse
-import json
 from pathlib import Path
-from typing import Any
 
 from lightning_rl.errors import UsageError, suggest
 from lightning_rl.text import say
@@ -26,14 +24,6 @@ def shipped_configs() -> dict[str, Path]:
     package = Path(__file__).resolve().parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-
-
-def first_shipped_configs() -> dict[str, Any]:
-    """Return the shipped configs as they were before runs kept a copy of their own."""
-    configs: dict[str, Any] = json.loads(
-        Path(__file__).with_name("first_shipped_configs.json").read_bytes()
-    )
-    return configs
 
 
 def is_file(name: str) -> bool:

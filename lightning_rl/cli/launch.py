@@ -12,12 +12,14 @@ import pytorch_lightning as pl
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lightning_rl.cli.configs import find_config, first_shipped_configs, is_file, shipped_configs
+from lightning_rl.cli.configs import find_config, is_file, shipped_configs
 from lightning_rl.cli.parsing import layers, native, schema
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import read_config
 from lightning_rl.cli.settings_help import abridged, explain_settings
+from lightning_rl.cli.stored_layers import left_open_by, with_added_settings
 from lightning_rl.errors import UsageError
+from lightning_rl.runs.migrations import first_shipped_configs
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
 from lightning_rl.text import say
@@ -67,6 +69,7 @@ class RunCLI(LightningCLI):
         # number. So those go past it, and their constructors check them.
         model, data = args["model"], args["data"]
         self._verbatim = schema.free_form_arguments(model)
+        self._named = set(model["init_args"])
         parsed = {key: x for key, x in model["init_args"].items() if key not in self._verbatim}
         self._data = {name: data.pop(name) for name in _VERBATIM_DATA if name in data}
         self._evaluation_env = args["evaluation"].pop("env", None)
@@ -79,7 +82,7 @@ class RunCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         """Leave out the Trainer, which `--print_config` must not need devices for."""
         instantiators: Any = [
-            (lambda cls, **given: cls(**(given | self._verbatim)), Algorithm, True),
+            (self._new_model, Algorithm, True),
             (lambda cls, **given: cls(**(given | self._data)), RLDataModule, True),
             (lambda cls, **given: cls(**(given | {"env": self._evaluation_env})), Evaluator, True),
         ]
@@ -88,6 +91,12 @@ class RunCLI(LightningCLI):
         except ValueError as error:
             raise _own_error(error) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+
+    def _new_model(self, cls: type[Algorithm], /, **parsed: Any) -> Algorithm:
+        """LightningCLI adds the defaults, which would then count as the user's own choices."""
+        return cls(
+            **{name: x for name, x in parsed.items() if name in self._named} | self._verbatim
+        )
 
     def new_trainer(self, run_dir: str | None, callbacks: Sequence[pl.Callback] = ()) -> Trainer:
         try:
@@ -110,7 +119,7 @@ class RunCLI(LightningCLI):
     def with_defaults(self) -> Config:
         """Return the config as a run of it would save it."""
         callbacks = [self.config_init[section] for section in CALLBACK_SECTIONS]
-        self.datamodule.take_pace_of(self.model)
+        self.datamodule.take_defaults(self.model)
         seed = self.config.seed_everything
         return run_config(seed, self.model, self.datamodule, callbacks, self.trainer_settings)
 
@@ -165,11 +174,21 @@ def resolved_config(args: argparse.Namespace) -> tuple[Config, dict[str, Config]
     names_model = any(layers.lookup(layer, "model.class_path") for layer in given)
     if saved is not None and not (args.ckpt_path == "last" and names_model):
         require_trusted(saved, [*args.allow_import, *(code.module for code in named_code(given))])
-        given.insert(0, escaped(saved))
+        given.insert(0, escaped(with_added_settings(saved)))
+    else:
+        given = over_its_run(given, info, args.allow_import)
     config = merged_config(given, args.overrides)
     if saved is not None and not isinstance(config["seed_everything"], bool):
         refuse_changes("", {"seed_everything": saved["seed_everything"]}, config)
     return config, shipped
+
+
+def over_its_run(given: list[Config], run: dict[str, Any], allowed: Sequence[str]) -> list[Config]:
+    """Return the layers of a job script's line, on top of what its `run` took for granted."""
+    if not run:
+        return given
+    trusted = [*allowed, *(code.module for code in named_code(given))]
+    return [escaped(left_open_by(layers.merge(given).config, run, trusted)), *given]
 
 
 def given_layers(
@@ -188,7 +207,9 @@ def given_layers(
             current = read_config(find_config(name)) if stem in shipped_configs() else {}
             named = [code.module for code in named_code(current)]
             require_trusted(kept[stem], [*args.allow_import, *named])
-        files.append(kept[stem] if stem in kept else read_config(find_config(name)))
+        files.append(
+            kept[stem] if stem in kept else with_added_settings(read_config(find_config(name)))
+        )
         shipped |= {stem: files[-1]} if stem else {}
     flags = list(layers.read_flags(args.overrides))
     theirs = native.native_flags(flags)

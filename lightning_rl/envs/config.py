@@ -20,13 +20,20 @@ TRAINING_ONLY = "training_only"
 NO_ENV = "none"
 
 
+class _NotGiven(int):
+    """Counts as its number, and tells a run that the algorithm may choose another."""
+
+
+_ONE = _NotGiven(1)
+
+
 @dataclass
 class EnvConfig:
     """An environment, and how many copies of it each rank steps.
 
     Args:
         id: A Gymnasium id, `module:id`, or the import path of a class or function that makes one.
-        num_envs: Copies on each rank.
+        num_envs: Copies on each rank; by default, the algorithm's choice.
         kwargs: Arguments of the environment.
         wrappers: Applied in order; each is `{class_path: ..., init_args: {...}}`, a class, or a
             function from an environment to an environment. One with `training_only: true` is
@@ -62,7 +69,7 @@ class EnvConfig:
     kept: ClassVar[tuple[str, ...]] = ("action_range", "find_masks")
 
     id: str | None = None
-    num_envs: int = 1
+    num_envs: int = _ONE
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[Any] = field(default_factory=list)
     workers: int = 0
@@ -84,7 +91,8 @@ class EnvConfig:
                 f"data.env.id={self.id!r} is not allowed. Give an id such as CartPole-v1, or from "
                 "Python a factory, but not both."
             )
-        self.num_envs = checks.count("data.env.num_envs", self.num_envs)
+        if self.has_num_envs:
+            self.num_envs = checks.count("data.env.num_envs", self.num_envs)
         self.workers = checks.count("data.env.workers", self.workers, low=0)
         checks.flag("data.env.vectorized", self.vectorized)
         self.action_range = as_setting(self.action_range)
@@ -95,7 +103,7 @@ class EnvConfig:
         self.info_keys = checks.names("data.env.info_keys", self.info_keys)
         if not isinstance(self.names, Mapping | None):
             raise UsageError(f"data.env.names={self.names!r} is not allowed. Give keys with lists.")
-        if self.workers > self.num_envs:
+        if self.has_num_envs and self.workers > self.num_envs:
             raise UsageError(
                 f"data.env.workers={self.workers} exceeds data.env.num_envs={self.num_envs}. "
                 "Give each worker at least one environment."
@@ -108,6 +116,10 @@ class EnvConfig:
     @property
     def name(self) -> str:
         return self.id or path_of(self.factory)
+
+    @property
+    def has_num_envs(self) -> bool:
+        return not isinstance(self.num_envs, _NotGiven)
 
     def for_playing(self) -> "EnvConfig":
         """Return the config without the wrappers that are only for training."""
@@ -136,6 +148,7 @@ class EnvConfig:
     def settings(self) -> dict[str, Any]:
         settings = settings_of(self) | {
             "id": self.name,
+            "num_envs": int(self.num_envs),
             "wrappers": as_setting(_named(self.wrappers)),
         }
         del settings["factory"]

@@ -42,21 +42,8 @@ def init_parameters(cls: type) -> dict[str, inspect.Parameter]:
     return found
 
 
-def recording_settings(init: Callable[..., None]) -> Callable[..., None]:
-    """Wrap a constructor so that the outermost call leaves its arguments in `self.settings`."""
-
-    @functools.wraps(init)
-    def record(self: Any, *args: Any, **kwargs: Any) -> None:
-        if "settings" not in vars(self):
-            parameters = init_parameters(type(self))
-            defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
-            self.settings = as_setting(
-                defaults | dict(zip(parameters, args, strict=False)) | kwargs
-            )
-        explained(self, *args, **kwargs)
-
-    explained = explaining_arguments(init)
-    return record
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("lightning_rl.")
 
 
 def explaining_arguments(init: F) -> F:
@@ -110,12 +97,16 @@ def as_setting(value: Any) -> Any:
     return f"<{type(value).__name__} object>"
 
 
+def is_placeholder(setting: Any) -> bool:
+    return isinstance(setting, str) and bool(_PLACEHOLDER.fullmatch(setting))
+
+
 def refuse_placeholders(key: str, setting: Any) -> None:
     """Refuse a saved setting that stands for a Python object, since it cannot be rebuilt."""
     if isinstance(setting, dict | list):
         for name, item in setting.items() if isinstance(setting, dict) else enumerate(setting):
             refuse_placeholders(f"{key}.{name}", item)
-    elif isinstance(setting, str) and _PLACEHOLDER.fullmatch(setting):
+    elif is_placeholder(setting):
         raise UsageError(
             f"{key}={setting} stands for a Python object that files cannot hold. Build it in "
             "Python as the run did, or use plain values and top-level classes and functions."

@@ -1,6 +1,5 @@
 """The base of every algorithm."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, cast
@@ -20,10 +19,9 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.envs.records import View, stack_views
 from lightning_rl.errors import UsageError, describe, notices
-from lightning_rl.functional.branches import best_choices
+from lightning_rl.functional.branches import best_choices, by_branch
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder, has_vectors
 from lightning_rl.networks.images import CHANNEL_ORDERS, ImagePlan
@@ -32,26 +30,20 @@ from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
-from lightning_rl.settings.class_paths import ClassSpec, path_of
-from lightning_rl.settings.recording import recording_settings, refuse_changes
-from lightning_rl.settings.trust import require_trusted
+from lightning_rl.settings.class_paths import ClassSpec
+from lightning_rl.settings.defaults import recording_settings
 from lightning_rl.spaces import Spaces, without_keys
 from lightning_rl.training import compatibility, internals, refusals
 from lightning_rl.training.agent import Actions, prepare
-from lightning_rl.training.checkpoint_file import (
-    FORMAT_VERSION,
-    INFO_KEY,
-    check_resumable,
-    run_info,
-)
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, data_of, timing
-from lightning_rl.training.datamodule import DEFAULT_PACE, RLDataModule
+from lightning_rl.training.data_defaults import DEFAULT_PACE, DEFAULT_TOTAL_STEPS
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import Ranks, leave_group_at_exit
 from lightning_rl.training.reporting.defaults import default_reports
 from lightning_rl.training.reporting.evaluator import log_score, score_episodes
 from lightning_rl.training.reporting.log import log_charts, log_config
+from lightning_rl.training.restorable import Restorable
 from lightning_rl.training.run_config import config_of
 from lightning_rl.training.saving import weights
 from lightning_rl.training.update.auto_compiling import compiles
@@ -61,7 +53,7 @@ from lightning_rl.training.update.updater import Updater
 from lightning_rl.transfers import send
 
 
-class Algorithm(pl.LightningModule, ABC):
+class Algorithm(Restorable, ABC):
     """A subclass gives its networks, its way to act and its losses; the loop does the rest.
 
     Its constructor's arguments are recorded for checkpoints, so they should be plain values.
@@ -104,6 +96,10 @@ class Algorithm(pl.LightningModule, ABC):
     learns_online: ClassVar[bool] = True
     # The arguments of `RLDataModule` that it takes where the user gives none.
     default_pace: ClassVar[dict[str, int]] = DEFAULT_PACE
+    default_num_envs: ClassVar[int] = 1
+    default_total_steps: ClassVar[int] = DEFAULT_TOTAL_STEPS
+    # If set, this is its budget instead, where it is given a dataset.
+    default_total_updates: ClassVar[int | None] = None
 
     # Whether the layers that read an image are normalised.
     layer_norm: ClassVar[bool] = False
@@ -125,6 +121,8 @@ class Algorithm(pl.LightningModule, ABC):
     state_size = 0
     most_updates_per_item: int | None = None
     has_action_masks: bool | None = False
+    # Whether it is scored and served by its best actions, or by its draws. Evaluations decide.
+    deterministic = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -137,13 +135,13 @@ class Algorithm(pl.LightningModule, ABC):
         *,
         gamma: float = 0.99,
         n_step: int = 1,
-        compile: bool | str = False,
+        compile: bool | str = AUTO,
         encoder: dict[str, Any] | str | type | None = None,
         channels: str = "auto",
         convolutions: Sequence[Sequence[int]] | None = None,
         image_features: int | None = None,
-        normalize_observations: bool | str = False,
-        normalize_rewards: bool | str = False,
+        normalize_observations: bool | str = AUTO,
+        normalize_rewards: bool | str = AUTO,
         normalize_images: bool = False,
         warm_start: str | None = None,
     ) -> None:
@@ -258,6 +256,20 @@ class Algorithm(pl.LightningModule, ABC):
         choices = best_choices(log_p + rng.gumbel(size=log_p.shape), choice_counts(space), None)
         return choices.reshape(-1, *action_shape(space))
 
+    def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        """`sampled_actions` for tensors, from torch's generator. An export traces it."""
+        assert self.spaces is not None
+        if amount_count(space := self.spaces.action):
+            raise NotImplementedError(f"{type(self).__name__} has no `draw` for continuous actions")
+        log_p = self.action_chances(obs, action_mask).log()
+        noisy = log_p - (-torch.rand_like(log_p).clamp(1e-10, 1 - 1e-7).log()).log()
+        return by_branch(noisy, choice_counts(space), action_mask, -torch.inf).argmax(dim=2)
+
+    @property
+    def is_still_exploring(self) -> bool:
+        """Whether its draws hold exploration that a schedule has yet to take away."""
+        return False
+
     def pictures(self, obs: Tree) -> dict[str, Tensor]:
         """Return images [H, W] or [H, W, 3] from 0 to 1, for `obs` [1, ...], to log as plots."""
         return {}
@@ -368,6 +380,7 @@ class Algorithm(pl.LightningModule, ABC):
     def configure_callbacks(self) -> list[pl.Callback]:
         compatibility.check_datamodule(self.trainer)
         refusals.check_callbacks(self.trainer)
+        self.settle_defaults()
         needed = [*default_reports(self.trainer), Collector()]
         return [x for x in needed if not any(callbacks_of(self.trainer, type(x)))]
 
@@ -413,8 +426,7 @@ class Algorithm(pl.LightningModule, ABC):
     def on_fit_start(self) -> None:
         if self._compile == AUTO:
             self.compiled = compiles(self.trainer, self._was_compiled)
-        if self.warm_start is not None and self.trainer.ckpt_path is None:
-            weights.warm_start(self, self.warm_start)
+        self.start_from_weights()
 
     def on_train_start(self) -> None:
         memory.keep_freed_memory()
@@ -469,50 +481,3 @@ class Algorithm(pl.LightningModule, ABC):
     def test_step(self, seeds: range, batch_idx: int) -> Any:
         log_score(self, "test", score := score_episodes(self, seeds))
         return score
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Add all that it takes to rebuild the algorithm from the file alone."""
-        assert self.spaces is not None
-        weights.require_finite(self, self.clock.steps)
-        checkpoint["hyper_parameters"] = self.settings
-        checkpoint.pop("hparams_name", None)
-        checkpoint.setdefault(INFO_KEY, {}).update(
-            format_version=FORMAT_VERSION,
-            algorithm=path_of(type(self)),
-            spaces=self.spaces.to_plain(),
-            env=self.env_settings,
-            env_kwargs=self.env_kwargs,
-            action_masks=self.has_action_masks,
-            compiled=self.compiled,
-            clock=dataclasses.asdict(self.clock),
-        )
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Check that the file fits, build the networks if need be, and set the clock."""
-        info = run_info(checkpoint)
-        trainer = internals.trainer_of(self)
-        resumes = trainer is not None and trainer.state.fn == TrainerFn.FITTING
-        if isinstance(data := getattr(trainer, "datamodule", None), RLDataModule):
-            data.keep_env_settings(info["env"], had_masks=bool(info.get("action_masks")))
-            self.env_settings = data.env.settings()
-        if resumes:
-            check_resumable(checkpoint)
-            if checkpoint["hyper_parameters"].get("compile") == AUTO:
-                self._was_compiled = info["compiled"]
-            own_class = {"class_path": path_of(type(self))}
-            refuse_changes("model.", {"class_path": info["algorithm"]}, own_class)
-            refuse_changes("model.", checkpoint["hyper_parameters"], self.settings, self.adjustable)
-            if info["env"]["id"] != NO_ENV:  # A run that had none may be given one.
-                current = self.env_settings or {}
-                refuse_changes("data.env.", info["env"], current, EnvConfig.adjustable)
-        else:
-            if self.spaces is None:  # `load_from_checkpoint` has given it the file's settings.
-                require_trusted(self.settings)
-            self.env_settings, self.env_kwargs = info["env"], info["env_kwargs"]
-        self.clock.restore(info["clock"], keep_budget=resumes)
-        self.has_action_masks = info.get("action_masks")  # Format 1 did not say.
-        action_range = info["env"].get("action_range")
-        self.build_for(
-            dataclasses.replace(Spaces.from_plain(info["spaces"]), action_range=action_range)
-        )
-        weights.require_fit(self.state_dict(), checkpoint["state_dict"], "The checkpoint")

@@ -8,19 +8,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from lightning_rl.actions import FIRST_ACTION_RANGE
 from lightning_rl.errors import RunError, UsageError, spelled
 from lightning_rl.files import naming_unreadable, write_atomically
 from lightning_rl.moved import forwarding
+from lightning_rl.runs.migrations import FORMAT_VERSION, upgrade_info
 from lightning_rl.settings.trust import foreign_modules
 from lightning_rl.text import shell_line
 
-# Raise it when an older release could misread a new file, and migrate old ones in `run_info`.
-FORMAT_VERSION = 3
 INFO_KEY = "lightning_rl"
 SHIPPED_KEY, STOPPED_EARLY_KEY = "shipped_configs", "stopped_early"
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
@@ -100,17 +97,8 @@ def run_info(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
             f"{name} has format version {info['format_version']}, which is newer than this "
             f"release's {FORMAT_VERSION}. Upgrade lightning_rl to open it."
         )
-    _keep_first_action_range(info)
+    upgrade_info(info)
     return info
-
-
-def _keep_first_action_range(info: dict[str, Any]) -> None:
-    """A run from before the setting had that range also where an action has one bound."""
-    env, action = info.get("env"), info.get("spaces", {}).get("action", {})
-    is_earlier_box = env and "action_range" not in env and action.get("kind") == "Box"
-    if env and is_earlier_box and np.any(np.isinf(action["low"]) != np.isinf(action["high"])):
-        for settings in (env, info.get("config", {}).get("data", {}).get("env", {})):
-            settings["action_range"] = FIRST_ACTION_RANGE.copy()
 
 
 def check_resumable(checkpoint: dict[str, Any]) -> None:

@@ -26,6 +26,7 @@ from lightning_rl.envs.goals import GoalRules
 from lightning_rl.envs.survey import read_spaces
 from lightning_rl.errors import UsageError, notices
 from lightning_rl.logged.source import Source
+from lightning_rl.runs.migrations import upgraded_settings
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.serialization import to_plain
@@ -39,6 +40,17 @@ from lightning_rl.settings.recording import (
 )
 from lightning_rl.spaces import Spaces, example_observation, space_to_plain
 from lightning_rl.training.agent import Agent
+from lightning_rl.training.data_defaults import (
+    BUDGET,
+    DEFAULT_TOTAL_STEPS,
+    LONGEST_EPISODIC_ROUND,
+    PACE,
+    algorithm_defaults,
+    buffer_settings,
+    pace_from,
+    spaces_of_copies,
+    stored_buffer,
+)
 from lightning_rl.training.dataset import (
     NO_LOADER_WORKERS,
     ExperienceDataset,
@@ -48,15 +60,6 @@ from lightning_rl.training.dataset import (
 from lightning_rl.training.logged_data import check_learner, spaces_without_env, with_logged_share
 from lightning_rl.training.ranks import Ranks
 
-DEFAULT_PACE = {
-    "warmup_steps": 1000,
-    "steps_per_round": 32,
-    "updates_per_round": 8,
-    "batch_size": 64,
-}
-_DEFAULT_TOTAL_STEPS = 100_000
-# A round in episodes ends after this many steps too, so that it is learned from and saved.
-_LONGEST_EPISODIC_ROUND = 10_000
 _MAX_ITEM_BYTES = 64 << 20
 # Lightning's advice for data on disk and for supervised models; none of it holds here.
 _MISPLACED_WARNINGS = (
@@ -71,14 +74,15 @@ _MISPLACED_WARNINGS = (
 class RLDataModule(pl.LightningDataModule):
     """A round collects `steps_per_round` steps, then makes `updates_per_round` updates.
 
-    Where those, `warmup_steps` or `batch_size` are not given, the algorithm chooses.
+    Where those, `warmup_steps`, `batch_size`, the budget, the buffer or `env.num_envs` are not
+    given, the algorithm chooses. A run that is resumed keeps its own.
 
     Args:
         env: The environment: a config, an id, or a function that makes one. A run that only
             learns from a `dataset` needs none.
         buffer: Where experience is kept; by default, the algorithm's choice.
-        total_steps: The run ends with the first round that reaches this, over all ranks. By
-            default 100,000, or no limit if `total_episodes` is given.
+        total_steps: The run ends with the first round that reaches this, over all ranks. There is
+            no limit if only `total_episodes` is given.
         total_episodes: If set, it also ends with the first round that reaches this many episodes.
         warmup_steps: Steps before the first update, over all ranks.
         steps_per_round: Per rank, over all its environments.
@@ -108,6 +112,8 @@ class RLDataModule(pl.LightningDataModule):
     episodes_per_round: int | None
     updates_per_round: int | None
     batch_size: int
+    # The pace, budget and buffer that the algorithm would choose.
+    defaults: dict[str, Any]
     spaces: Spaces
     dataset: ExperienceDataset
 
@@ -146,16 +152,18 @@ class RLDataModule(pl.LightningDataModule):
             raise UsageError(f"data.buffer={buffer!r} is not a lightning_rl.Buffer.")
         self.buffer = buffer
         self.total_episodes = checks.optional_count("data.total_episodes", total_episodes)
-        if total_steps is None and total_episodes is None and total_updates is None:
-            total_steps = _DEFAULT_TOTAL_STEPS
         self.total_steps = checks.optional_count("data.total_steps", total_steps)
+        # What was chosen for the user, and so is chosen again for the next run.
+        self._chosen: dict[str, Any] = {}
+        if not any(self._budget().values()):
+            self._choose_budget({"total_steps": DEFAULT_TOTAL_STEPS})
         pace = (warmup_steps, steps_per_round, updates_per_round, batch_size, episodes_per_round)
         self._given_pace = {
             name: checks.count(f"data.{name}", value, low=int(name != "warmup_steps"))
-            for name, value in zip([*DEFAULT_PACE, "episodes_per_round"], pace, strict=True)
+            for name, value in zip(PACE, pace, strict=True)
             if value is not None
         }
-        self._set_pace({})
+        vars(self).update(pace_from({}, self._given_pace))
         self.max_updates_per_item = checks.count("data.max_updates_per_item", max_updates_per_item)
         self.held_out = held_out
         self._held_out_ranges = checked_ranges(held_out)
@@ -175,6 +183,10 @@ class RLDataModule(pl.LightningDataModule):
         if self.logged is None and (self.total_updates or self.dataset_share):
             key = "total_updates" if self.total_updates else "dataset_share"
             raise UsageError(f"data.{key} needs logged steps. Give them as data.dataset.")
+        if self._chosen.get("num_envs") == self.env.num_envs and self.env.id != NO_ENV:
+            spaces, copies = spaces_of_copies(self.env)
+            self._choose_num_envs(copies)
+            return spaces
         if self.env.id != NO_ENV:
             return read_spaces(self.env)
         if self.logged is None or self.collects:
@@ -212,19 +224,33 @@ class RLDataModule(pl.LightningDataModule):
             kept["find_masks"] = False
         self.env = replace(self.env, **kept)
 
-    def take_pace_of(self, module: Agent) -> None:
-        """Let the algorithm `module` choose what the user has left open."""
-        self._set_pace(module.default_pace)
-        if module.on_policy:
-            self.updates_per_round = None
+    def take_defaults(self, module: Agent, stored: Mapping[str, Any] | None = None) -> None:
+        """Fill in what the user left open: from the `stored` settings, or as `module` prefers."""
+        self.defaults = algorithm_defaults(module, has_dataset=self.logged is not None)
+        preferred = self.defaults if stored is None else stored
+        vars(self).update(pace_from(preferred, self._given_pace, on_policy=module.on_policy))
+        if self._chosen.get("budget") == self._budget():
+            self._choose_budget(preferred)
+        if not self.env.has_num_envs or self._chosen.get("num_envs") == self.env.num_envs:
+            copies = module.default_num_envs if self.collects else 1
+            self._choose_num_envs(copies if stored is None else stored["env"]["num_envs"])
+        given = None if self.buffer is self._chosen.get("buffer") else self.buffer
+        if stored is not None:
+            self.buffer = stored_buffer(given, stored["buffer"], module.default_buffer())
+        elif given is None:
+            self.buffer = module.default_buffer()
+        self._chosen["buffer"] = self.buffer if given is None else None
 
-    def _set_pace(self, preferred: Mapping[str, int]) -> None:
-        given = self._given_pace
-        vars(self).update({**DEFAULT_PACE, "episodes_per_round": None, **preferred, **given})
-        if "steps_per_round" in given:
-            self.episodes_per_round = given.get("episodes_per_round")
-        elif self.episodes_per_round:
-            self.steps_per_round = _LONGEST_EPISODIC_ROUND
+    def _budget(self) -> dict[str, int | None]:
+        return {name: getattr(self, name) for name in BUDGET}
+
+    def _choose_budget(self, preferred: Mapping[str, Any]) -> None:
+        self._chosen["budget"] = {name: preferred.get(name) for name in BUDGET}
+        vars(self).update(self._chosen["budget"])
+
+    def _choose_num_envs(self, copies: int) -> None:
+        self.env = replace(self.env, num_envs=max(copies, self.env.workers))
+        self._chosen["num_envs"] = self.env.num_envs
 
     def new_clock(self) -> Clock:
         steps = (self.total_updates or 0) + (self.total_steps or 0)
@@ -247,8 +273,8 @@ class RLDataModule(pl.LightningDataModule):
         """Fit the buffer and the dataset to the algorithm `module`, before a run."""
         ranks = Ranks(module.trainer)
         layout = Layout.of("obs", nested.join([example_observation(self.spaces.observation)]))
-        self.buffer = buffer = module.default_buffer() if self.buffer is None else self.buffer
-        self.take_pace_of(module)
+        buffer = self.buffer
+        assert buffer is not None
         check_learner(module, self.logged, collects=self.collects)
         self._check_kind_of_learning(module, buffer)
         if self.total_updates or self.dataset_share:
@@ -295,7 +321,7 @@ class RLDataModule(pl.LightningDataModule):
             self.max_updates_per_item, fitting, module.most_updates_per_item or fitting
         )
         # Enough for the run to be one epoch. If a resume needs more, another epoch does no harm.
-        steps = self.total_steps or (self.total_episodes or 1) * _LONGEST_EPISODIC_ROUND
+        steps = self.total_steps or (self.total_episodes or 1) * LONGEST_EPISODIC_ROUND
         shortest_round = 1 if self.episodes_per_round else self.steps_per_round
         rounds = (steps // ranks.size + self.env.num_envs) // shortest_round + 2
         rounds *= 2 if self.spaces.batch_size else 1  # Every other row of a rollout may be idle.
@@ -365,8 +391,7 @@ class RLDataModule(pl.LightningDataModule):
             if isinstance(space := getattr(self, name), gym.Space):
                 settings[name] = space_to_plain(space)
         if self.buffer is not None:
-            buffer = {"class_path": path_of(type(self.buffer)), "init_args": self.buffer.settings()}
-            settings["buffer"] = buffer
+            settings["buffer"] = buffer_settings(self.buffer)
         del settings["num_workers"]
         return settings
 
@@ -394,7 +419,8 @@ class RLDataModule(pl.LightningDataModule):
             fixed["dataset_share"] = saved.get("dataset_share")
         refuse_changes("data.", fixed, current)
         refuse_changes("data.buffer.", saved["buffer"], current["buffer"], ["init_args"])
-        self.dataset.buffer.check_resumes(saved["buffer"]["init_args"])
+        arguments = upgraded_settings(type(self.buffer), saved["buffer"]["init_args"])
+        self.dataset.buffer.check_resumes(arguments)
         self.seed = state_dict["seed"]
 
 

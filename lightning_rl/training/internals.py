@@ -1,5 +1,6 @@
 """Every use of a name that Lightning or its loggers keep private. Each has a test."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from subprocess import Popen
@@ -40,6 +41,16 @@ class Triggers(NamedTuple):
 
 def trainer_of(module: pl.LightningModule) -> pl.Trainer | None:
     return module._trainer
+
+
+def checkpoint_to_load(trainer: pl.Trainer) -> dict[str, Any] | None:
+    """Read the `ckpt_path` of the call in progress, which Lightning tells only after `setup`."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not pl.Trainer._run.__code__:
+        frame = frame.f_back
+    if frame is None or not (path := frame.f_locals["ckpt_path"]):
+        return None
+    return trainer.strategy.load_checkpoint(path, weights_only=frame.f_locals["weights_only"])
 
 
 def cluster_of(trainer: pl.Trainer) -> ClusterEnvironment | None:

@@ -17,7 +17,7 @@ _DEFAULT_SHARE = 0.5
 def spaces_without_env(source: Source, observation: Any, action: Any) -> tuple[Any, Any]:
     """Return the spaces that were given, or else the dataset's own."""
     if observation is None or action is None:
-        own = source.own_spaces()
+        own = source.own_spaces(needs_observation=observation is None)
         observation, action = (
             own[k] if x is None else x for k, x in enumerate((observation, action))
         )

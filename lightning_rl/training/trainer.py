@@ -20,7 +20,7 @@ from lightning_rl.files import naming_unreadable
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training import internals, refusals
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.checkpoint_file import SafeCheckpointIO
+from lightning_rl.training.checkpoint_file import SafeCheckpointIO, read_checkpoint
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.processes.child_ranks import Children, is_lost_peer
@@ -152,7 +152,7 @@ class Trainer(pl.Trainer):
         refusals.check_callbacks(self)
         with naming_unreadable():
             source = self._folder.plan("last" if self._scratch else ckpt_path)
-        self._place(model, datamodule or train_dataloaders)
+        self._place(model, datamodule or train_dataloaders, source)
         signals = self._checkpointer.signals
         try:
             with ExitStack() as cleanup, quiet_lightning(), signals.noted(self):
@@ -195,11 +195,13 @@ class Trainer(pl.Trainer):
         """Wait until the processes that this one started have exited, before it does itself."""
         self._children.reap(self, _SECONDS_TO_EXIT)
 
-    def _place(self, model: pl.LightningModule, data: Any) -> None:
+    def _place(self, model: pl.LightningModule, data: Any, source: Path | None) -> None:
         """Only now is the model known, on which `accelerator: auto` depends."""
-        strategy, is_ours = self.strategy, isinstance(model, Algorithm)
+        strategy, is_small = self.strategy, False
         if self._auto_gpu and isinstance(strategy, SingleDeviceStrategy):
-            is_small = is_ours and isinstance(data, RLDataModule) and not needs_gpu(model, data)  # type: ignore[arg-type]
+            if isinstance(model, Algorithm) and isinstance(data, RLDataModule):
+                model.settle_run(data, None if source is None else read_checkpoint(source))
+                is_small = not needs_gpu(model, data)
             cpu = CPUAccelerator(), torch.device("cpu")
             internals.move(strategy, *(cpu if is_small else self._auto_gpu))
 

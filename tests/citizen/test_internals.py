@@ -164,6 +164,20 @@ def test_the_public_fallbacks_give_the_same_run(name, monkeypatch):
     assert_close(weights(), fast)
 
 
+def test_the_checkpoint_to_load_is_known_before_setup():
+    seen = []
+
+    class Early(pl.Callback):
+        def setup(self, trainer, *_, **__):
+            seen.append(internals.checkpoint_to_load(trainer))
+
+    run = runs.train(ROSTER["dqn"].make(), "CartPole-v1", total_steps=16, callbacks=[Early()])
+    data = rl.RLDataModule("CartPole-v1", test_episodes=1)
+    pl.Trainer(logger=False, callbacks=Early()).test(rl.DQN(), data, run / "last.ckpt")
+    assert seen[0] is None
+    assert seen[1]["lightning_rl"]["clock"]["steps"] == 16
+
+
 @runs.needs_compiler
 def test_compiling_on_an_untested_torch_says_so(monkeypatch, caplog):
     monkeypatch.setattr(torch, "__version__", "2.99.0")

@@ -13,7 +13,6 @@ from lightning_rl.training.processes.threads import WORK_A_THREAD, work_of
 
 def needs_gpu(model: Agent, data: RLDataModule) -> bool:
     """Acting waits for a GPU at every step, which only an update too large for one core repays."""
-    data.take_pace_of(model)
     if model.spaces is None:
         model = copy.deepcopy(model)  # The run builds its own networks, from its seed.
         was_quiet, notices.disabled = notices.disabled, True  # The run gives these notices too.

@@ -11,10 +11,9 @@ from torch import nn
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.networks.ensemble import Ensemble
+from lightning_rl.runs.migrations import upgrade_weights
 from lightning_rl.settings import checks
-from lightning_rl.training.checkpoint_file import (
-    read_checkpoint,
-)
+from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
 
 
 def require_finite(module: nn.Module, step: int) -> None:
@@ -37,7 +36,9 @@ def scaling_for(given: dict[str, Any], warm_start: str | None) -> dict[str, bool
 
 
 def warm_start(module: nn.Module, path: str) -> None:
-    weights = read_checkpoint(Path(path).expanduser())["state_dict"]
+    checkpoint = read_checkpoint(Path(path).expanduser())
+    upgrade_weights(checkpoint, run_info(checkpoint)["format_version"], module)
+    weights = checkpoint["state_dict"]
     require_fit(module.state_dict(), weights, f"model.warm_start={str(path)!r}")
     module.load_state_dict(weights)
 

@@ -1,0 +1,79 @@
+"""All that is known of the checkpoints and configs of earlier releases.
+
+Formats 1 to 3 kept no copy of their defaults, and formats 1 and 2 none of their shipped configs.
+The two JSON files here stand in for those copies, and so must never change.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from lightning_rl.actions import FIRST_ACTION_RANGE
+from lightning_rl.runs.added_settings import ADDED_SETTINGS
+from lightning_rl.settings.recording import init_parameters, is_ours
+
+# Raise it when an older release could misread a new file.
+FORMAT_VERSION = 4
+
+
+def upgrade_info(info: dict[str, Any]) -> None:
+    """Bring our part of a checkpoint up to date, as far as that needs none of its classes."""
+    if info["format_version"] < 4:
+        info.setdefault("action_masks", None)  # Format 1 did not say.
+        info.setdefault("deterministic", True)
+        _keep_first_action_range(info)
+
+
+def upgrade_weights(checkpoint: dict[str, Any], version: int, module: nn.Module) -> None:
+    """Fit the `state_dict` of format `version` to `module`, which was built from its settings.
+
+    No format so far has changed a tensor.
+    """
+
+
+def upgraded_settings(cls: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the stored arguments of an algorithm or buffer, with those added since."""
+    added, names = _inherited(ADDED_SETTINGS, cls), init_parameters(cls)
+    return {name: x for name, x in added.items() if name in names} | dict(settings)
+
+
+def defaults_of(info: Mapping[str, Any], algorithm: type) -> dict[str, Any]:
+    """Return the defaults that a run began with, under "model" and "data"."""
+    defaults = info.get("defaults") or {
+        "model": _inherited(_read("first_defaults.json"), algorithm),
+        "data": {},
+    }
+    return dict(defaults, model=_inherited(ADDED_SETTINGS, algorithm) | defaults["model"])
+
+
+def first_shipped_configs() -> dict[str, Any]:
+    return _read("first_shipped_configs.json")
+
+
+def is_written_by_a_run(config: Mapping[str, Any]) -> bool:
+    """A run's `config.yaml` names no format, but it has keys that nobody writes by hand."""
+    data = config.get("data")
+    keys = {"max_updates_per_item", "test_episodes", "env", "buffer"}
+    return isinstance(data, dict) and keys <= data.keys() and {"logging", "trainer"} <= set(config)
+
+
+def _inherited(table: Mapping[str, Mapping[str, Any]], cls: type) -> dict[str, Any]:
+    rows = [table.get(base.__name__, {}) for base in reversed(cls.__mro__) if is_ours(base)]
+    return {name: value for row in rows for name, value in row.items()}
+
+
+def _read(name: str) -> dict[str, Any]:
+    return dict(json.loads(Path(__file__).with_name(name).read_bytes()))
+
+
+def _keep_first_action_range(info: dict[str, Any]) -> None:
+    """A run from before the setting had that range also where an action has one bound."""
+    env, action = info.get("env"), info.get("spaces", {}).get("action", {})
+    is_earlier_box = env and "action_range" not in env and action.get("kind") == "Box"
+    if env and is_earlier_box and np.any(np.isinf(action["low"]) != np.isinf(action["high"])):
+        for settings in (env, info.get("config", {}).get("data", {}).get("env", {})):
+            settings["action_range"] = FIRST_ACTION_RANGE.copy()

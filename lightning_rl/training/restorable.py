@@ -1,0 +1,139 @@
+"""The part of an algorithm that writes checkpoints, and takes them in again."""
+
+import dataclasses
+from abc import abstractmethod
+from typing import Any, ClassVar, cast
+
+import pytorch_lightning as pl
+from pytorch_lightning.trainer.states import TrainerFn
+
+from lightning_rl.envs.config import NO_ENV, EnvConfig
+from lightning_rl.runs import migrations
+from lightning_rl.schedules import Clock
+from lightning_rl.settings.checks import AUTO
+from lightning_rl.settings.class_paths import path_of
+from lightning_rl.settings.defaults import our_defaults, take_stored
+from lightning_rl.settings.recording import refuse_changes
+from lightning_rl.settings.trust import require_trusted
+from lightning_rl.spaces import Spaces
+from lightning_rl.training import internals
+from lightning_rl.training.agent import Agent
+from lightning_rl.training.checkpoint_file import INFO_KEY, check_resumable, run_info
+from lightning_rl.training.context import data_of
+from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.saving import weights
+
+
+class Restorable(pl.LightningModule):
+    """`Algorithm` documents and sets the attributes."""
+
+    adjustable: ClassVar[tuple[str, ...]]
+
+    settings: dict[str, Any]
+    warm_start: str | None
+    clock: Clock
+    spaces: Spaces | None
+    env_settings: dict[str, Any] | None
+    env_kwargs: dict[str, Any] | None
+    has_action_masks: bool | None
+    deterministic: bool
+    compiled: bool
+    _was_compiled: bool | None
+    # The defaults that its run began with, which a later release may have changed.
+    _run_defaults: dict[str, Any] | None = None
+
+    @abstractmethod
+    def build_for(self, spaces: Spaces) -> None: ...
+
+    def settle_defaults(self) -> None:
+        """Fill in what the user left open, before the Trainer sets anything up."""
+        checkpoint = internals.checkpoint_to_load(self.trainer)
+        if self.trainer.state.fn == TrainerFn.FITTING:
+            self.settle_run(data_of(self.trainer), checkpoint)
+        elif checkpoint is not None:
+            self._take_stored_settings(checkpoint)
+
+    def settle_run(self, data: RLDataModule, checkpoint: dict[str, Any] | None) -> None:
+        """What was not given is as in the run that is resumed, or else the algorithm's default."""
+        stored = None
+        if checkpoint is not None and self._take_stored_settings(checkpoint):
+            stored = checkpoint.get(type(data).__qualname__, {}).get("settings")
+        data.take_defaults(cast(Agent, self), stored)
+        if checkpoint is None:
+            self._run_defaults = {"model": our_defaults(type(self)), "data": data.defaults}
+
+    def start_from_weights(self) -> None:
+        if self.warm_start is not None and self.trainer.ckpt_path is None:
+            weights.warm_start(self, self.warm_start)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add all that it takes to rebuild the algorithm from the file alone."""
+        assert self.spaces is not None
+        weights.require_finite(self, self.clock.steps)
+        checkpoint["hyper_parameters"] = self.settings
+        checkpoint.pop("hparams_name", None)
+        checkpoint.setdefault(INFO_KEY, {}).update(
+            format_version=migrations.FORMAT_VERSION,
+            algorithm=path_of(type(self)),
+            defaults=self._run_defaults or {"model": our_defaults(type(self)), "data": {}},
+            spaces=self.spaces.to_plain(),
+            env=self.env_settings,
+            env_kwargs=self.env_kwargs,
+            action_masks=self.has_action_masks,
+            deterministic=self.deterministic,
+            compiled=self.compiled,
+            clock=dataclasses.asdict(self.clock),
+        )
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Check that the file fits, build the networks if need be, and set the clock."""
+        info = run_info(checkpoint)
+        trainer = internals.trainer_of(self)
+        resumes = trainer is not None and trainer.state.fn == TrainerFn.FITTING
+        if self.spaces is None:  # `load_from_checkpoint` has given it the file's settings.
+            self._take_stored_settings(checkpoint)
+            require_trusted(self.settings)
+        if isinstance(data := getattr(trainer, "datamodule", None), RLDataModule):
+            data.keep_env_settings(info["env"], had_masks=bool(info["action_masks"]))
+            self.env_settings = data.env.settings()
+        if resumes:
+            self._check_resume(checkpoint)
+            if checkpoint["hyper_parameters"].get("compile") == AUTO:
+                self._was_compiled = info["compiled"]
+        else:
+            self.env_settings, self.env_kwargs = info["env"], info["env_kwargs"]
+        self._run_defaults = migrations.defaults_of(info, type(self))
+        self.clock.restore(info["clock"], keep_budget=resumes)
+        self.has_action_masks, self.deterministic = info["action_masks"], info["deterministic"]
+        action_range = info["env"].get("action_range")
+        self.build_for(
+            dataclasses.replace(Spaces.from_plain(info["spaces"]), action_range=action_range)
+        )
+        migrations.upgrade_weights(checkpoint, info["format_version"], self)
+        weights.require_fit(self.state_dict(), checkpoint["state_dict"], "The checkpoint")
+
+    def _check_resume(self, checkpoint: dict[str, Any]) -> None:
+        info = run_info(checkpoint)
+        check_resumable(checkpoint)
+        own_class = {"class_path": path_of(type(self))}
+        refuse_changes("model.", {"class_path": info["algorithm"]}, own_class)
+        refuse_changes("model.", self._settings_in(checkpoint), self.settings, self.adjustable)
+        if info["env"]["id"] != NO_ENV:  # A run that had none may be given one.
+            refuse_changes("data.env.", info["env"], self.env_settings or {}, EnvConfig.adjustable)
+
+    def _settings_in(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        return migrations.upgraded_settings(type(self), checkpoint["hyper_parameters"])
+
+    def _take_stored_settings(self, checkpoint: dict[str, Any]) -> bool:
+        """Return whether the checkpoint is of this class, and so had settings to give."""
+        info = run_info(checkpoint)
+        if info["algorithm"] != path_of(type(self)):
+            return False
+        trainer = internals.trainer_of(self)
+        attached = dict(self.named_children()) if self.spaces is None else {}
+        defaults = migrations.defaults_of(info, type(self))["model"]
+        take_stored(self, self._settings_in(checkpoint), defaults)
+        self.trainer = trainer
+        for name in [name for name in attached if not hasattr(self, name)]:
+            self.add_module(name, attached[name])
+        return True
