@@ -3,7 +3,7 @@
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -32,7 +32,25 @@ def _generators() -> dict[str, _Generator]:
             lambda: torch.get_rng_state().numpy(),
             lambda state: torch.set_rng_state(torch.from_numpy(state)),
         )
+        if torch.cuda.is_available():  # After the CPU's, whose seed `_set_gpu_states` may read.
+            found["cuda"] = _Generator(torch.cuda.manual_seed_all, _gpu_states, _set_gpu_states)
     return found
+
+
+def _gpu_states() -> list[np.ndarray]:
+    """There are none before CUDA's first use, and asking for them would start it."""
+    torch = sys.modules.get("torch")
+    if not (torch and torch.cuda.is_initialized()):
+        return []
+    return [state.numpy() for state in torch.cuda.get_rng_state_all()]
+
+
+def _set_gpu_states(states: Sequence[np.ndarray]) -> None:
+    torch = sys.modules["torch"]
+    if not states:  # Unused, they have the CPU's seed, as `torch.manual_seed` gives it to all.
+        torch.cuda.manual_seed_all(torch.initial_seed())
+    for device, state in enumerate(states[: torch.cuda.device_count()]):
+        torch.cuda.set_rng_state(torch.from_numpy(state), device)
 
 
 def seed(number: int) -> None:
@@ -42,14 +60,18 @@ def seed(number: int) -> None:
 
 
 def save() -> tuple[Any, ...]:
+    """Return NumPy's, Python's and each GPU's, which a simulator may use without the learner."""
     version, words, gauss = random.getstate()
-    return np.random.get_state(), (version, np.array(words), gauss)  # An array saves far quicker.
+    python_state = version, np.array(words), gauss  # An array saves far quicker.
+    return np.random.get_state(), python_state, *_gpu_states()
 
 
 def load(state: tuple[Any, ...]) -> None:
-    numpy_state, (version, words, gauss) = state
+    numpy_state, (version, words, gauss), *gpu_states = state
     np.random.set_state(numpy_state)
     random.setstate((version, tuple(map(int, words)), gauss))
+    if gpu_states and (cuda := _generators().get("cuda")):
+        cuda.set(gpu_states)
 
 
 def fingerprint() -> bytes:

@@ -24,6 +24,7 @@ from lightning_rl.training.checkpoint_file import SafeCheckpointIO, read_checkpo
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.processes.child_ranks import Children, is_lost_peer
+from lightning_rl.training.processes.determinism import deterministic_kernels
 from lightning_rl.training.processes.placement import needs_gpu
 from lightning_rl.training.processes.threads import Threads
 from lightning_rl.training.reporting.monitors import Monitors
@@ -158,6 +159,9 @@ class Trainer(pl.Trainer):
             with ExitStack() as cleanup, quiet_lightning(), signals.noted(self):
                 cleanup.callback(self._folder.close, self)
                 cleanup.callback(self._threads.restore)
+                cleanup.enter_context(
+                    deterministic_kernels(self.strategy.root_device, self.settings)
+                )
                 # Lightning would validate once more when the run stops.
                 cleanup.callback(setattr, self, "limit_val_batches", self.limit_val_batches)
                 self.limit_val_batches = 0

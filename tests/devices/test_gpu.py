@@ -35,6 +35,10 @@ def test_every_algorithm_trains_resumes_and_waits_once_an_item():
         assert found.get("updates"), found.get("error")
         assert (len(found["training_step"]), len(found["act"]) <= 1) == (1, True), (case, found)
         assert rl.load_policy(f"{case}/last.ckpt").score([0], 3).lengths[0] > 0
+    assert isinstance(report["simulator"], list), report["simulator"]
+    straight, evaluated, resumed = report["simulator"]
+    assert straight == evaluated == resumed and len({x["return"] for x in straight}) > 20
+    assert not report["left_deterministic"]
     assert report["auto"] == ["cpu", "cuda", "cuda"]
     assert "cpu, 32-true) on CartPole-v1" in result.stdout
     assert "cuda:0, 32-true) on Pendulum-v1" in result.stdout

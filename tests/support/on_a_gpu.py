@@ -19,8 +19,8 @@ import pytorch_lightning as pl  # noqa: E402
 import torch  # noqa: E402
 
 import lightning_rl as rl  # noqa: E402
-from tests.support import runs, tiny_envs  # noqa: E402
-from tests.support.algorithms import REAL_TASKS, ROSTER  # noqa: E402
+from tests.support import batched, runs, tiny_envs  # noqa: E402
+from tests.support.algorithms import REAL_TASKS, ROSTER, small_dqn  # noqa: E402
 
 if IS_EMULATED:
     from tests.support.emulated_gpu import device
@@ -62,6 +62,10 @@ class Waits(pl.Callback):
     def __init__(self):
         self.most = {"training_step": [], "act": []}
 
+    def on_train_start(self, trainer, module):
+        assert torch.backends.cudnn.deterministic and not torch.backends.cudnn.benchmark
+        assert torch.are_deterministic_algorithms_enabled()
+
     def on_fit_start(self, trainer, module):
         for name in self.most:
             setattr(module, name, self.watched(name, getattr(module, name)))
@@ -94,6 +98,34 @@ def device_by_default(model, env):
     return trainer.strategy.root_device.type
 
 
+class Windy(batched.SavedLoops):
+    """Deals in tensors on the GPU, and draws its rewards from the GPU's global generator."""
+
+    def reset(self, **kwargs):
+        return torch.from_numpy(super().reset(**kwargs)[0]).to("cuda:0"), {}
+
+    def step(self, actions):
+        assert actions.device.type == "cuda"
+        obs, _, *ends, _ = super().step(actions.cpu().numpy())
+        obs, *ends = (torch.from_numpy(x).to("cuda:0") for x in (obs, *ends))
+        reward = torch.rand(self.num_envs, device="cuda:0")
+        return obs, reward, *ends, {"learning_reward": reward.bfloat16()}
+
+
+def simulator_on_the_gpu():
+    """Return the episodes of a learner on the CPU: straight, evaluated, and resumed."""
+    env = rl.EnvConfig(factory=Windy, num_envs=4)
+    settings = {"total_steps": 96, "warmup_steps": 999, "ckpt_path": "last"}
+    for name, callbacks in [
+        ("straight", []),
+        ("evaluated", [rl.Evaluator(32, 2)]),
+        ("resumed", [runs.StopAfter(2)]),
+        ("resumed", []),
+    ]:
+        runs.train(small_dqn(), env, run_dir=name, callbacks=callbacks, **settings)
+    return [runs.episodes(name) for name in ("straight", "evaluated", "resumed")]
+
+
 def attempt(function, *arguments):
     try:
         return function(*arguments)
@@ -105,5 +137,7 @@ if __name__ == "__main__":
     with device.emulated() if IS_EMULATED else nullcontext():
         report = {case: attempt(train_and_resume, case, *x) for case, x in CASES.items()}
         defaults = [(rl.DQN(), "CartPole-v1"), (rl.DQN(), PIXELS), (rl.SAC(), "Pendulum-v1")]
+        report["simulator"] = attempt(simulator_on_the_gpu)
+        report["left_deterministic"] = torch.are_deterministic_algorithms_enabled()
         report["auto"] = [attempt(device_by_default, *x) for x in defaults]
     Path("report.json").write_text(json.dumps(report))

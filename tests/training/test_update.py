@@ -26,6 +26,7 @@ from tests.support.runs import train
 OPTIMIZERS = [
     ("adam", {"eps": 1e-4, "betas": [0.8, 0.9], "weight_decay": 0.1}),
     ("adamw", {"weight_decay": 0.1, "amsgrad": True}),
+    ("radam", {"eps": 1e-4, "betas": [0.8, 0.9], "weight_decay": 0.1}),
     ("rmsprop", {"momentum": 0.5, "centered": True, "eps": 0.01}),
     ("sgd", {}),
     ("sgd", {"momentum": 0.9, "nesterov": True}),
@@ -38,13 +39,25 @@ def test_a_stepper_does_what_torchs_optimizer_does(name, kwargs, as_compiled):
     ours, theirs = (torch.nn.Parameter(torch.ones(5, 3)) for _ in "ab")
     stepper = Stepper(rl.OptimizerSpec(name, kwargs=kwargs).build([ours]))
     reference = type(stepper.optimizer)([theirs], **kwargs)
-    for lr in (0.1, 0.05, 0.2):
+    for lr in (0.1, 0.05, 0.2) * 3:  # RAdam adapts from its sixth step on.
         theirs.grad, reference.param_groups[0]["lr"] = torch.randn(5, 3), lr
         stepper.set_lr(lr)
         with torch.no_grad(), patch("torch.compiler.is_compiling", return_value=as_compiled):
             stepper.step([theirs.grad.clone()])
         reference.step()
     assert_close(ours, theirs)
+
+
+@pytest.mark.slow
+@runs.needs_compiler
+@pytest.mark.parametrize(("name", "kwargs"), OPTIMIZERS)
+def test_a_compiled_step_stays_on_the_weights_device(name, kwargs):
+    weight = torch.nn.Parameter(torch.ones(5, 3, device="meta"))
+    stepper = Stepper(rl.OptimizerSpec(name, kwargs=kwargs).build([weight]))
+    with torch.no_grad():
+        torch.compile(stepper.step, backend="eager", fullgraph=True)([torch.ones_like(weight)])
+    moments = [x for key, x in stepper.optimizer.state[weight].items() if key != "step"]
+    assert {x.device.type for x in (weight, *moments)} == {"meta"}
 
 
 class Weights(pl.Callback):
@@ -165,12 +178,22 @@ LR = rl.Schedule(2e-3, 1e-4, steps=200)
             1,
             half_precision,
         ),
+        (lambda **x: small_dqn(lr=LR, optimizer="radam", **x), "CartPole-v1", 2, dict),
         (lambda **x: small_sac(lr=LR, normalize_observations=True, **x), "Pendulum-v1", 1, dict),
         (lambda **x: small_rainbow(lr=LR, optimizer="sgd", **x), "CartPole-v1", 1, dict),
         (lambda **x: small_branching(lr=LR, dueling=True, **x), tiny_envs.Dials, 1, dict),
         (lambda **x: small_ppo(lr=LR, epochs=1, clip_range=LR, **x), tiny_envs.Buttons, None, dict),
     ],
-    ids=["unrolled", "batch_norm", "masks_and_scaler", "sac", "rainbow", "branching", "ppo"],
+    ids=[
+        "unrolled",
+        "batch_norm",
+        "masks_and_scaler",
+        "radam",
+        "sac",
+        "rainbow",
+        "branching",
+        "ppo",
+    ],
 )
 @runs.needs_compiler
 def test_compiled_and_eager_updates_agree(make, env, updates, trainer):

@@ -144,7 +144,7 @@ class Stepper:
         (beta1, beta2), decay = self._options["betas"], self._options["weight_decay"]
         for count in self._counts:
             count.add_(1)
-        count = self._counts[0].double()
+        count = self._counts[0].to(self._lr.device, torch.float64)  # RAdam counts on the CPU.
         factors = [self._lr / (1 - beta1**count), (1 - beta2**count).rsqrt()]
         factors.append(torch.full_like(count, self._options["eps"]))
         if rectified:

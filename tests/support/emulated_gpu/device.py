@@ -21,6 +21,8 @@ READ_VALUES = (aten._local_scalar_dense.default, aten.nonzero.default, aten.equa
 FUSED = (aten._fused_adam_.default, aten._fused_adamw_.default)
 # Where in the package the host has waited, in order.
 waits = []
+# The device has one of its own, which `torch.rand` draws from.
+generator = torch.Generator()
 
 
 class OnGpu(torch.Tensor):
@@ -79,6 +81,8 @@ def dispatch(operation, args, kwargs):
         note_wait()
 
     inner, options = tree_map_only(OnGpu, lambda x: x.memory, (args, kwargs))
+    if operation is aten.rand.default:
+        operation, options = aten.rand.generator, options | {"generator": generator}
     with torch.autocast("cpu", enabled=False):
         result = operation(*inner, **options | ({"device": "cpu"} if target else {}))
     if target == "cpu":
@@ -116,19 +120,21 @@ def note_wait():
 
 @contextmanager
 def emulated():
-    make_tensor, generator_state = torch.tensor, torch.zeros(16, dtype=torch.uint8)
+    make_tensor = torch.tensor
     answers = {
-        **dict.fromkeys(["is_available", "is_bf16_supported"], True),
+        **dict.fromkeys(["is_available", "is_initialized", "is_bf16_supported"], True),
         **dict.fromkeys(["_lazy_init", "set_device", "empty_cache", "synchronize"]),
-        **dict.fromkeys(["set_rng_state", "set_rng_state_all"]),
         "device_count": 1,
         "current_device": 0,
         "get_device_capability": (7, 0),
         "is_current_stream_capturing": False,
-        "get_rng_state": generator_state,
-        "get_rng_state_all": [generator_state],
     }
     stand_ins = {f"torch.cuda.{name}": answering(x) for name, x in answers.items()} | {
+        "torch.cuda.manual_seed_all": generator.manual_seed,
+        "torch.cuda.get_rng_state": lambda device=0: generator.get_state(),
+        "torch.cuda.get_rng_state_all": lambda: [generator.get_state()],
+        "torch.cuda.set_rng_state": lambda state, device=0: generator.set_state(state),
+        "torch.cuda.set_rng_state_all": lambda states: generator.set_state(states[0]),
         # These build their result in C++, past the dispatcher.
         "torch.tensor": lambda *x, device=None, **y: make_tensor(*x, **y).to(device),
         "torch.Tensor.new_tensor": lambda like, x: make_tensor(x, dtype=like.dtype).to(like.device),
