@@ -34,8 +34,6 @@ TASKS = {
     "cartpole_swingup": (20, 1000, ["pin_swingup"]),
 }
 VARIANTS = {"pin_no_redraw": ("pin_deep_sea", "--model.redraw_prior_episodes=null")}
-# By its class, since the id bsuite/deep_sea-v0 does not count bad episodes.
-DEEP_SEA = "bsuite.environments.deep_sea.DeepSea"
 RESULT = "result.json"
 
 
@@ -61,7 +59,7 @@ def train(task: str, config: str, setting: int, seed: int, folder: Path, flags: 
     settings = yaml.safe_load(find_config(shipped).read_text())
     env = {"id": f"{task}/{setting}", "wrappers": settings["data"]["env"].get("wrappers", [])}
     if task == "deep_sea" and setting >= TASKS[task][0]:  # Beyond bsuite's sweep.
-        env |= {"id": DEEP_SEA, "kwargs": {"size": 10 + 2 * setting, "mapping_seed": 42}}
+        env |= {"id": "bsuite/deep_sea-v0", "kwargs": {"size": 10 + 2 * setting}}
     settings["data"] |= {"env": env, "total_episodes": TASKS[task][1]}
     folder.mkdir(parents=True, exist_ok=True)
     (given := folder / "given.yaml").write_text(yaml.dump(settings))

@@ -2,15 +2,16 @@
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
-import numpy as np
-from array_api_compat import array_namespace, device, is_array_api_obj
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.wrappers.array_conversion import array_conversion
+from array_api_compat import array_namespace, device
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from lightning_rl import nested
+from lightning_rl.envs.batch_info import add_info, holds_objects, joined_info
+from lightning_rl.envs.tensors import is_tensor, to_numpy, to_tensors
 from lightning_rl.errors import UsageError
 
 if TYPE_CHECKING:
@@ -57,6 +58,14 @@ def keep_final_observations(env: Batched) -> None:
         inner.envs = [_CopyLastStep(each) for each in inner.envs]
 
 
+def keep_fractions(env: Batched) -> None:
+    """Gymnasium's batches of copies round a number in `info` if an earlier copy's is whole."""
+    inner = env.unwrapped
+    is_of_copies = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+    if is_of_copies and type(inner)._add_info is VectorEnv._add_info:
+        vars(inner)["_add_info"] = partial(add_info, inner)
+
+
 class _CopyLastStep(gym.Wrapper[Any, Any, Any, Any]):
     holds_no_state = True
 
@@ -76,39 +85,31 @@ class AsNumpy(BatchedWrapper):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         if options and self._library:
-            options = array_conversion(options, *self._library)
+            options.update(to_tensors(options, *self._library))
         result = self.env.reset(seed=seed, options=options)
-        if foreign := [x for x in nested.leaves(result[0]) if _is_foreign(x)]:
-            self._library = array_namespace(foreign[0]), device(foreign[0])
+        if tensors := [x for x in nested.leaves(result[0]) if is_tensor(x)]:
+            self._library = array_namespace(tensors[0]), device(tensors[0])
         return self._converted(result)
 
     def step(self, actions: Any) -> Any:
         if self._library:
-            actions = array_conversion(actions, *self._library)
+            actions = to_tensors(actions, *self._library)
         return self._converted(self.env.step(actions))
 
     def render(self) -> Any:
-        return _to_numpy(self.env.render())
+        return to_numpy(self.env.render())
 
     def _converted(self, result: Any) -> Any:
-        if isinstance(result, tuple) and isinstance(result[-1], list):
-            info: dict[str, Any] = {}
-            for row, of_row in enumerate(result[-1]):
-                info = self._add_info(info, of_row, row)
-            result = (*result[:-1], info)
-        return _to_numpy(result) if self._library else result
+        if not isinstance(result, tuple):
+            return result
+        if not self._library and type(result[-1]) is dict and not result[-1]:
+            return result
+        *columns, info = to_numpy(result)
+        if isinstance(info, list):
+            info = joined_info(self, info)
+        if isinstance(info, dict) and holds_objects(info.get("final_info")):
+            info["final_info"] = joined_info(self, to_numpy(list(info["final_info"])))
+        return *columns, info
 
-
-def _is_foreign(value: Any) -> bool:
-    return not isinstance(value, np.ndarray | np.generic) and is_array_api_obj(value)
-
-
-def _to_numpy(value: Any) -> Any:
-    """Gymnasium's own conversion of a whole `info` would refuse its text and objects."""
-    if isinstance(value, dict):
-        return {key: _to_numpy(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_to_numpy, value))
-    if not _is_foreign(value):
-        return value
-    return array_conversion(value.detach() if hasattr(value, "detach") else value, np)
+    def _add_info(self, vector_infos: Any, env_info: Any, env_num: int) -> dict[str, Any]:
+        return add_info(self, vector_infos, env_info, env_num)

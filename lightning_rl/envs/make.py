@@ -16,10 +16,16 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from lightning_rl.envs import global_generators, optional_packages
-from lightning_rl.envs.batched import AsNumpy, Batched, keep_final_observations, layers
+from lightning_rl.envs.batched import (
+    AsNumpy,
+    Batched,
+    keep_final_observations,
+    keep_fractions,
+    layers,
+)
 from lightning_rl.envs.config import NO_ENV, TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.game_reward import with_game_rewards
-from lightning_rl.envs.games.atari_batched import BatchedAtari
+from lightning_rl.envs.games.atari_batched import BatchedAtari, is_ale
 from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.envs.games.dm_env import DmEnv
 from lightning_rl.envs.games.env_pool import ENVPOOL_PREFIX, SeededPool, is_pool
@@ -147,9 +153,12 @@ def _call(maker: Callable[..., Any], config: EnvConfig, kwargs: dict[str, Any]) 
 
 def _adapted(env: Batched) -> Batched:
     keep_final_observations(env)
+    keep_fractions(env)
     *wrappers, simulator = layers(outermost := AsNumpy(env))
     if is_pool(simulator):
         wrappers[-1].env = SeededPool(simulator)
+    elif is_ale(simulator) and simulator.spec and not isinstance(wrappers[-1], BatchedAtari):
+        wrappers[-1].env = BatchedAtari.in_place_of(simulator)
     return outermost
 
 
@@ -204,9 +213,8 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
         if spec.entry_point is None or (config.vectorized and _has_batched_form(spec, config)):
             return _batched_maker(spec)
         # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
-        single = partial(gym.make, env_id, disable_env_checker=True, **defaults)
-        if env_id.startswith("bsuite/"):
-            single = partial(optional_packages.make_drawable_bsuite, single)
+        source = optional_packages.as_dm_env(spec) if spec.namespace == "bsuite" else env_id
+        single = partial(gym.make, source, disable_env_checker=True, **defaults)
     elif "." in name and all(part.isidentifier() for part in name.split(".")):
         maker: Callable[..., Any] = import_path("data.env.id", name)
         return maker

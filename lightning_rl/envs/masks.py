@@ -56,7 +56,7 @@ def _with_batched_masks(env: Any, fresh: list[Any], is_first: bool) -> Any:
         simulator.envs = list(map(with_found_masks, simulator.envs))
     is_apart = isinstance(simulator, AsyncVectorEnv)
     if names := [x for x in _METHODS if is_apart and simulator.call("has_wrapper_attr", x)[0]]:
-        return _BatchedMasks(env, lambda _: np.array(simulator.call(names[0])))
+        return _BatchedMasks(env, lambda _: list(simulator.call(names[0])))
     spaces = (getattr(env, f"single_{name}_space", None) for name in ("observation", "action"))
     if not finds_masks(env) and (key := mask_key(*spaces)):
         return _BatchedMasks(env, lambda obs: obs[key])

@@ -8,7 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -138,7 +138,10 @@ def make_bsuite(setting: str, render_mode: str | None = None) -> gym.Env[Any, An
     return DmEnv(task, render_mode)
 
 
-def make_drawable_bsuite(make: Callable[..., Any], render_mode: Any = None, **kwargs: Any) -> Any:
-    """Make one of shimmy's bsuite ids, which cannot render by itself."""
-    env = make(**kwargs)
-    return env if render_mode is None else DmEnv(env.unwrapped._env, render_mode)
+def as_dm_env(spec: Any) -> Any:
+    """Let one of shimmy's bsuite ids make a `DmEnv`, which renders and reports bsuite's metrics."""
+
+    def make(render_mode: str | None = None, **kwargs: Any) -> DmEnv:
+        return DmEnv(spec.entry_point(**kwargs)._env, render_mode)
+
+    return replace(spec, entry_point=make)

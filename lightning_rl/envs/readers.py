@@ -16,6 +16,7 @@ import numpy as np
 
 from lightning_rl import nested
 from lightning_rl.actions import choice_counts
+from lightning_rl.envs.tensors import to_numpy
 from lightning_rl.spaces import leaf_spaces
 from lightning_rl.text import as_json_data
 
@@ -137,7 +138,7 @@ def read_reward(value: Any, name: str = "reward") -> Any:
     """Return a float, or an array [objectives] for a vector reward."""
     if type(value) in _PLAIN_NUMBERS and abs(value) <= LARGEST_FLOAT32:
         return float(value)
-    reward = _cast(np.asarray(value), np.dtype(np.float64), name)
+    reward = _cast(np.asarray(to_numpy(value)), np.dtype(np.float64), name)
     if reward.ndim > 1 or not reward.size or np.abs(reward).max() > LARGEST_FLOAT32:
         raise BadOutput(f"{name} is {value!r}, not a float32 number or a vector of them")
     return reward if reward.size > 1 else reward.item()
@@ -153,8 +154,10 @@ def check_reward_shape(reward: Any, earlier: tuple[int, ...] | None, weights: An
 
 def read_mask(value: Any, counts: list[int]) -> np.ndarray:
     """Return the legal choices [sum(counts)] of all branches, one branch after another."""
-    if isinstance(value, tuple) and all(np.ndim(branch) for branch in value):
-        value = np.concatenate(value)
+    value = to_numpy(value)
+    is_listed = isinstance(value, tuple | list) or getattr(value, "dtype", None) == np.dtype(object)
+    if is_listed and len(value) and all(np.ndim(branch) for branch in value):
+        value = np.concatenate(list(value), axis=None)
     given = np.ravel(value)
     mask = given.astype(bool)
     if len(mask) != sum(counts) or not np.array_equal(mask, given):

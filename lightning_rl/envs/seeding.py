@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import SyncVectorEnv
 
 from lightning_rl.envs.attributes import Attributes
 from lightning_rl.envs.batched import layers
@@ -48,6 +49,12 @@ class Seeder:
             for owner, name in Attributes(layer).places()
             if name != "_np_random" and _has_no_seed(vars(owner)[name])
         ]
+        copies = self._simulator.envs if isinstance(self._simulator, SyncVectorEnv) else ()
+        self._of_copies = list(map(Seeder, copies))
+        # In Gymnasium's batches of copies it only shows theirs, and cannot be set.
+        attribute = inspect.getattr_static(self._simulator, "np_random", None)
+        is_read_only = isinstance(attribute, property) and attribute.fset is None
+        self._sets_generator = not (is_verified(self._simulator) or is_read_only)
         self._renews_world = type(self._simulator).__module__ in (
             "gymnasium.envs.box2d.bipedal_walker",
             "gymnasium.envs.box2d.car_racing",
@@ -57,13 +64,15 @@ class Seeder:
         simulator = self._simulator
         if self._renews_world:
             _renew_world(simulator)
+        for row, seeder in enumerate(self._of_copies):
+            seeder(seed + row)
         if self._is_verified:
             return
         # An environment may draw from its spaces, as for an opponent's moves.
         for offset, name in enumerate(_SPACES, 1):
             if (space := getattr(simulator, name, None)) is not None:
                 space.seed(seed + offset)
-        if not is_verified(simulator):  # Its `reset` may not pass the seed on.
+        if self._sets_generator:  # Its `reset` may not pass the seed on.
             simulator.np_random = np.random.default_rng(seed)
         for position, (owner, name) in enumerate(self._places):
             _reseed(getattr(owner, name, None), spawn_seed(seed, position) % 2**32)

@@ -105,12 +105,12 @@ def _batch_size(env: Any, config: EnvConfig) -> int:
             config.name,
         )
     if is_ale(env.unwrapped) and not any(isinstance(x, BatchedAtari) for x in layers(env)):
-        spec = env.unwrapped.spec
-        if spec is None or spec.kwargs.get("reward_clipping", True):
-            notices.warning(
-                "ALE clips a batch's rewards by default, and the returns are then not the game's "
-                "scores. With its id as data.env.id, and data.env.vectorized, they are."
-            )
+        raise UsageError(
+            f"data.env.id={config.name!r} makes an AtariVectorEnv, which does not tell whether it "
+            "clips rewards or ends episodes at a lost life, so returns might not be the game's "
+            "scores. Make it with gymnasium.make_vec('ALE/Pong-v5', num_envs, ...), or give such "
+            "an id as data.env.id, with data.env.vectorized."
+        )
     return size
 
 

@@ -12,7 +12,9 @@ from lightning_rl import nested
 from lightning_rl.actions import action_decoder
 from lightning_rl.envs import global_generators, readers
 from lightning_rl.envs.adapters import adapter_for
-from lightning_rl.envs.batch_reader import BatchReader, Info, given_rows
+from lightning_rl.envs.autoreset import FinalObservationCheck, NextStepCheck, PartialReset, Starts
+from lightning_rl.envs.batch_info import Info, given_rows
+from lightning_rl.envs.batch_reader import BatchReader
 from lightning_rl.envs.batched import Batched, declared_mode, layers
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.make import claim, close_env, make_copy
@@ -39,7 +41,6 @@ from lightning_rl.seeds import spawn_seed
 # Simulators add the row to the seed, and some keep the sum in 32 bits.
 _SEEDS = 2**30
 _NO_STATE = "the batched simulator has no state_dict and load_state_dict, and no adapter"
-_DECLARE_MODE = "Set its metadata['autoreset_mode'] to the gymnasium.vector.AutoresetMode it has"
 
 
 class VectorRunner:
@@ -56,7 +57,7 @@ class VectorRunner:
         self._declared = declared_mode(env)
         self._mode = self._declared or AutoresetMode.NEXT_STEP
         self.has_idle_rows = self._mode is AutoresetMode.NEXT_STEP or config.max_restarts > 0
-        self._read = BatchReader(env, config.reward_weights)
+        self._read = BatchReader(env, config)
         self._decode = action_decoder(env.single_action_space, config.action_range, batched=True)
         self._tally = Tally(self.size, config.reward_weights)
         self._info_names = readers.info_names(config.info_keys)
@@ -79,6 +80,8 @@ class VectorRunner:
             )
         except ENV_ERRORS as error:
             raise failure_of(error, "reset", f"seed={seed}") from error
+        self._starts = Starts(self.view.obs, self.size)
+        self._check_next_step = NextStepCheck(self._starts)
         self._idle = ~everyone
         self._tally.clear(everyone)
 
@@ -143,7 +146,10 @@ class VectorRunner:
     def _take(self, env: Batched) -> None:
         claim(env)
         self.env, self._layers, self._seeder = env, SavedLayers(layers(env)), Seeder(env)
-        self._step = limited(env.step, self._config.step_timeout)
+        is_same_step = self._mode is AutoresetMode.SAME_STEP
+        self._final_obs_check = FinalObservationCheck(env)
+        step = self._final_obs_check.step if is_same_step else env.step
+        self._step = limited(step, self._config.step_timeout)
 
     def _restart(self, failure: EnvFailure) -> list[EnvFailure]:
         """Rebuild the simulator, and return the failures that that took."""
@@ -182,8 +188,9 @@ class VectorRunner:
 
     def _reset_rows(self, rows: np.ndarray) -> None:
         try:
-            obs, info = self._reset(options={"reset_mask": rows.copy()})
-            obs = self._read.with_observations(self.view.obs, rows, obs)
+            given, info = self._reset(options=(options := PartialReset(rows)))
+            obs = self._read.with_observations(self.view.obs, rows, given)
+            options.require_obeyed(obs, self._read.observations_or(obs, given), self._starts)
             masks = _with_masks(self.view.action_mask, rows, self._read.masks(info, rows))
         except ENV_ERRORS as error:
             raise failure_of(error, "reset", f"the reset_mask {rows}") from error
@@ -196,14 +203,11 @@ class VectorRunner:
         read, idle, valid = self._read, self._idle, ~self._idle
         terminated = read.flags(terminated, "terminated")
         truncated = read.flags(truncated, "truncated")
+        next_obs = read.observations(obs)
         if self._declared is None:
-            _require_next_step(idle, reward, terminated | truncated, info)
+            self._check_next_step(next_obs, reward, terminated | truncated, info, idle)
         terminated, truncated = terminated & valid, truncated & valid
-        ended, next_obs, reward = (
-            terminated | truncated,
-            read.observations(obs),
-            read.rewards(reward, valid),
-        )
+        ended, reward = terminated | truncated, read.rewards(reward, valid)
         self._tally.add_step(reward, valid)
 
         reports = [(info, valid)]
@@ -238,15 +242,13 @@ class VectorRunner:
         Rows that were `cut` by a time limit bootstrap from theirs, so only those cannot do without.
         """
         obs, masks, _ = self.view
-        if (last := info.get("final_obs", info.get("final_observation"))) is not None:
-            obs = self._read.with_observations(obs, ended, last)
-        elif cut.any():
-            raise BadOutput("a time limit in same-step mode must come with info['final_obs']")
+        self._final_obs_check.require_passed()
+        obs = self._read.final_observations(obs, info, ended, cut)
         if masks is None:
             return obs, None
         last_info = info.get("final_info")
         last_info = last_info if isinstance(last_info, Mapping) else {}
-        if cut.any() and last_info.get("action_mask") is None:
+        if cut.any() and last_info.get(self._read.mask_key(last_info)) is None:
             raise BadOutput(
                 "a time limit in same-step mode must come with info['final_info']['action_mask']"
             )
@@ -278,9 +280,3 @@ class VectorRunner:
 
 def _with_masks(masks: Any, rows: np.ndarray, others: Any) -> Any:
     return nested.with_rows(masks, rows, nested.take_rows(others, rows))
-
-
-def _require_next_step(idle: np.ndarray, reward: Any, ended: np.ndarray, info: Info) -> None:
-    """A simulator that names no mode is taken to have the default, until it shows another."""
-    if "final_obs" in info or ended[idle].any() or np.asarray(reward)[idle].any():
-        raise BadOutput(f"it does not reset a row in the step after its episode. {_DECLARE_MODE}")

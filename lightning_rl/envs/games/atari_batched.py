@@ -41,6 +41,12 @@ class BatchedAtari(BatchedWrapper):
         self.metadata = self.metadata | {"render_fps": _FRAMES_PER_SECOND}
         self.frames_per_step = kwargs.get("frameskip", gym.spec(env_id).kwargs["frameskip"])
 
+    @classmethod
+    def in_place_of(cls, games: Any) -> "BatchedAtari":
+        """Close the games that `gymnasium.make_vec` made, and make them again as ours."""
+        games.close()
+        return cls(games.spec.id, **games.spec.kwargs | {"num_envs": games.num_envs})
+
     def reset(self, **kwargs: Any) -> Any:
         obs, info = self.env.reset(**kwargs)
         self._lives, self._render = np.array(info["lives"]), lambda: obs[:, -1]
