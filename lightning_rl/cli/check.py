@@ -1,8 +1,8 @@
-"""Try a config's environment for a few seconds, without training, and say what to fix.
+"""Try a config's environment and data for a few seconds, without training, and say what to fix.
 
   lightning-rl check --config ppo --data.env.id my_module.MyEnv
 
-It takes the configs and keys of `fit`, plays at random, and writes nothing.
+It takes the configs and keys of `fit`, plays at random, and keeps nothing.
 """
 
 import argparse

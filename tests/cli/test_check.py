@@ -71,3 +71,39 @@ def test_each_finding_comes_with_its_fix(report, config, env, expected):
 def test_a_failure_and_a_misfit_have_their_statuses(report):
     assert "failed at step 100" in report("dqn", {"id": f"{AWKWARD}.Flaky"}, status=1)
     assert "Box" in report("dqn", {"id": "Pendulum-v1"}, status=2)
+
+
+def test_what_fit_would_refuse_at_its_start_is_refused(capsys):
+    rows = {"observations": np.zeros((300, 4)), "actions": np.zeros(300, int)}
+    rows |= {"next_observations": np.zeros((300, 4)), "rewards": np.ones(300)}
+    np.savez("logs.npz", terminations=np.ones(300, bool), truncations=np.zeros(300, bool), **rows)
+    logged = ("--data.dataset", "logs.npz")
+    for config, flags, message in [
+        ("dqn", ("--data.dataset", "missing.npz"), "missing.npz"),
+        ("ppo", logged, "not from data.dataset"),
+        ("ppo", ("--model.warm_start", "missing.ckpt"), "missing.ckpt"),
+        ("ppo", ("--evaluation.env.id", "Acrobot-v1"), "evaluation.env"),
+    ]:
+        assert main(["check", "--config", config, "--data.env.id", "CartPole-v1", *flags]) == 2
+        out, error = capsys.readouterr()
+        assert (message in error, "Nothing to fix" in out) == (True, False)
+
+    alone = ("--data.env.id", "none", "--data.observation_space", "{kind: Box, shape: [4]}")
+    alone += ("--data.action_space", "{kind: Discrete, n: 2}")
+    assert main(["check", "--config", "bc", *logged, *alone]) == 0
+    assert re.search(r"300 logged steps.*Nothing to fix", capsys.readouterr().out, re.S)
+    assert [path.name for path in Path().iterdir()] == ["logs.npz"]
+
+
+@pytest.mark.parametrize(
+    ("key", "wanted"),
+    [
+        ("compile", "true, false or auto"),
+        ("normalize_rewards", "true, false or auto"),
+        ("gamma", "a number"),
+    ],
+)
+def test_an_empty_key_is_told_what_it_takes(key, wanted, capsys):
+    Path("empty.yaml").write_text(f"model:\n  {key}:\n")
+    assert main(["check", "--config", "dqn", "--config", "empty.yaml"]) == 2
+    assert f"model.{key} is empty. Give {wanted};" in capsys.readouterr().err

@@ -35,6 +35,8 @@ _WANTED = {
     dict: "keys with values, as in {key: value}",
     types.NoneType: "null",
 }
+# The one word that a switch takes.
+_SWITCH = {bool: "true, false", str: checks.AUTO}
 # Set from Python or by a flag of their own, never by a config.
 _NOT_IN_CONFIGS = ("run_dir", "factory")
 _LIGHTNINGS_KEYS = {
@@ -176,7 +178,10 @@ def _conformed(key: str, value: Any, hint: Any) -> Any:
         return int(value)
     if None in options:  # A type that only LightningCLI can judge.
         return value
-    wanted = " or ".join(text for kind, text in _WANTED.items() if kind in options)
+    words = _WANTED | (_SWITCH if {bool, str} <= options.keys() else {})
+    wanted = " or ".join(text for kind, text in words.items() if kind in options)
+    if value is None:
+        raise UsageError(f"{key} is empty. Give {wanted}; or remove it, for its default.")
     raise UsageError(f"{key}={value!r} is not allowed. Give {wanted}.")
 
 
