@@ -46,7 +46,7 @@ def write(
 def reading(file: IO[bytes]) -> Iterator[tuple[dict[str, Any], Fill]]:
     """Yield the header, and a function that fills an array by its name."""
     with zipfile.ZipFile(file) as archive:
-        chunked = json.loads(archive.read(_CHUNKS)) if _CHUNKS in archive.namelist() else {}
+        chunked = _chunks_of(archive)
 
         def fill(name: str, array: np.ndarray) -> None:
             if name in chunked:
@@ -55,6 +55,19 @@ def reading(file: IO[bytes]) -> Iterator[tuple[dict[str, Any], Fill]]:
                 read_into(archive, name, array)
 
         yield read_header(archive), fill
+
+
+def check(file: IO[bytes]) -> None:
+    """Raise `BadZipFile` unless the file and its chunks are whole, without loading them."""
+    with zipfile.ZipFile(file) as archive:
+        if member := archive.testzip():
+            raise zipfile.BadZipFile(f"wrong checksum in {member}")
+        for entries in _chunks_of(archive).values():
+            chunks.check_beside(file, entries)
+
+
+def _chunks_of(archive: zipfile.ZipFile) -> dict[str, list[chunks.Entry]]:
+    return json.loads(archive.read(_CHUNKS)) if _CHUNKS in archive.namelist() else {}
 
 
 def read_header(archive: zipfile.ZipFile) -> dict[str, Any]:

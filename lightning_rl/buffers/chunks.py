@@ -39,21 +39,21 @@ class History(NamedTuple):
 
 
 class _Saved(NamedTuple):
-    version: tuple[int, int]
+    version: tuple[int, int] | None
     path: Path
     checksum: int
 
 
 class Ledger:
-    """What the latest save of one buffer has written."""
+    """The chunks of one buffer's latest save, or of the save that it was loaded from."""
 
     def __init__(self) -> None:
         self._earlier: dict[str, _Saved] = {}
         self._saved: dict[str, _Saved] = {}
 
     @contextmanager
-    def saving(self) -> Iterator[None]:
-        """Within this block, a buffer that is saved to a file puts chunks beside it."""
+    def keeping(self) -> Iterator[None]:
+        """Within this block one file is saved, which puts chunks beside it, or loaded."""
         self._earlier, self._saved = self._saved, {}
         outside = _ledger.set(self)
         try:
@@ -61,26 +61,41 @@ class Ledger:
         finally:
             _ledger.reset(outside)
 
-    def write(self, folder: Path, name: str, array: np.ndarray, history: History) -> list[Entry]:
+    def note(self, path: Path, checksum: int) -> None:
+        self._saved[path.name] = _Saved(None, path, checksum)
+
+    def write(
+        self, folder: Path, name: str, array: np.ndarray, history: History | None
+    ) -> list[Entry]:
         folder.mkdir(exist_ok=True)
         rows, entries = max(1, _CHUNK_BYTES // array[:1].nbytes), []
         for position, start in enumerate(range(0, len(array), rows)):
-            chunk, path = array[start : start + rows], folder / f"{name}.{position}"
-            version = history.origin, history.newest_in(start, start + len(chunk), len(array))
+            chunk = np.ascontiguousarray(array[start : start + rows])
+            path = folder / f"{name}.{position}"
+            version = None
+            if history is not None:
+                version = history.origin, history.newest_in(start, start + len(chunk), len(array))
             self._saved[path.name] = saved = self._link_or_write(path, version, chunk)
             entries.append((path.name, saved.checksum))
         return entries
 
-    def _link_or_write(self, path: Path, version: tuple[int, int], chunk: np.ndarray) -> _Saved:
-        if (earlier := self._earlier.get(path.name)) and earlier.version == version:
+    def _link_or_write(
+        self, path: Path, version: tuple[int, int] | None, chunk: np.ndarray
+    ) -> _Saved:
+        """A `version` tells without reading that a chunk is unchanged. Else its bytes do."""
+        earlier = self._earlier.get(path.name)
+        is_known = earlier is not None and version is not None and earlier.version == version
+        checksum = earlier.checksum if earlier and is_known else zlib.crc32(chunk.data)
+        if earlier and earlier.checksum == checksum:
             with suppress(OSError):  # The file is gone, or the file system has no hard links.
-                os.link(earlier.path, path)
-                return earlier._replace(path=path)
+                if is_known or earlier.path.read_bytes() == chunk.tobytes():
+                    os.link(earlier.path, path)
+                    return _Saved(version, path, checksum)
         with path.open("xb") as file:
             file.write(chunk.data)
             file.flush()
             os.fsync(file.fileno())
-        return _Saved(version, path, zlib.crc32(chunk.data))
+        return _Saved(version, path, checksum)
 
 
 _ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
@@ -89,31 +104,43 @@ _ledger: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
 def write_beside(
     file: IO[bytes], arrays: Mapping[str, np.ndarray], histories: Mapping[str, History]
 ) -> dict[str, list[Entry]]:
-    """Within `Ledger.saving`, write the large arrays that have a history. Return their chunks."""
+    """Within `Ledger.keeping`, write the large arrays. Return their chunks."""
     if (ledger := _ledger.get()) is None or not hasattr(file, "name"):
         return {}
     folder = _folder_of(file)
     chunked = {
-        name: ledger.write(folder, name.replace("/", "."), arrays[name], history)
-        for name, history in histories.items()
-        if arrays[name].nbytes >= _SMALLEST_CHUNKED_BYTES
+        name: ledger.write(folder, name.replace("/", "."), array, histories.get(name))
+        for name, array in arrays.items()
+        if array.nbytes >= _SMALLEST_CHUNKED_BYTES
     }
     sync_folder(folder)
     return chunked
 
 
 def read_beside(file: IO[bytes], entries: list[Entry], array: np.ndarray) -> None:
-    folder, rest = _folder_of(file), array.reshape(-1).view(np.uint8)
+    folder, rest = _folder_of(file), array
     for name, checksum in entries:
-        if not (path := folder / Path(name).name).is_file():
-            raise BadZipFile(f"its part {path} is missing")
-        with path.open("rb") as chunk:
-            size = chunk.readinto(rest.data)
-        if zlib.crc32(rest[:size].data) != checksum:
-            raise BadZipFile(f"wrong checksum in {path}")
-        rest = rest[size:]
+        data = _checked_bytes(path := folder / Path(name).name, checksum)
+        rows = np.frombuffer(data, array.dtype).reshape(-1, *array.shape[1:])
+        rest[: len(rows)] = rows
+        rest = rest[len(rows) :]
+        if (ledger := _ledger.get()) is not None:
+            ledger.note(path, checksum)
     if len(rest):
         raise BadZipFile(f"the parts in {folder} are too short")
+
+
+def check_beside(file: IO[bytes], entries: list[Entry]) -> None:
+    for name, checksum in entries:
+        _checked_bytes(_folder_of(file) / Path(name).name, checksum)
+
+
+def _checked_bytes(path: Path, checksum: int) -> bytes:
+    if not path.is_file():
+        raise BadZipFile(f"its part {path} is missing")
+    if zlib.crc32(data := path.read_bytes()) != checksum:
+        raise BadZipFile(f"wrong checksum in {path}")
+    return data
 
 
 def _folder_of(file: IO[bytes]) -> Path:

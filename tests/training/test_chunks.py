@@ -1,6 +1,10 @@
 """A save writes only what is new in replay."""
 
+import os
+import re
+import shlex
 import shutil
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -8,6 +12,7 @@ import pytest
 
 import lightning_rl as rl
 from lightning_rl.buffers import chunks
+from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn
 
@@ -68,3 +73,41 @@ def test_a_lost_or_damaged_chunk_is_named(spoil):
     spoil(chunk := next((run / folder / "rank0.chunks").iterdir()))
     with pytest.raises(rl.UsageError, match=chunk.name):
         train("run")
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_the_advice_for_a_damaged_chunk_works(is_shared, caplog):
+    folder = runs.checkpoint(run := train("run", steps=128))["rank_state"]["folder"]
+    parts = sorted((run / folder / "rank0.chunks").iterdir())
+    next(x for x in parts if (x.stat().st_nlink > 1) == is_shared).write_bytes(b"damaged")
+    with pytest.raises(rl.UsageError) as caught:
+        train("run")
+    advice, _, line = str(caught.value).rpartition("\n")
+    if is_shared:
+        Path(re.search(r"delete (\S+),", advice)[1]).unlink()
+    assert ("previous.ckpt" in line) != is_shared
+    assert main([*shlex.split(line)[1:], "--data.total_steps", "256"]) == 0
+    assert (runs.clock(run)["steps"], "not exact" in caplog.text) == (256, is_shared)
+
+
+def test_shuffled_logged_rows_are_written_once_also_across_a_resume():
+    rng, rows, files = np.random.default_rng(0), 5000, {}
+    logs = {x: rng.random((rows, 64), np.float32) for x in ("observations", "next_observations")}
+    logs |= {x: np.zeros(rows, bool) for x in ("terminations", "truncations")}
+    logs |= {"actions": np.zeros(rows, int), "rewards": np.ones(rows)}
+
+    class Sizes(rl.Checkpointer):
+        def save(self, trainer):
+            super().save(trainer)
+            for path in filter(Path.is_file, trainer.run_dir.glob("state/**/*")):
+                if path.suffix != ".pt" and (inode := path.stat().st_ino) not in files:
+                    files[inode] = path.stat().st_size
+                    os.link(path, f"held{inode}")  # So that its number is not used again.
+
+    for updates in (96, 160):
+        data = {"dataset": logs, "total_updates": updates, "total_steps": None}
+        runs.train(
+            small_dqn(), Wide, run_dir="run", ckpt_path="last", callbacks=[Sizes(32)], **data
+        )
+    # Each row has both of its observations, and the room for the second grows by halves.
+    assert 2 <= sum(files.values()) / logs["observations"].nbytes < 2.8

@@ -5,22 +5,33 @@ by each rank to files beside it.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
 
+from lightning_rl.buffers import archive
+from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.chunks import Ledger
 from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode
 from lightning_rl.envs.runner import Runner
-from lightning_rl.errors import RunError, notices
+from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.files import naming_unreadable, write_atomically
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.serialization import from_plain, to_plain
-from lightning_rl.training.checkpoint_file import load_file, naming_damage
+from lightning_rl.training.checkpoint_file import (
+    LAST,
+    PREVIOUS,
+    command_line,
+    load_file,
+    naming_damage,
+    read_checkpoint,
+    run_info,
+)
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
 from lightning_rl.training.collecting.state_columns import as_columns, as_rows
 from lightning_rl.training.context import agent_of, data_of
@@ -70,7 +81,7 @@ class RankState:
             state = self._own_state(trainer)
             write_atomically(state_file, lambda file: torch.save(state, file))
             if with_replay:
-                with self._ledger.saving():
+                with self._ledger.keeping():
                     write_atomically(replay_file, buffer.save)
 
         ranks.each(write)
@@ -95,7 +106,8 @@ class RankState:
             return False, []
 
         def restore_rank() -> tuple[bool, list[str]]:
-            state, has_replay, losses = _read(trainer, saved)
+            with self._ledger.keeping():
+                state, has_replay, losses = _read(trainer, saved)
             if state is None:
                 runner.start()
                 data_of(trainer).dataset.buffer.end_episodes()
@@ -206,12 +218,34 @@ def _read(trainer: pl.Trainer, saved: dict[str, Any]) -> tuple[Any, bool, list[s
     if state is None:
         losses.append(f"{folder} has no environment state, so new episodes start")
     if replay_file.exists():
-        damage = naming_damage(replay_file, part_of=checkpoint)
-        with naming_unreadable(), damage, replay_file.open("rb") as file:
-            buffer.load(file)
+        _load_replay(buffer, replay_file, checkpoint)
     else:
         losses.append(f"{folder} has no replay, which is lost and refills before learning goes on")
     return state, replay_file.exists(), losses
+
+
+def _load_replay(buffer: Buffer, path: Path, checkpoint: Path) -> None:
+    """Two saves share most of their chunks, so the one before is not always a way out."""
+    with naming_unreadable(), naming_damage(path, part_of=checkpoint), path.open("rb") as file:
+        try:
+            buffer.load(file)
+        except BadZipFile as error:
+            if checkpoint.name == LAST and _has_whole(checkpoint.with_name(PREVIOUS), path.name):
+                raise
+            line = command_line("fit", checkpoint, run_info(read_checkpoint(checkpoint))["config"])
+            raise UsageError(
+                f"{path} is damaged ({error}), and no earlier save is whole. Restore it from a "
+                f"copy. Or delete {path}, which keeps all but the replay, and run:\n  {line}"
+            ) from error
+
+
+def _has_whole(checkpoint: Path, replay_name: str) -> bool:
+    with suppress(UsageError, KeyError, OSError, BadZipFile):
+        folder = checkpoint.parent / read_checkpoint(checkpoint)[KEY]["folder"]
+        with (folder / replay_name).open("rb") as file:
+            archive.check(file)
+        return True
+    return False
 
 
 def _files(folder: Path, rank: int) -> tuple[Path, Path]:
