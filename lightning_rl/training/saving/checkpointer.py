@@ -76,6 +76,10 @@ class Checkpointer(Listener):
         self.signals = StopSignals()
         self.best_return = -math.inf
         self._can_rescue = False
+        # The newest checkpoint known to be whole, its state folder, and where the run then stood.
+        self._newest: Path | None = None
+        self._newest_state: str | None = None
+        self._saved_at: tuple[int, int] | None = None
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         folder = next(callbacks_of(trainer, RunFolder), None)
@@ -89,10 +93,12 @@ class Checkpointer(Listener):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.signals.install()  # Again, since Lightning has just set its own.
         folder = self._folder
-        # The newest checkpoint known to be whole, its state folder, and where the run then stood.
-        self._newest = folder.resumed_from if folder.in_place else None
-        self._newest_state = self._loaded_state if folder.in_place else None
-        self._saved_at = _position(trainer) if self._newest and self._newest.name == LAST else None
+        self._newest, self._newest_state, self._saved_at = None, None, None
+        if folder.resumes_own_save and (source := folder.resumed_from):
+            self._newest, self._newest_state = source, self._loaded_state
+            self._saved_at = _position(trainer) if source.name == LAST else None
+        elif folder.in_place:
+            self._newest, self._newest_state = self._ranks.first(self._newest_whole_save)
         self._saved_time = time.monotonic()
         self.best_return = self._ranks.first(self._stored_best_return)
         self._can_rescue = True
@@ -133,6 +139,7 @@ class Checkpointer(Listener):
         info[STOPPED_EARLY_KEY] = is_stopped or info.get(STOPPED_EARLY_KEY, False)
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
+        self._saved_at = None  # An evaluation that a resume makes up is news at a saved position.
         # Of equal scores the later wins, having learned longer.
         if self.enabled and score.mean_return >= self.best_return:
             self.best_return = score.mean_return
@@ -222,6 +229,12 @@ class Checkpointer(Listener):
         }
         module.on_save_checkpoint(checkpoint)
         write_checkpoint(self._folder.path / BEST, checkpoint)
+
+    def _newest_whole_save(self) -> tuple[Path | None, str | None]:
+        for path in (self._folder.path / LAST, self._folder.path / PREVIOUS):
+            with suppress(UsageError):
+                return path, read_checkpoint(path).get(rank_state.KEY, {}).get("folder")
+        return None, None
 
     def _stored_best_return(self) -> float:
         """The file knows its own score, which may be from after the checkpoint resumed from."""

@@ -30,6 +30,7 @@ from lightning_rl.training.checkpoint_file import (
     read_checkpoint,
     run_info,
 )
+from lightning_rl.training.collecting import rank_state
 from lightning_rl.training.context import callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
 from lightning_rl.training.ranks import Ranks
@@ -89,13 +90,19 @@ class RunFolder(Listener):
         self._wanted = self._run_dir
         self.resumed_from = resolve_checkpoint(ckpt_path, self._run_dir)
         if self.resumed_from is not None and self.resumed_from.name in (LAST, PREVIOUS, RESCUED):
-            home = self.resumed_from.parent
-            if self._run_dir is None or self._run_dir.resolve() == home.resolve():
+            home = _home_of(self.resumed_from)
+            if home and (self._run_dir is None or self._run_dir.resolve() == home.resolve()):
                 self._wanted, self._continues = home, True
         self.in_place = self._continues and self.resumed_from is not None
         if self._wanted is not None:
             self._check_unused(self._wanted)
         return self.resumed_from
+
+    @property
+    def resumes_own_save(self) -> bool:
+        """Whether it goes on in place, and not from the file of a `ModelCheckpoint`."""
+        source = self.resumed_from if self.in_place else None
+        return source is not None and source.parent.resolve() == self.path.resolve()
 
     def named(self, ckpt_path: str | Path | None) -> str | Path | None:
         """Turn "best" and "last" into this run's files."""
@@ -286,6 +293,33 @@ def resolve_checkpoint(ckpt_path: str | Path | None, run_dir: Path | None) -> Pa
             "meant."
         )
     return next((run_dir / name for name in (LAST, PREVIOUS) if (run_dir / name).exists()), None)
+
+
+def _home_of(checkpoint: Path) -> Path | None:
+    """Return the folder of the run that has saved it, or None if it lies outside of any.
+
+    A `ModelCheckpoint` has a last.ckpt too, which holds the ranks' states itself.
+    """
+    folder = checkpoint.parent
+    if (folder / EPISODES).exists():
+        return folder
+    if "states" not in (saved := read_checkpoint(checkpoint)).get(rank_state.KEY, {}):
+        return folder
+    text = saved.get("callbacks", {}).get(RunFolder.__qualname__, {}).get("config", "")
+    above = (*folder.parents, *folder.resolve().parents)
+    return next((x for x in above if _is_run_of(yaml.safe_load(text), x)), None)
+
+
+def _is_run_of(config: Any, folder: Path) -> bool:
+    """Only what a resume cannot change is compared."""
+
+    def identity(of: Any) -> tuple[Any, ...]:
+        return of["seed_everything"], of["model"]["class_path"], of["data"]["env"]["id"]
+
+    with suppress(TypeError, KeyError):
+        is_run = (folder / EPISODES).exists()
+        return is_run and identity(_parsed(folder / CONFIG)) == identity(config)
+    return False
 
 
 @contextmanager
