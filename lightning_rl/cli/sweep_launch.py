@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from lightning_rl.cli.launch import RunCLI, given_layers, merged_config
+from lightning_rl.cli.launch import RunCLI, given_layers, merged_config, over_its_run
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import parse
 from lightning_rl.envs.config import EnvConfig
@@ -128,7 +128,8 @@ def _check(member: Member, args: argparse.Namespace) -> tuple[int, bool]:
     given = argparse.Namespace(**vars(args) | {"overrides": overrides})
     run = member.saved()
     try:
-        merged = merged_config(given_layers(given, run)[0], overrides)
+        line = over_its_run(given_layers(given, run)[0], run, args.allow_import)
+        merged = merged_config(line, overrides)
         with quiet_lightning():
             config = (cli := RunCLI(merged)).with_defaults()
         takes_gpus = uses_gpus(cli)
