@@ -57,6 +57,17 @@ def cluster_of(trainer: pl.Trainer) -> ClusterEnvironment | None:
     return trainer._accelerator_connector.cluster_environment
 
 
+@contextmanager
+def without_signal_handlers(trainer: pl.Trainer) -> Iterator[None]:
+    """Within this block, Lightning sets none of its own."""
+    replaced = vars(trainer._signal_connector)
+    replaced["register_signal_handlers"] = lambda: None
+    try:
+        yield
+    finally:
+        del replaced["register_signal_handlers"]
+
+
 def move(strategy: SingleDeviceStrategy, accelerator: Any, device: torch.device) -> None:
     strategy.accelerator, strategy._root_device = accelerator, device
 

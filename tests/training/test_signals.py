@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import pytorch_lightning as pl
 
 from lightning_rl.cli.main import main
 from tests.support import runs
@@ -40,6 +41,21 @@ def test_each_signal_saves_and_exits_with_128_more_and_slurms_also_requeues(tmp_
 def test_a_second_ctrl_c_quits_at_once():
     run_program(*LINE, "run", *signalled("SIGINT", 160, times=2), status=130)
     assert not Path("run/last.ckpt").exists()
+
+
+class SignalIn(pl.Callback):
+    def __init__(self, hook: str):
+        setattr(self, hook, lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+
+
+@pytest.mark.parametrize("hook", ["setup", "on_fit_start", "on_train_start"])
+def test_a_sigterm_as_training_starts_saves_and_exits_with_143(hook):
+    flags = (f"--trainer.callbacks+={__name__}.SignalIn", f"--trainer.callbacks.hook={hook}")
+    with pytest.raises(SystemExit, match="143"):
+        main([*LINE, "run", *flags])
+    assert runs.clock("run")["steps"] < 640
+    assert main([*LINE, "run"]) == main([*LINE, "straight"]) == 0
+    runs.assert_same_run("run", "straight")
 
 
 def test_the_handlers_are_put_back():

@@ -33,7 +33,7 @@ class Abandon(BaseException):
 class StopSignals:
     """Only notes a signal, so that the run can save at the end of its item.
 
-    Lightning's own handlers are replaced, not chained: they raise in mid-update, or start a
+    Lightning's own handlers are never set: they end a run unsaved and with status 0, or start a
     collective from inside the handler.
     """
 
@@ -55,7 +55,7 @@ class StopSignals:
             self._requeue_signal = signal.SIGUSR1
         originals = self.install()
         try:
-            with self._watched():
+            with self._watched(), internals.without_signal_handlers(trainer):
                 yield
         except Abandon:
             raise SystemExit(128 + self.received) from None

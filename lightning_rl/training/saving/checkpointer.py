@@ -91,7 +91,7 @@ class Checkpointer(Listener):
         self._loaded_state = checkpoint.get(rank_state.KEY, {}).get("folder")
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self.signals.install()  # Again, since Lightning has just set its own.
+        self.signals.install()  # Again, since a simulator or a logger may have set its own.
         folder = self._folder
         self._newest, self._newest_state, self._saved_at = None, None, None
         if folder.resumes_own_save and (source := folder.resumed_from):
