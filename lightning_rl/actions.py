@@ -84,7 +84,8 @@ def joined_mask(mask: Any, space: gym.Space[Any], rows: tuple[int, ...] = ()) ->
         for key in path:
             piece = piece.get(key) if isinstance(piece, Mapping) else piece and piece[key]
         if size := sum(choice_counts(leaf)):
-            piece = np.concatenate(piece, axis=-1) if isinstance(piece, tuple) else piece
+            if isinstance(piece, tuple | list) and np.ndim(piece[0]) > len(rows):
+                piece = np.concatenate(piece, axis=-1)  # It has an array for each branch.
             pieces.append(np.ones((*rows, size)) if piece is None else piece)
     return np.concatenate(pieces, axis=-1)
 

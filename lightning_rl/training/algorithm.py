@@ -24,6 +24,7 @@ from lightning_rl.errors import UsageError, describe, notices
 from lightning_rl.functional.branches import best_choices, by_branch
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder, has_vectors
+from lightning_rl.networks.frozen import keep_eval_mode
 from lightning_rl.networks.images import CHANNEL_ORDERS, ImagePlan
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
@@ -321,6 +322,7 @@ class Algorithm(Restorable, ABC):
         if self._encoder is not None:
             spec = ClassSpec.parse("model.encoder", self._encoder, nn.Module)
             custom = spec.build("model.encoder", space)
+            keep_eval_mode(custom)
         is_apt = custom is None and has_vectors(space, self.channel_order)
         return Encoder(
             self.spaces.observation,
@@ -416,6 +418,8 @@ class Algorithm(Restorable, ABC):
                         "The networks do not fit in memory. Make them smaller."
                     ) from error
                 raise
+            if self.training:  # Or else the user has switched the whole model.
+                keep_eval_mode(self)
             self.eval()
         else:
             compatibility.check_same_spaces(self.spaces, spaces)

@@ -12,6 +12,7 @@ from torch import nn
 
 from lightning_rl import nested
 from lightning_rl.errors import RunError, UsageError
+from lightning_rl.networks.frozen import trained_layers
 from lightning_rl.schedules import Clock
 from lightning_rl.training import internals
 from lightning_rl.training.context import data_of
@@ -63,9 +64,8 @@ class Updater:
             name: LossStep(spec, Stepper(optimizer), self._autocast, self._hooks)
             for (name, spec), optimizer in zip(losses.items(), trainer.optimizers, strict=True)
         }
-        self._trained_layers = [layer for layer in module.train().modules() if layer.training]
+        self._trained_layers = trained_layers(module)
         self._statistics = _batch_statistics(self._trained_layers)
-        module.eval()
         self.best_library = best_library(module.parameters(), self._batch_size)
 
         self._unroll = 0
