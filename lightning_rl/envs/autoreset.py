@@ -1,6 +1,7 @@
 """Checks that a batched simulator and its wrappers keep to the rules of their autoreset mode."""
 
 import copy
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -18,8 +19,8 @@ from lightning_rl.savable import is_same
 _DECLARE_MODE = "Set its metadata['autoreset_mode'] to the gymnasium.vector.AutoresetMode it has"
 # So many episodes in a row do not end on a starting observation by chance.
 _ENOUGH_EPISODES = 8
-# Comparing every observation would slow a long run, so after these only time limits are looked at.
-_FIRST_STEPS = 1000
+# Watching wrappers would slow a long run, so it is done in this many first steps and time limits.
+_WATCHED = 1000
 
 
 class Starts:
@@ -28,13 +29,13 @@ class Starts:
     def __init__(self, obs: nested.Tree, size: int) -> None:
         self._seen = set(_hashes(obs, np.ones(size, bool)))
 
-    def shown_by(self, obs: nested.Tree, rows: np.ndarray) -> list[bool]:
-        return [x in self._seen for x in _hashes(obs, rows)]
+    def shown_by(self, obs: nested.Tree, rows: np.ndarray) -> Iterator[bool]:
+        return (x in self._seen for x in _hashes(obs, rows))
 
 
-def _hashes(obs: nested.Tree, rows: np.ndarray) -> list[int]:
+def _hashes(obs: nested.Tree, rows: np.ndarray) -> Iterator[int]:
     leaves = nested.leaves(obs)
-    return [hash(tuple(leaf[row].tobytes() for leaf in leaves)) for row in np.flatnonzero(rows)]
+    return (hash(tuple(leaf[row].tobytes() for leaf in leaves)) for row in np.flatnonzero(rows))
 
 
 class NextStepCheck:
@@ -81,7 +82,8 @@ class PartialReset(dict[str, Any]):
 
     def require_obeyed(self, before: nested.Tree, after: nested.Tree, starts: Starts) -> None:
         """Where the mask was read, the other rows may differ by a sensor's noise."""
-        if _hashes(before, self._others) == _hashes(after, self._others):
+        others = (nested.leaves(nested.take_rows(x, self._others)) for x in (before, after))
+        if all(map(np.array_equal, *others)):
             return
         if not self._was_read or all(starts.shown_by(after, self._others)):
             raise BadOutput(
@@ -106,7 +108,7 @@ class FinalObservationCheck:
     """
 
     def __init__(self, env: Batched) -> None:
-        self._env, self._steps = env, 0
+        self._env, self._steps, self._limits = env, 0, 0
         self._pairs = [x for x in pairwise(layers(env)) if not _is_known(x[0])]
         self._layers = list({id(x): x for pair in self._pairs for x in pair}.values())
         self._changes_obs: set[int] = set()
@@ -122,7 +124,7 @@ class FinalObservationCheck:
             )
 
     def step(self, actions: Any) -> Any:
-        if not self._pairs:
+        if not self._pairs or self._limits >= _WATCHED:
             return self._env.step(actions)
         self._steps += 1
         outputs: dict[int, _Output] = {}
@@ -137,6 +139,7 @@ class FinalObservationCheck:
                 del vars(layer)["step"]
                 if step is not None:
                     vars(layer)["step"] = step
+        self._limits += any(output.holders for output in outputs.values())
         for wrapper, inner in self._pairs:
             if id(wrapper) in outputs and id(inner) in outputs:
                 self._compare(wrapper, outputs[id(inner)], outputs[id(wrapper)])
@@ -146,7 +149,7 @@ class FinalObservationCheck:
         result = step(actions)
         if isinstance(result, tuple) and len(result) == 5:
             has_limit = np.any(to_numpy(result[3]))
-            if has_limit or self._steps <= _FIRST_STEPS:
+            if has_limit or self._steps <= _WATCHED:
                 holders = _final_observations(result[4]) if has_limit else []
                 obs, final_obs = copy.deepcopy(to_numpy((result[0], holders)))
                 outputs[id(layer)] = _Output(obs, final_obs, holders)
