@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from lightning_rl import nested
+from lightning_rl.actions import action_parts, middle_and_reach
 from lightning_rl.errors import UsageError
 from lightning_rl.moved import forwarding
 from lightning_rl.names import Names
@@ -100,19 +101,61 @@ def example_observation(space: gym.Space[Any]) -> nested.Tree:
     )
 
 
-def are_alike(first: gym.Space[Any], second: gym.Space[Any], *, bounds: bool) -> bool:
-    """With `bounds`, as for actions, those of a Box count too, and so does a Dict's order."""
-    plain = space_to_plain(first), space_to_plain(second)
-    if bounds:
-        return repr(plain[0]) == repr(plain[1])
-    return bool(_without_bounds(plain[0]) == _without_bounds(plain[1]))
+def are_alike(first: gym.Space[Any], second: gym.Space[Any]) -> bool:
+    """Whether they hold arrays of the same shapes and dtypes."""
+    return bool(_without_bounds(space_to_plain(first)) == _without_bounds(space_to_plain(second)))
 
 
-def _without_bounds(plain: Any) -> Any:
-    if isinstance(plain, dict):
-        dropped = ("low", "high") if plain.get("kind") == "Box" else ()
-        return {key: _without_bounds(item) for key, item in plain.items() if key not in dropped}
-    return [_without_bounds(item) for item in plain] if isinstance(plain, list) else plain
+def require_same_meaning(
+    made_for: Spaces, given: Spaces, source: str, place: str = "The environment"
+) -> None:
+    """Refuse spaces on which the policy of `source` would misread what it sees, or be misread."""
+    for name, layout in (("observation", _observed), ("action", _acted)):
+        then, now = (getattr(spaces, name) for spaces in (made_for, given))
+        if layout(then) != layout(now):
+            raise UsageError(
+                f"{place} has the {name} space {now}, but {source} was made for {then}. They must "
+                "agree."
+            )
+    for parts in zip(*(action_parts(x.action) for x in (made_for, given)), strict=True):
+        if isinstance(parts[0].space, Box):
+            then, now = (
+                _ends(part.space, x.action_range)
+                for part, x in zip(parts, (made_for, given), strict=True)
+            )
+            if not np.all(np.abs(then - now) <= 1e-6 * (then[1] - then[0])):
+                raise UsageError(
+                    f"{place} has the action space {given.action}, whose actions go from "
+                    f"{_bound(now[0])} to {_bound(now[1])}, but {source} was made for "
+                    f"{_bound(then[0])} to {_bound(then[1])}, and its actions would be rescaled. "
+                    "They must agree, by the bounds or by data.env.action_range."
+                )
+
+
+def _observed(space: gym.Space[Any]) -> Any:
+    return _without_bounds(space_to_plain(space), any_float=True)
+
+
+def _acted(space: gym.Space[Any]) -> Any:
+    """The order of a Dict counts, as it is that of the action's columns."""
+    return [(part.path, _observed(part.space)) for part in action_parts(space)]
+
+
+def _ends(space: Box, action_range: Any) -> np.ndarray:
+    middle, reach = middle_and_reach(space, action_range)
+    return np.stack([middle - reach, middle + reach])
+
+
+def _without_bounds(plain: Any, *, any_float: bool = False) -> Any:
+    if isinstance(plain, list):
+        return [_without_bounds(item, any_float=any_float) for item in plain]
+    if not isinstance(plain, dict):
+        return plain
+    dropped = ["low", "high"] * (plain.get("kind") == "Box")
+    dropped += ["dtype"] * (any_float and str(plain.get("dtype")).startswith("float"))
+    return {
+        k: _without_bounds(x, any_float=any_float) for k, x in plain.items() if k not in dropped
+    }
 
 
 def space_to_plain(space: gym.Space[Any]) -> dict[str, Any]:

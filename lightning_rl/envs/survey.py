@@ -22,7 +22,7 @@ from lightning_rl.envs.masks import finds_masks
 from lightning_rl.envs.naming import find_names
 from lightning_rl.errors import UsageError, notices
 from lightning_rl.names import Names
-from lightning_rl.spaces import Spaces, are_alike, leaf_spaces
+from lightning_rl.spaces import Spaces, leaf_spaces, require_same_meaning
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 
@@ -46,13 +46,7 @@ def read_spaces(config: EnvConfig) -> Spaces:
 
 def require_spaces(config: EnvConfig, trained: Spaces, key: str) -> None:
     """Refuse an environment that a policy for the `trained` spaces would misread."""
-    found = _read_spaces(config.for_playing())
-    for name in ("observation", "action"):
-        if not are_alike(*(getattr(x, name) for x in (found, trained)), bounds=name == "action"):
-            raise UsageError(
-                f"{key} has the {name} space {getattr(found, name)}, but the policy's is "
-                f"{getattr(trained, name)}. They must agree."
-            )
+    require_same_meaning(trained, _read_spaces(config.for_playing()), "the policy", key)
 
 
 def names_of(config: EnvConfig) -> Names:
@@ -142,14 +136,6 @@ def _check_time_limits(stack: list[Any]) -> None:
 def _check_action_range(space: Any, action_range: Any) -> None:
     is_open = isinstance(space, gym.spaces.Box) and ~np.logical_and(*real_bounds(space))
     if action_range is None:
-        if np.any(is_open):
-            middle, reach = (x[is_open].flat[0] for x in middle_and_reach(space))
-            notices.warning(
-                "The action space %s lacks a real bound, so SAC acts only within [%g, %g], and PPO "
-                "starts there. Give the range as data.env.action_range: [low, high]; or remove the "
-                "wrapper ClipAction, if that hides the bounds.",
-                *(space, middle - reach, middle + reach),
-            )
         return
     key = f"data.env.action_range={action_range}"
     if not np.any(is_open):

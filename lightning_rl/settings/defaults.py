@@ -119,6 +119,24 @@ def take_stored(
     vars(target).update({name: x for name, x in state.items() if name not in before.attributes})
 
 
+def given_names(target: Any) -> set[str]:
+    return set(_given(target))
+
+
+def remade(target: Any, changes: Mapping[str, Any]) -> Any:
+    """Return a new object from the arguments that `target` was given, with `changes`."""
+    arguments = _given(target) | dict(changes)
+    twin = object.__new__(type(target))
+    vars(twin)[_KEY] = _Construction((), arguments, defaults=vars(target)[_KEY].defaults)
+    twin.__init__(**arguments)
+    return twin
+
+
+def _given(target: Any) -> dict[str, Any]:
+    made = vars(target)[_KEY]
+    return dict(zip(init_parameters(type(target)), made.args, strict=False)) | dict(made.kwargs)
+
+
 def our_defaults(cls: type) -> dict[str, Any]:
     """Return today's defaults of the library's classes among `cls` and its bases."""
     return {

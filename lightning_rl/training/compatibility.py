@@ -10,7 +10,7 @@ import pytorch_lightning as pl
 from lightning_rl.actions import is_mixed
 from lightning_rl.errors import UsageError
 from lightning_rl.settings.class_paths import path_of, public_objects
-from lightning_rl.spaces import Spaces, are_alike
+from lightning_rl.spaces import Spaces, are_alike, require_same_meaning
 from lightning_rl.training import refusals
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
@@ -47,11 +47,12 @@ def check_action_space(algorithm: type[Agent], space: gym.Space[Any]) -> None:
 def check_same_spaces(built: Spaces, given: Spaces) -> None:
     for name in ("observation", "action", "objectives"):
         pair = getattr(built, name), getattr(given, name)
-        if not (pair[0] == pair[1] if name == "objectives" else are_alike(*pair, bounds=False)):
+        if not (pair[0] == pair[1] if name == "objectives" else are_alike(*pair)):
             raise UsageError(
                 f"The networks were built for the {name} {getattr(built, name)}, and do not fit "
                 f"{getattr(given, name)}. Use the same environment, or a new model."
             )
+    require_same_meaning(built, given, "the model")
 
 
 def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:

@@ -1,7 +1,7 @@
 """What `RLDataModule` takes where the user gives nothing: the algorithm's choice, or a run's."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -81,13 +81,13 @@ def spaces_of_copies(env: EnvConfig) -> tuple[Spaces, int]:
             return read_spaces(env), env.num_envs
     if spaces.batch_size is not None:
         return spaces, spaces.batch_size
-    return spaces, env.num_envs if env.workers or _makes_new_ones(one) else 1
+    return spaces, env.num_envs if env.workers or _has_copies(one) else 1
 
 
-def _makes_new_ones(env: EnvConfig) -> bool:
-    """A function such as `lambda: env` gives the same environment at every call."""
-    if env.factory is None or isinstance(env.factory, type):
-        return True
-    close_env(first := make_env(env))
-    close_env(second := make_env(env))
-    return first.unwrapped is not second.unwrapped
+def _has_copies(env: EnvConfig) -> bool:
+    """`lambda: env` gives the same one at every call, and a device or a port may allow only one."""
+    with ExitStack() as opened, suppress(UsageError):
+        opened.callback(close_env, first := make_env(env))
+        opened.callback(close_env, second := make_env(env))
+        return first.unwrapped is not second.unwrapped
+    return False

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import pytorch_lightning as pl
@@ -39,6 +39,7 @@ from lightning_rl.settings.recording import (
     refuse_changes,
 )
 from lightning_rl.spaces import Spaces, example_observation, space_to_plain
+from lightning_rl.training.action_range import range_for_new_run, unbounded_parts
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.data_defaults import (
     BUDGET,
@@ -57,7 +58,12 @@ from lightning_rl.training.dataset import (
     Item,
     PassThroughLoader,
 )
-from lightning_rl.training.logged_data import check_learner, spaces_without_env, with_logged_share
+from lightning_rl.training.logged_data import (
+    check_learner,
+    is_same_dataset,
+    spaces_without_env,
+    with_logged_share,
+)
 from lightning_rl.training.ranks import Ranks
 
 _MAX_ITEM_BYTES = 64 << 20
@@ -173,6 +179,10 @@ class RLDataModule(pl.LightningDataModule):
             raise UsageError(f"data.num_workers={num_workers} is refused. {NO_LOADER_WORKERS}")
         self.num_workers = num_workers
         self.seed = self.first_test_seed = 0
+        # What the weights that are to be used were made for, if there are any yet.
+        self.policy_spaces: Spaces | None = None
+        self._resumes = False
+        self._fingerprint: str | None = None
 
     @property
     def collects(self) -> bool:
@@ -205,10 +215,21 @@ class RLDataModule(pl.LightningDataModule):
         self.spaces = self.read_spaces()
         if self.spaces.batch_size not in (None, self.env.num_envs):  # Its factory chose the size.
             self.env = replace(self.env, num_envs=self.spaces.batch_size)
+        if self.env.action_range is None and unbounded_parts(self.spaces):
+            self._choose_action_range(is_fit=stage == TrainerFn.FITTING)
         if stage == TrainerFn.FITTING:
             # What `seed_everything` or `torch.manual_seed` was last given. Every stream of the
             # run is spawned from it.
             self.seed = Ranks(self.trainer).first(torch.initial_seed) % 2**32
+
+    def _choose_action_range(self, *, is_fit: bool) -> None:
+        assert self.trainer is not None
+        chosen = None if self.policy_spaces is None else self.policy_spaces.action_range
+        if chosen is None and is_fit and not self._resumes:
+            module, logs = cast(Agent, self.trainer.lightning_module), self.logged
+            chosen = range_for_new_run(module, self.spaces, None if self.collects else logs)
+        self.env = replace(self.env, action_range=chosen)
+        self.spaces = replace(self.spaces, action_range=chosen)
 
     def keep_env_settings(self, saved: Mapping[str, Any], *, had_masks: bool) -> None:
         """Take from a checkpoint what its networks and replay need, where it is not set here."""
@@ -227,6 +248,7 @@ class RLDataModule(pl.LightningDataModule):
     def take_defaults(self, module: Agent, stored: Mapping[str, Any] | None = None) -> None:
         """Fill in what the user left open: from the `stored` settings, or as `module` prefers."""
         self.defaults = algorithm_defaults(module, has_dataset=self.logged is not None)
+        self._resumes = stored is not None
         preferred = self.defaults if stored is None else stored
         vars(self).update(pace_from(preferred, self._given_pace, on_policy=module.on_policy))
         if self._chosen.get("budget") == self._budget():
@@ -405,13 +427,19 @@ class RLDataModule(pl.LightningDataModule):
         is_online = hasattr(self, "dataset") and self.dataset.clock.steps > (
             self.total_updates or 0
         )
-        return {"seed": self.seed, "settings": self.settings(), "is_online": is_online}
+        state = {"seed": self.seed, "settings": self.settings(), "is_online": is_online}
+        if self.logged is not None and hasattr(self, "dataset"):
+            state["fingerprint"] = self._fingerprint if self._resumes else self.logged.fingerprint()
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn != TrainerFn.FITTING:
             return
         saved, current = state_dict["settings"], self.settings()
-        fixed = {"held_out": saved.get("held_out", False), "dataset": saved.get("dataset")}
+        fixed = {"held_out": saved.get("held_out", False)}
+        self._fingerprint = state_dict.get("fingerprint")
+        if not is_same_dataset(self.logged, saved.get("dataset"), self._fingerprint):
+            fixed["dataset"] = saved.get("dataset")
         offline = saved.get("total_updates")
         if self.total_updates is None or not offline or state_dict["is_online"]:
             fixed["total_updates"] = offline

@@ -1,5 +1,6 @@
 """The settings of `RLDataModule` that concern logged steps."""
 
+from pathlib import Path
 from typing import Any
 
 from lightning_rl.actions import action_decoder
@@ -43,6 +44,26 @@ def check_learner(module: Agent, source: Source | None, *, collects: bool) -> No
         raise UsageError(f"{name} learns only from its own latest steps, not from data.dataset.")
     if source is not None and module.sequences is not None:
         raise UsageError("Set model.memory or data.dataset, but not both.")
+
+
+def is_same_dataset(source: Source | None, name: str | None, fingerprint: str | None) -> bool:
+    """Whether `source` is what a run learned from. Other contents under its `name` are refused.
+
+    The name alone counts where the dataset is gone, as the run has its rows, or has no fingerprint.
+    """
+    if source is None or name is None:
+        return source is None and name is None
+    is_same_name = Path(source.name).expanduser().resolve() == Path(name).expanduser().resolve()
+    try:
+        is_same = is_same_name if fingerprint is None else source.fingerprint() == fingerprint
+    except UsageError:
+        return is_same_name
+    if is_same_name and not is_same:
+        raise UsageError(
+            f"data.dataset={source.name} holds other steps than the run has learned from. Put "
+            "those back, or start a new run, which can take these weights with model.warm_start."
+        )
+    return is_same
 
 
 def with_logged_share(buffer: Buffer, share: float | None) -> Buffer:

@@ -2,6 +2,8 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, cast
 
 import pytorch_lightning as pl
@@ -12,7 +14,7 @@ from lightning_rl.runs import migrations
 from lightning_rl.schedules import Clock
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.class_paths import path_of
-from lightning_rl.settings.defaults import our_defaults, take_stored
+from lightning_rl.settings.defaults import given_names, our_defaults, take_stored
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import require_trusted
 from lightning_rl.spaces import Spaces
@@ -22,6 +24,8 @@ from lightning_rl.training.checkpoint_file import INFO_KEY, check_resumable, run
 from lightning_rl.training.context import data_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.saving import weights
+from lightning_rl.training.saving.made_for import Saved
+from lightning_rl.training.saving.warm_start import WarmStart
 
 
 class Restorable(pl.LightningModule):
@@ -41,36 +45,48 @@ class Restorable(pl.LightningModule):
     _was_compiled: bool | None
     # The defaults that its run began with, which a later release may have changed.
     _run_defaults: dict[str, Any] | None = None
+    _start: WarmStart | None = None
 
     @abstractmethod
     def build_for(self, spaces: Spaces) -> None: ...
 
     def settle_defaults(self) -> None:
         """Fill in what the user left open, before the Trainer sets anything up."""
-        checkpoint = internals.checkpoint_to_load(self.trainer)
+        checkpoint, data = internals.checkpoint_to_load(self.trainer), data_of(self.trainer)
         if self.trainer.state.fn == TrainerFn.FITTING:
-            self.settle_run(data_of(self.trainer), checkpoint)
+            self.settle_run(data, checkpoint)
         elif checkpoint is not None:
             self._take_stored_settings(checkpoint)
+            data.policy_spaces = Saved(checkpoint).spaces
+        else:
+            data.policy_spaces = self.spaces
 
     def settle_run(self, data: RLDataModule, checkpoint: dict[str, Any] | None) -> None:
         """What was not given is as in the run that is resumed, or else the algorithm's default."""
-        stored = None
-        if checkpoint is not None and self._take_stored_settings(checkpoint):
-            stored = checkpoint.get(type(data).__qualname__, {}).get("settings")
+        stored, start, data.policy_spaces = None, None, self.spaces
+        if checkpoint is not None:
+            data.policy_spaces = Saved(checkpoint).spaces
+            if self._take_stored_settings(checkpoint):
+                stored = checkpoint.get(type(data).__qualname__, {}).get("settings")
+        elif self.warm_start is not None:
+            with self._made_again():
+                start = WarmStart(self, self.warm_start)
+            data.policy_spaces = start.saved.spaces
+        self._start = start
         data.take_defaults(cast(Agent, self), stored)
         if checkpoint is None:
             self._run_defaults = {"model": our_defaults(type(self)), "data": data.defaults}
 
     def start_from_weights(self) -> None:
-        if self.warm_start is not None and self.trainer.ckpt_path is None:
-            weights.warm_start(self, self.warm_start)
+        start, self._start = self._start, None
+        if start is not None:
+            start.apply(self)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add all that it takes to rebuild the algorithm from the file alone."""
         assert self.spaces is not None
         weights.require_finite(self, self.clock.steps)
-        checkpoint["hyper_parameters"] = self.settings
+        checkpoint["hyper_parameters"] = dict(self.settings)
         checkpoint.pop("hparams_name", None)
         checkpoint.setdefault(INFO_KEY, {}).update(
             format_version=migrations.FORMAT_VERSION,
@@ -87,7 +103,7 @@ class Restorable(pl.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Check that the file fits, build the networks if need be, and set the clock."""
-        info = run_info(checkpoint)
+        info = (saved := Saved(checkpoint)).info
         trainer = internals.trainer_of(self)
         resumes = trainer is not None and trainer.state.fn == TrainerFn.FITTING
         if self.spaces is None:  # `load_from_checkpoint` has given it the file's settings.
@@ -101,16 +117,23 @@ class Restorable(pl.LightningModule):
             if checkpoint["hyper_parameters"].get("compile") == AUTO:
                 self._was_compiled = info["compiled"]
         else:
+            self._check_policy(saved)
             self.env_settings, self.env_kwargs = info["env"], info["env_kwargs"]
+        if self.spaces is not None:
+            saved.require_spaces(self.spaces)
         self._run_defaults = migrations.defaults_of(info, type(self))
         self.clock.restore(info["clock"], keep_budget=resumes)
         self.has_action_masks, self.deterministic = info["action_masks"], info["deterministic"]
-        action_range = info["env"].get("action_range")
-        self.build_for(
-            dataclasses.replace(Spaces.from_plain(info["spaces"]), action_range=action_range)
-        )
+        self.build_for(saved.spaces)
         migrations.upgrade_weights(checkpoint, info["format_version"], self)
-        weights.require_fit(self.state_dict(), checkpoint["state_dict"], "The checkpoint")
+        saved.require_tensors(self, checkpoint["state_dict"])
+
+    def _check_policy(self, saved: Saved) -> None:
+        settings = saved.settings_for(self)
+        if self.spaces is None:  # `load_from_checkpoint` writes its own arguments into the file's.
+            settings |= saved.info.get("config", {}).get("model", {}).get("init_args", {})
+        if found := saved.differences(self, given_names(self), settings):
+            saved.require_settings(self, found.changing)
 
     def _check_resume(self, checkpoint: dict[str, Any]) -> None:
         info = run_info(checkpoint)
@@ -129,11 +152,17 @@ class Restorable(pl.LightningModule):
         info = run_info(checkpoint)
         if info["algorithm"] != path_of(type(self)):
             return False
+        defaults = migrations.defaults_of(info, type(self))["model"]
+        with self._made_again():
+            take_stored(self, self._settings_in(checkpoint), defaults)
+        return True
+
+    @contextmanager
+    def _made_again(self) -> Iterator[None]:
+        """Within this block the constructor may run again, which forgets what was attached."""
         trainer = internals.trainer_of(self)
         attached = dict(self.named_children()) if self.spaces is None else {}
-        defaults = migrations.defaults_of(info, type(self))["model"]
-        take_stored(self, self._settings_in(checkpoint), defaults)
+        yield
         self.trainer = trainer
         for name in [name for name in attached if not hasattr(self, name)]:
             self.add_module(name, attached[name])
-        return True

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from pytest import approx
 
 import lightning_rl as rl
@@ -22,10 +23,11 @@ def best_action(name, **config):
     return learned_policy(ROSTER[name], env, total_steps=4000).act(np.ones(1))[0]
 
 
-@SAC_AND_PPO
-@pytest.mark.parametrize("kwargs", [{"low": 10, "best": 12}, {"high": -50, "best": -70}], ids=str)
-def test_actions_with_one_bound_start_from_it(name, kwargs):
-    assert best_action(name, kwargs=kwargs) == approx(kwargs["best"], rel=0.04)
+@pytest.mark.parametrize(
+    "kwargs", [{}, {"low": 10, "best": 12}, {"high": -50, "best": -70}], ids=str
+)
+def test_ppo_needs_no_range_and_starts_from_a_bound_that_there_is(kwargs):
+    assert best_action("ppo_box", kwargs=kwargs) == approx(kwargs.get("best", 3), rel=0.04)
 
 
 @SAC_AND_PPO
@@ -39,13 +41,35 @@ def test_actions_with_no_bound_take_the_range_given(name, caplog):
     [
         rl.EnvConfig(factory=awkward.Thermostat),
         rl.EnvConfig(factory=awkward.Thermostat, kwargs={"low": -3e38, "high": 3e38}),
+        rl.EnvConfig(factory=awkward.Thermostat, kwargs={"low": 0}),
         rl.EnvConfig("Pendulum-v1", wrappers=[gym.wrappers.ClipAction]),
     ],
-    ids=["infinite", "huge", "clip_action"],
+    ids=["infinite", "huge", "one_bound", "clip_action"],
 )
-def test_a_bound_that_is_none_is_named_once_with_its_setting(env, caplog):
-    train(small_sac(), env, total_steps=16)
-    assert caplog.text.count("data.env.action_range") == 1
+@pytest.mark.parametrize("algorithm", [rl.SAC, rl.TD3, rl.FlashSAC, rl.IQL])
+def test_an_algorithm_that_acts_within_a_range_is_refused_until_it_has_one(algorithm, env):
+    with pytest.raises(rl.UsageError, match=rf"{algorithm.__name__} acts.*data\.env\.action_range"):
+        train(algorithm(), env)
+
+
+@pytest.mark.parametrize("algorithm", [rl.BehaviorCloning, rl.IQL])
+def test_a_run_on_logs_alone_takes_their_range(algorithm):
+    obs, ended = np.arange(64, dtype=np.float32)[:, None] % 2, np.ones(64, bool)
+    logs = {"observations": obs, "actions": 300 + 200 * obs, "rewards": np.ones(64)}
+    logs |= {"next_observations": obs, "terminations": ended, "truncations": ~ended}
+    model = algorithm(hidden_sizes=[16], lr=rl.Schedule(1e-2, 1e-4, steps=300))
+    run = train(model, awkward.Thermostat, dataset=logs, total_updates=300, total_steps=None)
+    actions = rl.load_policy(run / "last.ckpt").act_batch(obs[:2])
+    assert actions.ravel() == approx([300, 500], abs=5)
+
+
+def test_a_stored_run_that_had_no_range_goes_on_as_it_did():
+    run = train(small_sac(), rl.EnvConfig(awkward.Thermostat, action_range=[-1, 1]), total_steps=80)
+    checkpoint = torch.load(run / "last.ckpt")
+    checkpoint["lightning_rl"]["env"]["action_range"] = None
+    torch.save(checkpoint, run / "last.ckpt")
+    train(small_sac(), awkward.Thermostat, total_steps=96, ckpt_path=run / "last.ckpt")
+    assert abs(rl.load_policy(run / "last.ckpt").act(np.ones(1))[0]) <= 1
 
 
 @pytest.mark.parametrize("action_range", [[5, 1], [0], [0, np.inf], [[0, 0], [1, 1]], "wide"])

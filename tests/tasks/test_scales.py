@@ -79,7 +79,8 @@ def test_auto_standardises_only_what_needs_it(units, is_on):
 
 
 def test_auto_follows_the_weights_that_a_run_starts_from():
-    old = train(small_dqn(hidden_sizes=[128, 128]), "CartPole-v1", total_steps=80)
+    model = small_dqn(hidden_sizes=[128, 128], normalize_rewards=False)
+    old = train(model, "CartPole-v1", total_steps=80)
     line = ["fit", "--config", "dqn", *BRIEF, "--model.warm_start", str(old / "last.ckpt")]
     line += ["--run_dir", "run", "--ckpt_path", "last"]
     assert main(line) == main([*line, "--data.total_steps", "96"]) == 0

@@ -6,7 +6,7 @@ import pytorch_lightning as pl
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from tests.support import runs, stored_runs
+from tests.support import awkward_envs, runs, stored_runs
 
 
 class Choosy(rl.DQN):
@@ -40,6 +40,7 @@ INSTANCE = gym.make("CartPole-v1")
         (rl.EnvConfig("CartPole-v1", vectorized=True), 4),
         (lambda: gym.make("CartPole-v1"), 4),
         (lambda: INSTANCE, 1),
+        (awkward_envs.Exclusive, 1),
         (batch, 4),
         (lambda: batch(2), 2),
         (lambda: batch(1), 1),

@@ -231,7 +231,8 @@ def test_a_run_can_go_on_in_another_folder():
 
 
 def test_a_warm_start_takes_the_weights_and_nothing_else():
-    source = train(small_dqn(), "CartPole-v1", total_steps=160, callbacks=[rl.Evaluator(160, 1)])
+    model = small_dqn(normalize_observations=False, normalize_rewards=False)
+    source = train(model, "CartPole-v1", total_steps=160, callbacks=[rl.Evaluator(160, 1)])
     best = str(source / "best.ckpt")
     run = train(
         small_dqn(warm_start=best, target_sync_steps=99), "CartPole-v1", total_steps=32, seed=1

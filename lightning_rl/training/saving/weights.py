@@ -11,9 +11,8 @@ from torch import nn
 
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.networks.ensemble import Ensemble
-from lightning_rl.runs.migrations import upgrade_weights
 from lightning_rl.settings import checks
-from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
+from lightning_rl.training.checkpoint_file import read_checkpoint
 
 
 def require_finite(module: nn.Module, step: int) -> None:
@@ -33,14 +32,6 @@ def scaling_for(given: dict[str, Any], warm_start: str | None) -> dict[str, bool
             saved = read_checkpoint(Path(warm_start).expanduser())["hyper_parameters"]
             return {k: saved.get(k, False) if x == checks.AUTO else x for k, x in given.items()}
     return given
-
-
-def warm_start(module: nn.Module, path: str) -> None:
-    checkpoint = read_checkpoint(Path(path).expanduser())
-    upgrade_weights(checkpoint, run_info(checkpoint)["format_version"], module)
-    weights = checkpoint["state_dict"]
-    require_fit(module.state_dict(), weights, f"model.warm_start={str(path)!r}")
-    module.load_state_dict(weights)
 
 
 def load_members(ensemble: Ensemble, key: str, paths: Sequence[str | None], *, prefix: str) -> None:
