@@ -19,6 +19,7 @@ from lightning_rl.buffers.batch import Steps
 from lightning_rl.errors import UsageError
 from lightning_rl.logged.columns import (
     ACTIONS,
+    LEARNING_REWARDS,
     MASKS,
     MEANINGS,
     NEXT_MASKS,
@@ -33,8 +34,14 @@ from lightning_rl.logged.columns import (
 from lightning_rl.spaces import Spaces
 
 
-def as_steps(columns: Columns, spaces: Spaces) -> Steps:
-    """The actions become an algorithm's, and the rewards [M, objectives]."""
+def as_steps(columns: Columns, spaces: Spaces, mask_key: str | None = None) -> Steps:
+    """The actions become an algorithm's, and the rewards [M, objectives].
+
+    Without columns of masks, those under the observations' `mask_key` count. Any learning rewards
+    are among the extras.
+    """
+    if mask_key is not None and not columns.keys() & {MASKS, NEXT_MASKS}:
+        columns = columns | _masks_in_observations(_Table(columns), spaces.observation, mask_key)
     table = _Table(columns)
     obs, next_obs = (
         table.members(x, spaces.observation) for x in (OBSERVATIONS, NEXT_OBSERVATIONS)
@@ -47,7 +54,10 @@ def as_steps(columns: Columns, spaces: Spaces) -> Steps:
     masks: Any = (None, None)
     if columns.keys() & {MASKS, NEXT_MASKS}:
         masks = _masks(table, choice_counts(spaces.action), action, terminated)
-    return Steps(obs, action, reward, next_obs, terminated, truncated, *masks)
+    steps = Steps(obs, action, reward, next_obs, terminated, truncated, *masks)
+    if LEARNING_REWARDS in columns:
+        steps.extras[LEARNING_REWARDS] = table.numbers(LEARNING_REWARDS, reward.shape[1:], "f")
+    return steps
 
 
 def require_same_bounds(stated: Any, wanted: Any) -> None:
@@ -146,6 +156,14 @@ def _masks(
     has_choice = np.logical_or.reduceat(next_mask, starts, axis=1)
     _refuse(NEXT_MASKS, has_choice, ~has_choice, "for every choice, though the episode goes on")
     yield from (mask, next_mask)
+
+
+def _masks_in_observations(table: _Table, space: Any, key: str) -> Columns:
+    def flags(field: str) -> np.ndarray:
+        parts = nested.leaves(table.members(f"{field}.{key}", space[key]))
+        return np.hstack([part.reshape(table.rows, -1) for part in parts])
+
+    return {MASKS: flags(OBSERVATIONS), NEXT_MASKS: flags(NEXT_OBSERVATIONS)}
 
 
 def _jumps(obs: nested.Tree, next_obs: nested.Tree) -> np.ndarray:

@@ -55,7 +55,7 @@ class Source:
                 self._fingerprint = fingerprint_of(self._columns(readers=1))
         return self._fingerprint
 
-    def read(self, spaces: Spaces, readers: int = 1) -> Steps:
+    def read(self, spaces: Spaces, readers: int = 1, *, mask_key: str | None = None) -> Steps:
         """`readers` is how many processes of this machine do so at once."""
         stated_actions = self.own_spaces()[1]
         with self._naming():
@@ -63,7 +63,7 @@ class Source:
                 require_same_bounds(stated_actions, spaces.action)
             columns = self._columns(readers)
             self._fingerprint = fingerprint_of(columns)
-            return as_steps(columns, spaces)
+            return as_steps(columns, spaces, mask_key)
 
     def _columns(self, readers: int) -> Columns:
         if self._arrays is not None:

@@ -37,6 +37,9 @@ class Listener(pl.Callback):
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         """Called before the first step, when the training environments are open and reset."""
 
+    def on_ready(self, trainer: pl.Trainer) -> None:
+        """Called after every callback's `on_train_start`, and before the next round."""
+
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
         """Called after a round in which training episodes ended."""
 

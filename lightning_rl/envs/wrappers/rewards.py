@@ -9,7 +9,21 @@ from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrappe
 from lightning_rl.settings import checks
 
 
-class ClipReward(Wrapper):
+class RewardMap(Wrapper):
+    """Learns from a function of the reward alone, which can be applied to logged rewards too."""
+
+    is_linear = False
+
+    def map(self, reward: Any) -> Any:
+        raise NotImplementedError
+
+    def step(self, action: Any) -> StepResult:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        mapped = self.map(learning_reward(reward, info))
+        return obs, reward, terminated, truncated, info | {"learning_reward": mapped}
+
+
+class ClipReward(RewardMap):
     """Learns from rewards cut to [-limit, limit].
 
     Examples:
@@ -20,10 +34,8 @@ class ClipReward(Wrapper):
         super().__init__(env)
         self._limit = checks.number("limit", limit, low=0, above=True)
 
-    def step(self, action: Any) -> StepResult:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        clipped = np.minimum(np.maximum(learning_reward(reward, info), -self._limit), self._limit)
-        return obs, reward, terminated, truncated, info | {"learning_reward": clipped}
+    def map(self, reward: Any) -> Any:
+        return np.minimum(np.maximum(reward, -self._limit), self._limit)
 
 
 class LifeLoss(Wrapper):
@@ -51,12 +63,14 @@ class LifeLoss(Wrapper):
         return obs, reward, terminated, truncated, info
 
 
-class ScaleReward(Wrapper):
+class ScaleReward(RewardMap):
     """Learns from rewards divided by `divisor`: one number, or one for each objective.
 
     Examples:
         >>> env = rl.ScaleReward(gym.make("Pendulum-v1"), divisor=10)
     """
+
+    is_linear = True
 
     def __init__(self, env: Env, divisor: float | Sequence[float]) -> None:
         super().__init__(env)
@@ -66,7 +80,5 @@ class ScaleReward(Wrapper):
         if np.shape(divisor) not in ((), getattr(space, "shape", ())):
             raise ValueError(f"divisor={divisor} must be one number, or one for each objective")
 
-    def step(self, action: Any) -> StepResult:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        scaled = learning_reward(reward, info) / self._divisor
-        return obs, reward, terminated, truncated, info | {"learning_reward": scaled}
+    def map(self, reward: Any) -> Any:
+        return reward / self._divisor

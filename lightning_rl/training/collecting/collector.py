@@ -21,11 +21,7 @@ from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.spaces import example_observation
-from lightning_rl.training.collecting.logged_steps import (
-    as_learned,
-    load_logged_steps,
-    require_same_fields,
-)
+from lightning_rl.training.collecting.logged_steps import LoggedSteps, as_learned
 from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.context import agent_of, callbacks_of, data_of
@@ -53,12 +49,13 @@ class Collector(pl.Callback):
         self._runner: Runner | None = None
         self._surplus: float = 0
         self._refill_start = 0
+        self._logs = LoggedSteps()
         self._sole_run = SoleRun()
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
             self._sole_run.begin()
-            self.rank_state = RankState()
+            self.rank_state, self._logs = RankState(), LoggedSteps()
             self._surplus, self._refill_start = 0, 0
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -72,17 +69,18 @@ class Collector(pl.Callback):
         self._watchers = [x for x in self._listeners if type(x).on_tick is not Listener.on_tick]
         self._events: list[GameEvent] = []
         is_new = trainer.ckpt_path is None
+        self._logs.look_at_env(self._data)  # First, as some simulators allow only one instance.
         try:
             self._runner = self._open_runner()
             self._require_fitting_buffer(self._runner)
             lost_replay, self._cut_short = self.rank_state.restore(trainer, self._runner)
         except EnvFailure as failure:
             raise RunError(self._explain(failure, self._clock.steps)) from failure
-        self._logged_fields: Steps | None = None
         if is_new:
             self._adopt_buffer()
         elif lost_replay and self._data.logged is not None:
-            self._ranks.each(lambda: None if len(self._buffer) else self._load_logged_steps())
+            self._ranks.each(lambda: None if len(self._buffer) else self._logs.load(trainer))
+        self._logs.require_fit(trainer)
         if self._clock.finished and self._ranks.rank == 0:
             notices.warning(
                 "The run has reached its total, so nothing is trained and no other change has any "
@@ -99,6 +97,8 @@ class Collector(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._has_trained = True
         self._report([EpisodeEnd(self._clock.steps, episode) for episode in self._cut_short])
+        for listener in self._listeners:
+            listener.on_ready(trainer)
         self._advance()
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
@@ -129,10 +129,15 @@ class Collector(pl.Callback):
         checkpoint.get("callbacks", {}).pop("Timer", None)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"surplus": self._surplus, "refill_start": self._refill_start}
+        return {
+            "surplus": self._surplus,
+            "refill_start": self._refill_start,
+            "logs": self._logs.form,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._surplus, self._refill_start = state_dict["surplus"], state_dict["refill_start"]
+        self._logs.form = state_dict.get("logs", {})
 
     def _open_runner(self) -> Runner:
         if not self._data.collects:
@@ -147,7 +152,7 @@ class Collector(pl.Callback):
         encoder = action_encoder(spaces.action, spaces.action_range)
         pieces = self._buffer.adopt(encoder)
         if self._data.logged is not None:
-            self._ranks.each(self._load_logged_steps)
+            self._ranks.each(lambda: self._logs.load(self._trainer))
             pieces = self._buffer.adopt(encoder)
         nothing = nested.take_rows(nested.join([example_observation(spaces.observation)]), slice(0))
         for position in range(*self._ranks.max(len(pieces) * bool(self._normalizers))):
@@ -155,9 +160,6 @@ class Collector(pl.Callback):
         if self._module.reward_scale is not None:
             rewards = self._buffer.stored_rewards() if pieces else None
             self._module.measure_rewards(np.zeros(0) if rewards is None else rewards)
-
-    def _load_logged_steps(self) -> None:
-        self._logged_fields = load_logged_steps(self._trainer)
 
     def _require_fitting_buffer(self, runner: Runner) -> None:
         if runner.has_idle_rows and not self._buffer.skips_idle_rows:
@@ -331,8 +333,7 @@ class Collector(pl.Callback):
         reward = as_learned(self._module, reward, self._data.env.reward_weights)
         optional = (mask, next_mask, extras or {}, valid)
         steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
-        if self._logged_fields is not None:
-            require_same_fields(self._logged_fields, steps)
+        self._logs.require_same_extras(steps)
         self._buffer.extend(steps, self._data.env.num_envs)
         if self._module.reward_scale is not None:
             self._module.measure_rewards(reward, steps)

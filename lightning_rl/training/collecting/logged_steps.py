@@ -1,29 +1,100 @@
 """Puts a run's logged steps where it learns from them."""
 
+from typing import Any
+
 import numpy as np
 import pytorch_lightning as pl
 
 from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.mixed import MixedBuffer
+from lightning_rl.envs.config import NO_ENV
+from lightning_rl.envs.conventions import Conventions, find_conventions
+from lightning_rl.envs.masks import mask_key
 from lightning_rl.envs.records import weigh
 from lightning_rl.errors import UsageError
+from lightning_rl.logged.columns import LEARNING_REWARDS, MASKS, NEXT_MASKS
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.ranks import Ranks
 
 _ROWS_PER_PIECE = 2048
 
 
-def load_logged_steps(trainer: pl.Trainer) -> Steps:
-    """Read `data.dataset` into the buffer. Return none of its rows, but all of its fields."""
-    data, agent = data_of(trainer), agent_of(trainer)
-    assert data.logged is not None
-    steps = data.logged.read(data.spaces, Ranks(trainer).per_machine)
-    steps.reward = as_learned(agent, steps.reward, data.env.reward_weights)
+class LoggedSteps:
+    """Loads `data.dataset` in the form of the environment's own steps, or refuses it.
+
+    Attributes:
+        form: what checkpoints keep of how it was loaded, since a resume may bring an environment.
+    """
+
+    def __init__(self) -> None:
+        self.form: dict[str, Any] = {}
+        self._env: Conventions | None = None
+        self._extras: set[str] | None = None
+
+    def look_at_env(self, data: RLDataModule) -> None:
+        if data.logged is not None and data.env.id != NO_ENV:
+            self._env = find_conventions(data.env, data.spaces)
+
+    def load(self, trainer: pl.Trainer) -> None:
+        data, agent, env = data_of(trainer), agent_of(trainer), self._env
+        assert data.logged is not None
+        obeys = data.env.find_masks is not False and (env is None or env.has_masks)
+        key = mask_key(data.spaces.observation, data.spaces.action) if obeys else None
+        steps = data.logged.read(data.spaces, Ranks(trainer).per_machine, mask_key=key)
+        learned = None if env is None else _learning_rewards(steps, env)
+        has_masks = steps.action_mask is not None
+        self.form = {"has_masks": has_masks, "has_game_rewards": learned is None}
+        reward = steps.reward if learned is None else learned
+        steps.reward = as_learned(agent, reward, data.env.reward_weights)
+        steps.extras = agent.logged_extras(len(reward))
+        self._extras = set(steps.extras)
+        agent.has_action_masks = has_masks and key is None  # Else an observation is enough.
+        _fill_buffer(data, steps)
+
+    def require_fit(self, trainer: pl.Trainer) -> None:
+        """Refuse logs that the environment's steps would contradict, before there are any."""
+        data, agent, env = data_of(trainer), agent_of(trainer), self._env
+        is_online = agent.clock.steps > (data.total_updates or 0)
+        if env is None or is_online or not (self.form or data.collects):
+            return
+        if self.form.get("has_masks", bool(agent.has_action_masks)) != env.has_masks:
+            raise UsageError(
+                f"The environment has action masks, and data.dataset has none. Add {MASKS} and "
+                f"{NEXT_MASKS} to it, all true where they are not known, and start a new run."
+                if env.has_masks
+                else "data.dataset has action masks, and the environment has none. Give them in "
+                f"its info['action_mask'], or remove {MASKS} and {NEXT_MASKS} from the dataset."
+            )
+        if data.collects and env.reward_maps != () and self.form.get("has_game_rewards"):
+            raise UsageError(
+                "The environment or a wrapper sets info['learning_reward'], but data.dataset's "
+                "rewards are the game's own, so replay would mix two units. Remove that wrapper, "
+                f"or start a new run with the environment and the array {LEARNING_REWARDS}."
+            )
+
+    def require_same_extras(self, own: Steps) -> None:
+        if self._extras not in (None, set(own.extras)):
+            raise UsageError(
+                f"The algorithm's `act` gives the extra fields {sorted(own.extras)}, which "
+                "data.dataset lacks. Give them from its `logged_extras`."
+            )
+
+
+def _learning_rewards(steps: Steps, env: Conventions) -> np.ndarray | None:
+    """Return what the environment would have given to learn from, if that can be known."""
+    if env.reward_maps is None:
+        return steps.extras.get(LEARNING_REWARDS)
+    reward: np.ndarray = steps.reward
+    for function in env.reward_maps:
+        reward = function(reward)
+    return reward.astype(np.float32)
+
+
+def _fill_buffer(data: RLDataModule, steps: Steps) -> None:
     rows, buffer = len(steps.reward), data.dataset.buffer
-    steps.extras = agent.logged_extras(rows)
-    agent.has_action_masks = steps.action_mask is not None
     if isinstance(buffer, MixedBuffer):
         buffer = buffer.make_room(rows)
     elif rows > (capacity := getattr(buffer, "capacity", rows)):
@@ -34,7 +105,6 @@ def load_logged_steps(trainer: pl.Trainer) -> Steps:
     for start in range(0, rows, _ROWS_PER_PIECE):
         piece = nested.take_rows(vars(steps), slice(start, start + _ROWS_PER_PIECE))
         buffer.extend(Steps(**piece), 1)
-    return Steps(**nested.take_rows(vars(steps), np.arange(0)))
 
 
 def as_learned(agent: Agent, reward: np.ndarray, weights: list[float] | None) -> np.ndarray:
@@ -44,16 +114,3 @@ def as_learned(agent: Agent, reward: np.ndarray, weights: list[float] | None) ->
     if reward.ndim > 1 or weights:
         reward = weigh(reward.reshape(len(reward), -1), weights)
     return reward
-
-
-def require_same_fields(logged: Steps, own: Steps) -> None:
-    if (logged.action_mask is None) != (own.action_mask is None):
-        raise UsageError(
-            "The environment and data.dataset must both have action masks, or neither. A "
-            "dataset's are action_masks and next_action_masks."
-        )
-    if logged.extras.keys() != own.extras.keys():
-        raise UsageError(
-            f"The algorithm's `act` gives the extra fields {sorted(own.extras)}, which "
-            "data.dataset lacks. Give them from its `logged_extras`."
-        )
