@@ -1,4 +1,4 @@
-"""A greedy policy as one ONNX graph, from the environment's observations to its actions."""
+"""A policy as one ONNX graph, from the environment's observations to its actions."""
 
 import copy
 import importlib
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from lightning_rl import nested
 from lightning_rl.actions import action_parts, choice_counts, middle_and_reach
 from lightning_rl.errors import UsageError, describe, spelled
-from lightning_rl.files import write_output
+from lightning_rl.files import require_new, write_output
 from lightning_rl.spaces import example_observation, without_keys
 from lightning_rl.text import aligned
 from lightning_rl.training.algorithm import Algorithm
@@ -30,17 +30,22 @@ _EXAMPLE_ROWS = 3
 class _Graph(nn.Module):
     """Takes the observation's leaves, any mask and any state, and acts as `action_decoder`."""
 
-    def __init__(self, module: Algorithm, example: nested.Tree) -> None:
+    def __init__(
+        self, module: Algorithm, example: nested.Tree, mask_key: str | None, deterministic: bool
+    ) -> None:
         super().__init__()
         assert module.spaces is not None
         self.module, self._example = module, example
+        self._mask_key, self._deterministic = mask_key, deterministic
         self._parts, self._range = action_parts(module.spaces.action), module.spaces.action_range
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         obs, mask, state = nested.with_leaves(self._example, inputs)
+        if mask is None and self._mask_key in (obs if isinstance(obs, dict) else ()):
+            mask = torch.cat([x.flatten(1) != 0 for x in nested.leaves(obs[self._mask_key])], dim=1)
         if state is not None:
             obs, state = self.module.remember(obs, state)
-        action = self.module.greedy(obs, mask)
+        action = (self.module.greedy if self._deterministic else self.module.draw)(obs, mask)
         action = action.reshape(-1, max(part.columns.stop for part in self._parts))
         members = [self._member(action[:, x.columns], x.space) for x in self._parts]
         return (*members, *nested.leaves(state))
@@ -58,11 +63,23 @@ class _Graph(nn.Module):
         return action.maximum(low).minimum(high).to(dtype)
 
 
-def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
-    """Write the graph, and return a table of its inputs and its outputs."""
+def export_onnx(
+    module: Algorithm,
+    path: Path,
+    *,
+    masked: bool,
+    mask_key: str | None,
+    deterministic: bool,
+    overwrite: bool,
+) -> str:
+    """Write the graph, and return a table of its inputs and its outputs.
+
+    If it is `masked` it has an input for masks, and else it obeys the observation's `mask_key`.
+    """
     assert module.spaces is not None
     choices = sum(choice_counts(module.spaces.action))
     _check_exportable(module, path, masked and not choices)
+    require_new(path, overwrite=overwrite)
     seen, parts = (
         without_keys(module.spaces.observation, module.critic_keys),
         action_parts(module.spaces.action),
@@ -82,7 +99,7 @@ def export_onnx(module: Algorithm, path: Path, *, masked: bool) -> str:
         with _quietly():
             program = torch.onnx.export(
                 # Tracing leaves stand-ins in a network that keeps references to its weights.
-                _Graph(copy.deepcopy(module), example).eval(),
+                _Graph(copy.deepcopy(module), example, mask_key, deterministic).eval(),
                 tuple(map(torch.from_numpy, arrays)),
                 dynamic_shapes=(tuple({0: batch} for _ in arrays),),
                 verbose=False,

@@ -5,11 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.errors import RunError, UsageError, is_command_line
 
 TEMPORARY_SUFFIX = ".tmp"
+_PIECE_BYTES = 1 << 20
 
 
 @contextmanager
@@ -33,12 +35,44 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
         write(file)
 
 
+def require_new(path: Path, *, overwrite: bool) -> None:
+    """Refuse an output that would replace what may be the only copy of something."""
+    if not overwrite and os.path.lexists(path):
+        how = "--overwrite" if is_command_line.get() else "overwrite=True"
+        raise UsageError(f"{path} exists already. Choose another name, or replace it with {how}.")
+
+
 def write_output(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     """`write_atomically`, for a file that the user has asked for by name."""
     # No run's lock covers it, so two processes may be writing it at once.
     temporary = path.with_name(f"{path.name}.{os.getpid()}{TEMPORARY_SUFFIX}")
     with naming_bad_output(path), replacing(path, temporary), temporary.open("wb") as file:
         write(file)
+
+
+@contextmanager
+def replacing_folder(path: Path, scratch: Path) -> Iterator[Path]:
+    """The block fills a new, hidden folder in `scratch`, which then takes the place of `path`."""
+    with naming_bad_output(path), TemporaryDirectory(TEMPORARY_SUFFIX, ".", scratch) as hidden:
+        new, old = Path(hidden, "new"), Path(hidden, "old")
+        new.mkdir()
+        yield new
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            path.rename(old)
+        try:
+            new.rename(path)
+        except BaseException:
+            with suppress(FileNotFoundError):
+                old.rename(path)
+            raise
+
+
+def require_disk_room(folder: Path, nbytes: int) -> None:
+    """Raise what writing that much would. Free space alone tells nothing of quotas."""
+    with TemporaryFile(dir=folder) as file:
+        for start in range(0, nbytes, _PIECE_BYTES):
+            file.write(bytes(min(_PIECE_BYTES, nbytes - start)))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import copy
 import os
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ import torch
 from lightning_rl import nested
 from lightning_rl.actions import action_decoder, choice_counts
 from lightning_rl.envs.config import EnvChanges, EnvConfig, settings_of_changes
-from lightning_rl.envs.episodes import Score, play_episodes
+from lightning_rl.envs.conventions import find_conventions
+from lightning_rl.envs.episodes import Move, Score
 from lightning_rl.envs.inputs import Inputs
 from lightning_rl.envs.make import make_env
 from lightning_rl.envs.survey import names_of, require_spaces
-from lightning_rl.errors import UsageError, notices, spelled
+from lightning_rl.errors import UsageError
 from lightning_rl.exporting import export_onnx
 from lightning_rl.logged.recording import Recording
 from lightning_rl.names import Names
@@ -31,12 +32,15 @@ from lightning_rl.settings.trust import import_allowed, named_code, require_trus
 from lightning_rl.training.agent import values_of
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.checkpoint_file import read_checkpoint, run_info
-from lightning_rl.training.recall import Recall, play_greedily
+from lightning_rl.training.recall import Recall, play
 from lightning_rl.training.reporting.camera import Camera
 
 
 class Policy:
     """Acts on the CPU, on observations as the environment gives them.
+
+    It takes its best actions, unless its run chose draws (see `Evaluator`). The attribute
+    `deterministic` says which, and the argument of that name overrides it for a call.
 
     With a memory, `act` takes each observation in, and `reset` forgets them. `value` and
     `probabilities` take nothing in, so ask them about an observation before acting on it.
@@ -65,13 +69,16 @@ class Policy:
         self._for_values, self._for_acting = reader(), reader(unseen=module.critic_keys)
         decoder = partial(action_decoder, self.action_space, module.spaces.action_range)
         self._decode, self._decode_batch = decoder(), decoder(batched=True)
-        self._misses_masks = bool(module.has_action_masks)
+        self.deterministic = module.deterministic
         self._rng = np.random.default_rng()
         self._recall = Recall()
 
-    def act(self, observation: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
+    def act(
+        self, observation: Any, action_mask: Any = None, *, deterministic: bool | None = None
+    ) -> Any:
         """Return the best legal action, or one drawn from the policy: a member of its space."""
         obs, mask = self._for_acting.single(observation, action_mask)
+        self._require_masks(mask)
         return self._decode(self._actions(self._seen(obs), mask, deterministic).tolist()[0])
 
     def act_batch(
@@ -79,7 +86,7 @@ class Policy:
         observations: Any,
         action_masks: Any = None,
         *,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         episode_starts: Any = False,
     ) -> Any:
         """`act` for a list of observations, or for a batch as a Gymnasium `VectorEnv` gives it.
@@ -88,6 +95,7 @@ class Policy:
         forgets the past of the rows whose `episode_starts` [N] is true.
         """
         obs, masks = self._for_acting.batch(observations, action_masks)
+        self._require_masks(masks)
         return self._decode_batch(
             self._actions(self._seen(obs, episode_starts), masks, deterministic)
         )
@@ -109,7 +117,7 @@ class Policy:
                 f"The actions {self.action_space} are continuous, and so have no probabilities."
             )
         obs, mask = self._for_acting.single(observation, action_mask)
-        self._note_mask(mask)
+        self._require_masks(mask)
         seen = self._seen(obs, keep=False)
         return self.module.action_chances(*self.module.tensors((seen, mask)))[0].numpy()
 
@@ -132,11 +140,15 @@ class Policy:
         return make_env(self._env_config().for_playing(), **kwargs)
 
     def score(
-        self, seeds: Iterable[int], max_episode_steps: int | None = None, *, env: EnvChanges = None
+        self,
+        seeds: Iterable[int],
+        max_episode_steps: int | None = None,
+        *,
+        env: EnvChanges = None,
+        deterministic: bool | None = None,
     ) -> Score:
-        """Play one greedy episode per seed. `env` is laid over the settings that it trained on."""
-        cap = max_episode_steps or self._max_episode_steps
-        return Score(play_greedily(self.module, self._env_config(env), seeds, cap))
+        """Play one episode per seed. `env` is laid over the settings that it trained on."""
+        return self._play(seeds, max_episode_steps, self._env_config(env), deterministic)
 
     def record(
         self,
@@ -145,37 +157,77 @@ class Policy:
         max_episode_steps: int | None = None,
         *,
         env: EnvChanges = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
+        overwrite: bool = False,
     ) -> Score:
-        """`score`, which also writes the steps to a `.npz` file or a new Minari dataset."""
-        seeds, recording = list(seeds), Recording(os.fspath(out), self._spaces)
-        if not seeds:
-            raise UsageError("There is nothing to record. Give at least one seed.")
-        self.reset(seeds[0])
-        episodes = play_episodes(
-            self._env_config(env),
-            partial(self._actions, deterministic=deterministic),
-            seeds,
-            max_episode_steps or self._max_episode_steps,
-            see=partial(Recall().see, self.module),
-            record=recording.add_game,
+        """`score`, which also writes the steps to a `.npz` file or a Minari dataset."""
+        config = self._env_config(env)
+        recording = Recording(
+            os.fspath(out), self._spaces, config.reward_weights, overwrite=overwrite
         )
+        score = self._play(seeds, max_episode_steps, config, deterministic, recording.add_game)
         recording.write()
-        return Score(episodes)
+        return score
 
-    def export(self, path: str | os.PathLike[str], *, action_mask: bool | None = None) -> str:
-        """Write the greedy policy as ONNX, and return a table of its inputs and its output.
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        action_mask: bool | None = None,
+        deterministic: bool | None = None,
+        overwrite: bool = False,
+    ) -> str:
+        """Write the policy as ONNX, and return a table of its inputs and its output.
 
-        By default it takes an action mask if the run had masks.
+        By default it takes an action mask if the run had masks. Without that input, it obeys one
+        in the observation.
         """
-        is_masked = self.module.has_action_masks if action_mask is None else action_mask
-        if is_masked is None:
-            notices.warning("This checkpoint does not say if it needs %s.", spelled("action_mask"))
-        return export_onnx(self.module, Path(path).expanduser(), masked=bool(is_masked))
+        had_masks, key = self.module.has_action_masks, self._for_acting.mask_key
+        if had_masks is None and action_mask is None:  # The oldest checkpoints do not say.
+            had_masks = find_conventions(self._env_config(), self._spaces).has_masks
+        masked = bool(had_masks if action_mask is None else action_mask)
+        if had_masks and not masked and key is None:
+            raise UsageError(
+                "This policy was trained with action masks, and without them it could choose an "
+                "illegal action. Export it with that input, as is the default."
+            )
+        return export_onnx(
+            self.module,
+            Path(path).expanduser(),
+            masked=masked,
+            mask_key=key,
+            deterministic=self._is_greedy(deterministic),
+            overwrite=overwrite,
+        )
 
-    def camera(self, *, overlay: bool = True, env: EnvChanges = None) -> Camera:
-        """Return what films greedy episodes. Close it afterwards."""
-        return Camera(self.module, self._env_config(env), self._max_episode_steps, overlay=overlay)
+    def camera(
+        self, *, overlay: bool = True, env: EnvChanges = None, deterministic: bool | None = None
+    ) -> Camera:
+        """Return what films its episodes. Close it afterwards."""
+        config, is_greedy = self._env_config(env), self._is_greedy(deterministic)
+        return Camera(
+            self.module, config, self._max_episode_steps, overlay=overlay, deterministic=is_greedy
+        )
+
+    def _play(
+        self,
+        seeds: Iterable[int],
+        cap: int | None,
+        env: EnvConfig,
+        deterministic: bool | None,
+        record: Callable[[list[Move]], None] | None = None,
+    ) -> Score:
+        if not (seeds := [checks.count("seeds", seed, low=0) for seed in seeds]):
+            raise UsageError(
+                "There is no episode to play. Give at least one seed, as in range(10)."
+            )
+        cap = checks.optional_count("max_episode_steps", cap) or self._max_episode_steps
+        is_greedy = self._is_greedy(deterministic)
+        episodes = play(self.module, env, seeds, cap, deterministic=is_greedy, record=record)
+        return Score(episodes, is_greedy)
+
+    def _is_greedy(self, asked: bool | None) -> bool:
+        return self.deterministic if asked is None else checks.flag("deterministic", asked)
 
     def _env_config(self, changes: EnvChanges = None) -> EnvConfig:
         # Checked only now, since acting needs none of the environment's code.
@@ -205,24 +257,24 @@ class Policy:
         recall = self._recall if keep else copy.copy(self._recall)
         return recall.see(self.module, obs, np.broadcast_to(episode_starts, rows))
 
-    def _actions(self, obs: Tree, masks: np.ndarray | None, deterministic: bool) -> np.ndarray:
-        self._note_mask(masks)
-        if checks.flag("deterministic", deterministic):
+    def _actions(
+        self, obs: Tree, masks: np.ndarray | None, deterministic: bool | None
+    ) -> np.ndarray:
+        if self._is_greedy(deterministic):
             return self.module.greedy_actions(obs, masks)
         with torch.no_grad():
             return self.module.sampled_actions(self._rng, obs, masks)
 
     @torch.no_grad()
     def _values(self, obs: Tree, masks: np.ndarray | None) -> np.ndarray:
-        self._note_mask(masks)
+        self._require_masks(masks)
         return values_of(self.module, *self.module.tensors((self._seen(obs, keep=False), masks)))
 
-    def _note_mask(self, masks: np.ndarray | None) -> None:
-        if masks is None and self._misses_masks:
-            self._misses_masks = False
-            notices.warning(
-                "This policy was trained with action masks, and is given none, so it may choose an "
-                "illegal action. Pass action_mask=info['action_mask']."
+    def _require_masks(self, masks: np.ndarray | None) -> None:
+        if masks is None and self.module.has_action_masks:
+            raise UsageError(
+                "This policy was trained with action masks, and without one it could go by an "
+                "illegal action. Pass info['action_mask'], or all ones if every action is legal."
             )
 
 

@@ -205,8 +205,8 @@ def test_evaluation_does_not_change_training(member, global_draws):
 def test_the_mask_holds_in_acting_exploring_and_targets(member):
     policy = learned_policy(member, tiny_envs.MaskTrap, lr=2e-2, total_steps=3200)
     if not member.on_policy:  # A state's value, unlike Q, has no choices for a mask to rule out.
-        assert policy.value(one_hot(0, 2)) == approx(0.9, abs=0.1)
-    assert policy.act(one_hot(1, 2)) == 2
+        assert policy.value(one_hot(0, 2), [1, 1, 1]) == approx(0.9, abs=0.1)
+    assert policy.act(one_hot(1, 2), action_mask=[1, 1, 1]) == 2
     assert policy.act(one_hot(1, 2), action_mask=[1, 1, 0]) in (0, 1)
 
 

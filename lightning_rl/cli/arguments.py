@@ -34,7 +34,38 @@ def add_episode_arguments(
     parser.add_argument(
         "--max_episode_steps", type=number, metavar="N", help="cut longer episodes off"
     )
+    add_deterministic(parser)
     add_allow_import(parser)
+
+
+def add_deterministic(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--deterministic",
+        "--evaluation.deterministic",
+        type=_true_false_or_auto,
+        nargs="?",
+        const=True,
+        metavar="true|false|auto",
+        help="take the best actions, or draw them; default: auto, as the checkpoint's run chose",
+    )
+    parser.add_argument(
+        "--stochastic",
+        dest="deterministic",
+        action="store_const",
+        const=False,
+        help="the same as --deterministic false",
+    )
+
+
+def _true_false_or_auto(text: str) -> bool | None:
+    meanings = {"true": True, "false": False, checks.AUTO: None}
+    if text.lower() not in meanings:
+        raise argparse.ArgumentTypeError(f"{text!r} is not allowed. Give true, false or auto.")
+    return meanings[text.lower()]
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
 
 
 def add_allow_import(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Write a checkpoint's greedy policy as ONNX, for use without this package.
+"""Write a checkpoint's policy as ONNX, for use without this package.
 
   lightning-rl export --ckpt_path runs/a/best.ckpt --out a.onnx
 
@@ -8,7 +8,12 @@ members of the action space.
 
 import argparse
 
-from lightning_rl.cli.arguments import add_allow_import, load_for_playing
+from lightning_rl.cli.arguments import (
+    add_allow_import,
+    add_deterministic,
+    add_overwrite,
+    load_for_playing,
+)
 from lightning_rl.text import say
 
 
@@ -20,9 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="take the legal actions as an input; default: if the run had masks",
     )
+    add_deterministic(parser)
+    add_overwrite(parser)
     add_allow_import(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    signature = load_for_playing(args).export(args.out, action_mask=args.action_mask)
+    signature = load_for_playing(args).export(
+        args.out,
+        action_mask=args.action_mask,
+        deterministic=args.deterministic,
+        overwrite=args.overwrite,
+    )
     say(f"{signature}\nThe policy is {args.out}")

@@ -1,4 +1,4 @@
-"""Watch greedy episodes from a checkpoint in a window, or record them.
+"""Watch a checkpoint's episodes in a window, or record them.
 
   lightning-rl play --ckpt_path runs/a/best.ckpt
   lightning-rl play --ckpt_path runs/a/best.ckpt --video a.mp4
@@ -43,7 +43,10 @@ def run(args: argparse.Namespace) -> None:
         check_video_path(video)
 
     policy = load_for_playing(args)
-    with closing(policy.camera(overlay=not args.no_overlay, env=env_asked(args, policy))) as camera:
+    camera = policy.camera(
+        overlay=not args.no_overlay, env=env_asked(args, policy), deterministic=args.deterministic
+    )
+    with closing(camera):
 
         def pictures() -> Iterator[Any]:
             for seed in seeds:

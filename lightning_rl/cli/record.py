@@ -9,6 +9,7 @@ import argparse
 
 from lightning_rl.cli.arguments import (
     add_episode_arguments,
+    add_overwrite,
     env_asked,
     episodes_asked,
     load_for_playing,
@@ -19,17 +20,22 @@ from lightning_rl.text import say
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_episode_arguments(parser, episodes=10)
     parser.add_argument(
-        "--out", required=True, metavar="FILE.npz", help="or a new Minari id, as in car/expert-v0"
+        "--out", required=True, metavar="FILE.npz", help="or a Minari id, as in car/expert-v0"
     )
-    parser.add_argument(
-        "--stochastic", action="store_true", help="draw actions from the policy, not its best"
-    )
+    add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     (seeds, cap), policy = episodes_asked(args), load_for_playing(args)
     changes = env_asked(args, policy)
-    score = policy.record(args.out, seeds, cap, env=changes, deterministic=not args.stochastic)
+    score = policy.record(
+        args.out,
+        seeds,
+        cap,
+        env=changes,
+        deterministic=args.deterministic,
+        overwrite=args.overwrite,
+    )
     say(
         f"{len(seeds)} episodes of {sum(score.lengths):,} steps in all, with a mean return of "
         f"{score.mean_return:.2f}, are in {args.out}"

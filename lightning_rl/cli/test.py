@@ -1,4 +1,4 @@
-"""Play greedy episodes from a checkpoint, and report their returns.
+"""Play a checkpoint's episodes, and report their returns.
 
 Configs and keys as for `fit` change the environment, or give the Trainer loggers and callbacks.
 """
@@ -37,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
         others = [x for x in args.overrides if x[:2] == "--" and not x.startswith("--data.env")]
         if args.command == "test" and not (args.config or others):
             policy = load_for_playing(args)
-            score: Score | None = policy.score(seeds, cap, env=env_asked(args, policy))
+            env, deterministic = env_asked(args, policy), args.deterministic
+            score: Score | None = policy.score(seeds, cap, env=env, deterministic=deterministic)
         else:
             with importing_torch():
                 from lightning_rl.cli.test_launch import launch_test
@@ -61,6 +62,8 @@ def _as_text(score: "Score") -> str:
         f"Length: mean {sum(lengths) / len(lengths):.1f}, range {min(lengths)} to {max(lengths)}",
         *(f"{name}: mean {mean:.2f}" for name, mean in (score.objectives | score.details).items()),
     ]
+    if not score.deterministic:
+        lines.append("The actions were drawn from the policy; see --deterministic.")
     if score.unfinished:
         lines.append(f"{score.unfinished} were cut off unfinished; see --max_episode_steps.")
     return "\n".join(lines)

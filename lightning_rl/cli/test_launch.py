@@ -42,6 +42,8 @@ def launch_test(args: argparse.Namespace, first_seed: int, cap: int | None) -> S
     require_trusted(saved, [*args.allow_import, *(code.module for code in named_code(given))])
     given += [{"data": {"test_episodes": args.episodes}}] * (args.episodes is not None)
     given += [{"evaluation": {"max_episode_steps": cap}}] * (cap is not None)
+    if args.deterministic is not None:
+        given.append({"evaluation": {"deterministic": args.deterministic}})
     with quiet_lightning(), refusing_misconfiguration():
         cli = RunCLI(merged_config([escaped(saved), *given], args.overrides))
         cli.datamodule.first_test_seed = first_seed

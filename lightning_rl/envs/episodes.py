@@ -1,10 +1,11 @@
 """Whole episodes of a fixed policy, on an environment of their own."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -17,55 +18,68 @@ from lightning_rl.envs.records import EnvFailure, Episode, Tick, View
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.envs.vector_runner import VectorRunner
 from lightning_rl.errors import RunError, notices
-from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.nested import map_leaves
 
 # For environments with no time limit. It is the 30 minutes of the usual Atari protocol.
 DEFAULT_MAX_EPISODE_STEPS = 27_000
 
 
+class Move(NamedTuple):
+    """One tick of a game, and its `episodes` as they stand after it."""
+
+    view: View
+    action: np.ndarray
+    tick: Tick
+    episodes: list[Episode]
+
+
 def play_episodes(
     config: EnvConfig,
-    act: Callable[[Tree, np.ndarray | None], np.ndarray],
+    new_player: Callable[[int], Callable[[View], np.ndarray]],
     seeds: Iterable[int],
     max_episode_steps: int | None = None,
     *,
-    see: Callable[[Tree, Any], Tree] = lambda obs, _: obs,
-    record: Callable[[list[tuple[View, np.ndarray, Tick]], list[int]], None] | None = None,
+    record: Callable[[list[Move]], None] | None = None,
 ) -> list[Episode]:
     """Play one episode a seed. One that reaches `max_episode_steps` is cut off, unfinished.
 
     A batched simulator plays consecutive seeds at once, and each row's first episode counts. To
-    count whichever end first would favour the short ones. `see` turns observations, and the flags
-    of those that start an episode, into what `act` takes. `record` is given each game's ticks, and
-    the lengths of its episodes.
+    count whichever end first would favour the short ones. Each such game has a `new_player` for its
+    first seed, and `record` is given its moves. A game whose environment fails is played again.
     """
     seeds, episodes, restarts = list(seeds), [], 0
     with ExitStack() as opened:
         runner = opened.enter_context(closing(open_for_playing(config, len(seeds))))
-        for batch in _consecutive(seeds, runner.size):
-            game = Game(runner, batch, max_episode_steps)
-            ticks = []
+        waiting = deque(_consecutive(seeds, runner.size))
+        while waiting:
+            game, act = Game(runner, waiting[0], max_episode_steps), new_player(waiting[0][0])
+            moves = []
             try:
                 with game.played():
                     while not game.is_over:
-                        obs, mask, starts = view = runner.view
+                        view = runner.view
                         # An encoder may work in place.
-                        obs = obs if record is None else map_leaves(np.copy, obs)
-                        action = act(see(obs, starts | (not game.steps)), mask)
+                        action = act(view if record is None else View(*map_leaves(np.copy, view)))
                         tick = game.step(action)
                         if record is not None:
-                            ticks.append((view, action, tick))
-                episodes += game.episodes()
-                if record is not None:
-                    record(ticks, [episode.length for episode in game.episodes()])
+                            moves.append(Move(view, action, tick, game.episodes()))
             except EnvFailure as failure:
-                if (restarts := restarts + 1) > config.max_restarts:
-                    raise RunError(f"{failure}{failure.advice(config.max_restarts)}") from failure
-                notices.warning("%s That episode counts as unfinished.", failure)
-                episodes += game.episodes()
+                allow_restart(failure, restarts := restarts + 1, config)
                 opened.close()
                 runner = opened.enter_context(closing(open_for_playing(config, len(seeds))))
+                continue
+            waiting.popleft()
+            episodes += game.episodes()
+            if record is not None:
+                record(moves)
     return episodes
+
+
+def allow_restart(failure: EnvFailure, number: int, config: EnvConfig) -> None:
+    """Raise, unless `config` allows this many restarts."""
+    if number > config.max_restarts:
+        raise RunError(f"{failure}{failure.advice(config.max_restarts)}") from failure
+    notices.warning("%s That episode is played again.", failure)
 
 
 def _consecutive(seeds: Sequence[int], longest: int) -> Iterator[range]:
@@ -126,7 +140,10 @@ def has_time_limit(env: Any) -> bool:
 
 @dataclass(frozen=True)
 class Score:
+    """The `episodes` of a policy's best actions, or of its draws if it is not `deterministic`."""
+
     episodes: Sequence[Episode]
+    deterministic: bool = True
 
     @property
     def returns(self) -> list[float]:

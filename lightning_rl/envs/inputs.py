@@ -23,12 +23,12 @@ class Inputs:
         self._space, self._unseen = without_keys(spaces.observation, unseen), unseen
         self._read = observation_reader(self._space)
         self._actions, self._counts = spaces.action, choice_counts(spaces.action)
-        self._mask_key = finds_masks and mask_key(spaces.observation, spaces.action)
+        self.mask_key = mask_key(spaces.observation, spaces.action) if finds_masks else None
 
     def single(self, observation: Any, mask: Any) -> Rows:
         with _as_usage_error():
             obs = self._read(self._seen(observation))
-            mask = obs.get(self._mask_key) if mask is None and self._mask_key else mask
+            mask = obs.get(self.mask_key) if mask is None and self.mask_key else mask
             mask = None if mask is None else self._one_mask(mask)
         return nested.map_leaves(lambda x: x[None], obs), None if mask is None else mask[None]
 
@@ -40,7 +40,7 @@ class Inputs:
             if not (rows := np.shape(nested.leaves(batch)[0])[:1]) or not rows[0]:
                 raise BadOutput("it is not a batch of one or more observations")
             obs = self._read(batch, rows)
-            masks = obs.get(self._mask_key) if masks is None and self._mask_key else masks
+            masks = obs.get(self.mask_key) if masks is None and self.mask_key else masks
             return obs, None if masks is None else self._masks(masks, rows[0])
 
     def _seen(self, observation: Any) -> Any:

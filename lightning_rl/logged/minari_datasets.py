@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,11 @@ import numpy as np
 from gymnasium.spaces import Dict, Tuple
 
 from lightning_rl import nested
-from lightning_rl.errors import UsageError, describe
+from lightning_rl.errors import RunError, UsageError, describe
+from lightning_rl.files import naming_bad_output, replacing_folder, require_disk_room, require_new
 from lightning_rl.logged.columns import (
     ACTIONS,
+    LEARNING_REWARDS,
     MASKS,
     NEXT_MASKS,
     NEXT_OBSERVATIONS,
@@ -28,7 +29,9 @@ from lightning_rl.logged.columns import (
 from lightning_rl.spaces import LEAF_SPACES, Spaces, example_observation
 
 _PER_STEP = (ACTIONS, REWARDS, TERMINATIONS, TRUNCATIONS)
-_INFO_MASK = "action_mask"
+# More than HDF5 keeps about an array. Its chunks may also double the data.
+_BYTES_PER_ARRAY = 8192
+_INFO_MASK, _INFO_REWARD = "action_mask", "learning_reward"
 
 
 def open_minari(name: str) -> Any:
@@ -60,7 +63,7 @@ def read_minari(name: str, readers: int) -> Columns:
 
 
 def readable_part(space: Any) -> Any:
-    """Return `space` without the keys that hold no arrays, such as text. None if nothing is left."""
+    """Return `space` without the keys that hold no arrays, such as text. None if none is left."""
     if isinstance(space, Dict):
         parts = [(key, readable_part(part)) for key, part in space.items()]
         kept = [(key, part) for key, part in parts if part is not None]
@@ -70,36 +73,58 @@ def readable_part(space: Any) -> Any:
     return space if isinstance(space, LEAF_SPACES) else None
 
 
-def require_new_id(name: str) -> None:
+def require_writable_id(name: str, *, overwrite: bool) -> None:
     try:
         _minari().dataset.minari_dataset.parse_dataset_id(name)
     except (ValueError, TypeError) as error:
         raise UsageError(
             f"'{name}' is neither a file that ends in .npz nor a Minari id such as car/expert-v0."
         ) from error
-    if (folder := _folder_of(name)).exists():
-        raise UsageError(f"Minari has '{name}' already, at {folder}. Choose another version.")
+    if (folder := _folder_of(name)).exists() and not (folder / "data").is_dir():
+        raise UsageError(f"{folder} is there already, and is no Minari dataset. Choose another id.")
+    require_new(folder, overwrite=overwrite)
 
 
 def write_minari(name: str, episodes: Iterable[dict[str, Any]], spaces: Spaces) -> None:
-    """Each episode is a tree of its steps' columns."""
-    minari = _minari()
+    """Each episode is a tree of its steps' columns. The dataset appears whole, or not at all."""
+    minari, folder = _minari(), _folder_of(name)
     buffers = [
         minari.data_collector.EpisodeBuffer(
             observations=_with_last(x[OBSERVATIONS], x[NEXT_OBSERVATIONS]),
-            infos={} if x[MASKS] is None else {_INFO_MASK: _with_last(x[MASKS], x[NEXT_MASKS])},
+            infos=_infos(x),
             **{field: x[field] for field in _PER_STEP},
         )
         for x in episodes
     ]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # It asks for an author.
-        minari.create_dataset_from_buffers(
-            name,
-            buffers,
-            observation_space=spaces.observation,
-            action_space=spaces.action,
-            jpeg_encoding=False,  # It would change the pixels.
-        )
+    with replacing_folder(folder, _folder_of("")) as new:
+        # HDF5 can crash the process when a write fails, so it must not be the one to find out.
+        arrays = [x for buffer in buffers for x in nested.leaves(vars(buffer))]
+        require_disk_room(new, sum(2 * np.asarray(x).nbytes + _BYTES_PER_ARRAY for x in arrays))
+        try:
+            storage = minari.dataset.minari_storage.MinariStorage.new(
+                new / "data",
+                observation_space=spaces.observation,
+                action_space=spaces.action,
+                jpeg_encoding=False,  # It would change the pixels.
+            )
+            storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
+            storage.update_episodes(buffers)
+        except RuntimeError as error:  # HDF5's word for a failed write.
+            raise RunError(f"Cannot write {folder}: {error}. Choose another place.") from error
+    namespace = minari.dataset.minari_dataset.parse_dataset_id(name)[0]
+    if namespace is not None and namespace not in minari.namespace.list_local_namespaces():
+        with naming_bad_output(folder.parent):
+            minari.namespace.create_namespace(namespace)
+
+
+def _infos(steps: dict[str, Any]) -> dict[str, Any]:
+    """An episode has an info for its reset too."""
+    infos = {}
+    if steps[MASKS] is not None:
+        infos[_INFO_MASK] = _with_last(steps[MASKS], steps[NEXT_MASKS])
+    if (learned := steps.get(LEARNING_REWARDS)) is not None:
+        infos[_INFO_REWARD] = np.insert(learned, 0, 0, axis=0)
+    return infos
 
 
 def _only(space: Any, observations: nested.Tree) -> nested.Tree:
@@ -113,6 +138,8 @@ def _as_steps(episode: Any, space: Any) -> dict[str, Any]:
     steps = {field: getattr(episode, field) for field in _PER_STEP}
     steps[OBSERVATIONS], steps[MASKS] = nested.take_rows(states, slice(-1))
     steps[NEXT_OBSERVATIONS], steps[NEXT_MASKS] = nested.take_rows(states, slice(1, None))
+    if (learned := (episode.infos or {}).get(_INFO_REWARD)) is not None:
+        steps[LEARNING_REWARDS] = learned[1:]
     steps[TRUNCATIONS][-1] |= not steps[TERMINATIONS][-1]
     return steps
 

@@ -12,9 +12,11 @@ from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.sequences import EPISODE_START, SEQUENCE_START, STATE
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.episodes import play_episodes
-from lightning_rl.envs.records import Episode
+from lightning_rl.envs.episodes import Move, play_episodes
+from lightning_rl.envs.records import Episode, View
+from lightning_rl.errors import UsageError
 from lightning_rl.nested import Tree
+from lightning_rl.seeds import spawn_seed
 from lightning_rl.training.agent import Agent
 
 
@@ -51,10 +53,43 @@ class Recall:
         return seen, {STATE: before, EPISODE_START: starts, SEQUENCE_START: begins}
 
 
-def play_greedily(
-    agent: Agent, env: EnvConfig, seeds: Iterable[int], cap: int | None
+class Player:
+    """Plays one game with a memory of its own: by the best actions, or by draws that follow `seed`.
+
+    Attributes:
+        seen: what the agent took the latest observations for.
+    """
+
+    def __init__(self, agent: Agent, seed: int, *, deterministic: bool) -> None:
+        self._agent, self._recall = agent, Recall()
+        # A stream of its own, since the environment's generator starts from `seed` itself.
+        self._rng = None if deterministic else np.random.default_rng(spawn_seed(seed, "draws"))
+
+    def __call__(self, view: View) -> np.ndarray:
+        agent, (obs, mask, starts) = self._agent, view
+        if mask is None and agent.has_action_masks:
+            raise UsageError(
+                "The policy was trained with action masks, and this environment gives none, so it "
+                "could choose an illegal action. Give them in its info['action_mask']."
+            )
+        self.seen = self._recall.see(agent, obs, starts)
+        if self._rng is None:
+            return agent.greedy_actions(self.seen, mask)
+        with torch.no_grad():
+            return agent.sampled_actions(self._rng, self.seen, mask)
+
+
+def play(
+    agent: Agent,
+    env: EnvConfig,
+    seeds: Iterable[int],
+    cap: int | None,
+    *,
+    deterministic: bool,
+    record: Callable[[list[Move]], None] | None = None,
 ) -> list[Episode]:
-    return play_episodes(env, agent.greedy_actions, seeds, cap, see=partial(Recall().see, agent))
+    new_player = partial(Player, agent, deterministic=deterministic)
+    return play_episodes(env, new_player, seeds, cap, record=record)
 
 
 def seen_steps(agent: Agent, steps: Steps, remember: Callable[..., Any] | None = None) -> Steps:

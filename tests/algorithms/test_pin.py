@@ -124,7 +124,7 @@ def test_a_member_learns_only_from_the_transitions_that_it_was_given():
 def test_the_random_agent_is_random_in_play_too_and_learns_what_that_is_worth():
     run = runs.train(rl.RandomAgent(), tiny_envs.Buttons, buffer=rl.PrioritizedReplayBuffer(999, 0))
     policy = rl.load_policy(run / "last.ckpt")
-    assert policy.value(np.ones(1)) == approx(1 / 4, abs=0.08)
+    assert policy.value(np.ones(1), [1, 1, 0, 1, 1]) == approx(1 / 4, abs=0.08)
     assert policy.score(range(400)).mean_return == approx(1 / 4, abs=0.08)
     assert math.isfinite(
         rl.load_policy(runs.train(rl.RandomAgent(), tiny_envs.Aim, total_steps=16) / "last.ckpt")

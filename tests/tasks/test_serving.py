@@ -1,6 +1,7 @@
 """A loaded policy in a program, and the way over from Stable-Baselines3."""
 
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER, discrete_algorithms, every_algorithm, small_dqn
+from tests.support.awkward_envs import MaskInInfo
 
 
 def policy_of(model, env):
@@ -50,6 +52,20 @@ def test_amounts_are_drawn_too_but_have_no_probabilities(name):
     assert len({policy.act(obs, deterministic=False)[0] for _ in range(20)}) > 5
     with pytest.raises(rl.UsageError, match="no probabilities"):
         policy.probabilities(obs)
+
+
+def test_a_policy_that_had_masks_never_goes_without():
+    policy, obs = policy_of(small_dqn(), MaskInInfo), np.ones(1)
+    assert [policy.act(obs, mask) for mask in ([1, 0], [0, 1])] == [0, 1]
+    for call in (
+        *(partial(method, obs) for method in (policy.act, policy.value, policy.probabilities)),
+        *(partial(method, [obs]) for method in (policy.act_batch, policy.value_batch)),
+        partial(policy.score, [0], env=tiny_envs.Tiny),
+        partial(policy.record, "a.npz", [0], env=tiny_envs.Tiny),
+        partial(policy.export, "a.onnx", action_mask=False),
+    ):
+        with pytest.raises(rl.UsageError, match="trained with action masks"):
+            call()
 
 
 def test_a_batch_of_dicts_is_a_list_or_a_dict():

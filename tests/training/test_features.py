@@ -61,4 +61,4 @@ def test_actions_are_scaled_to_their_bounds(feature):
 def test_the_mask_holds_in_acting_and_targets(feature):
     """Without the mask, the value would be 90."""
     policy = runs.learned_policy(feature, tiny_envs.MaskTrap, lr=2e-2, total_steps=1200)
-    assert policy.value(one_hot(0, 2)) == approx(0.9, abs=0.6)
+    assert policy.value(one_hot(0, 2), [1, 1, 1]) == approx(0.9, abs=0.6)

@@ -1,4 +1,4 @@
-"""Greedy episodes as pictures, for evaluation videos and for `play`."""
+"""A policy's episodes as pictures, for evaluation videos and for `play`."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ from lightning_rl.errors import UsageError, describe
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.training.agent import Agent, scores_of, values_of
-from lightning_rl.training.recall import Recall
+from lightning_rl.training.recall import Player
 
 _NARROWEST, _WIDEST = 240, 480
 _DEFAULT_FPS = 30
@@ -47,8 +47,9 @@ class Camera:
         max_episode_steps: int | None,
         *,
         overlay: bool,
+        deterministic: bool,
     ) -> None:
-        self._cap = max_episode_steps
+        self._cap, self._deterministic = max_episode_steps, deterministic
         self._module, self._overlay = module, overlay
         kwargs = config.kwargs | {"render_mode": "rgb_array"}
         try:
@@ -67,18 +68,17 @@ class Camera:
     def film(self, seed: int, max_episode_steps: int | None = None) -> Iterator[np.ndarray]:
         """Yield a picture of each state, the last one too, and leave the result in `episode`."""
         game = Game(self._runner, range(seed, seed + 1), max_episode_steps or self._cap)
+        player = Player(self._module, seed, deterministic=self._deterministic)
         with game.played():
-            yield from self._pictures_of(game)
+            yield from self._pictures_of(game, player)
 
-    def _pictures_of(self, game: Game) -> Iterator[np.ndarray]:
+    def _pictures_of(self, game: Game, player: Player) -> Iterator[np.ndarray]:
         assert self._module.spaces is not None
         runner, before, objectives = self._runner, 0.0, self._module.spaces.objectives
-        recall = Recall()
         # A simulator that resets by itself may already show the next episode.
         while not (game.is_over and runner.view.episode_start[0]):
-            obs, mask, starts = runner.view
-            inputs = recall.see(self._module, obs, starts), mask
-            action = self._module.greedy_actions(*inputs)
+            action = player(runner.view)
+            inputs = player.seen, runner.view.action_mask
             (self.episode,) = game.episodes()
             earned: Any = np.array(self.episode.objectives or [self.episode.total] * objectives)
             numbers = {"step": game.steps, "return": earned, "reward": earned - before}

@@ -1,8 +1,10 @@
-"""Greedy episodes during and after training. They never change the training itself."""
+"""Scored episodes during and after training. They never change the training itself."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +15,21 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from torchmetrics import Metric
 
 from lightning_rl.envs.config import NO_ENV, EnvConfig, settings_of_changes
-from lightning_rl.envs.episodes import Score
+from lightning_rl.envs.episodes import Score, allow_restart
+from lightning_rl.envs.records import EnvFailure
 from lightning_rl.envs.survey import require_spaces
 from lightning_rl.errors import RunError, UsageError
 from lightning_rl.settings import checks
+from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.recall import play_greedily
+from lightning_rl.training.recall import play
 from lightning_rl.training.reporting.camera import Camera
+from lightning_rl.training.reporting.draws import draws_if_better
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 from lightning_rl.training.reporting.metrics import (
     InterquartileMean,
@@ -51,6 +56,8 @@ class Evaluator(Listener):
             `{class_path: ..., init_args: {...}}`.
         env: Settings to lay over `data.env` for evaluations, such as `kwargs` with other data.
         stop_at: The run ends with the first evaluation whose mean return reaches this.
+        deterministic: Score and serve the best actions (true), or draws from the policy (false).
+            Under "auto" each evaluation chooses draws if they are clearly better.
 
     Examples:
         >>> trainer = rl.Trainer(callbacks=[rl.Evaluator(every_steps=10_000, stop_at=475)])
@@ -69,6 +76,7 @@ class Evaluator(Listener):
         metrics: dict[str, Any] | None = None,
         env: dict[str, Any] | str | EnvConfig | Callable[..., Any] | None = None,
         stop_at: float | None = None,
+        deterministic: bool | str = AUTO,
     ) -> None:
         self.every_steps = checks.count("evaluation.every_steps", every_steps, low=0)
         self.episodes = checks.count("evaluation.episodes", episodes)
@@ -84,24 +92,39 @@ class Evaluator(Listener):
         self.stop_at = None if stop_at is None else checks.number("evaluation.stop_at", stop_at)
         if stop_at is not None and not every_steps:
             raise UsageError("evaluation.stop_at needs evaluations. Set evaluation.every_steps.")
+        self.deterministic = checks.flag_or_auto("evaluation.deterministic", deterministic)
         self._latest = -math.inf
+        self._evaluated_at: int | None = None
 
     def env_of(self, trainer: pl.Trainer) -> EnvConfig:
         return data_of(trainer).env.changed(self._changes, "evaluation.env")
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
-        self._latest = -math.inf
+        self._latest, self._evaluated_at = -math.inf, None
         if self.env and stage != TrainerFn.TESTING:
             require_spaces(self.env_of(trainer), data_of(trainer).spaces, "evaluation.env")
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self.stop_at is None else {"latest": self._latest}
+        state = {"evaluated_at": self._evaluated_at}
+        return state if self.stop_at is None else state | {"latest": self._latest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._latest = state_dict["latest"]
+        self._latest = state_dict.get("latest", -math.inf)
+        self._evaluated_at = state_dict.get("evaluated_at")
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         trainer.should_stop |= self.is_reached
+        agent_of(trainer).deterministic = self.plays_greedily(agent_of(trainer))
+        if self._evaluated_at is None:
+            self._evaluated_at = clock_of(trainer).steps
+
+    def on_ready(self, trainer: pl.Trainer) -> None:
+        """Make up an evaluation that was due when the run failed."""
+        if self._evaluated_at != clock_of(trainer).steps:
+            self._evaluate_if_due(trainer)
+
+    def plays_greedily(self, agent: Agent) -> bool:
+        return agent.deterministic if self.deterministic == AUTO else bool(self.deterministic)
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         if self.is_reached:
@@ -117,22 +140,38 @@ class Evaluator(Listener):
     def on_train_batch_end(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, *_: Any
     ) -> None:
-        if not clock_of(trainer).due(self.every_steps) or self.env_of(trainer).id == NO_ENV:
+        self._evaluate_if_due(trainer)
+
+    def _evaluate_if_due(self, trainer: pl.Trainer) -> None:
+        clock = clock_of(trainer)
+        if not clock.due(self.every_steps) or self.env_of(trainer).id == NO_ENV:
             return
-        seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
         with timing(trainer, "evaluating"):
-            score = score_episodes(agent_of(trainer), seeds, as_evaluation=True)
-        self._latest = score.mean_return
+            score = self._score(trainer)
+            agent_of(trainer).deterministic = score.deterministic
+            if self.video:
+                steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
+                film = partial(self._film, trainer, steps)
+                Ranks(trainer).first(lambda: log_pictures(trainer, "eval/video", *film()))
+        metrics = self.measure("eval", score)
+        self._latest, self._evaluated_at = score.mean_return, clock.steps
         trainer.should_stop |= self.is_reached
-        log_metrics(trainer, self.measure("eval", score))
-        if self.video:
-            steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
-            with timing(trainer, "evaluating"):
-                Ranks(trainer).first(
-                    lambda: log_pictures(trainer, "eval/video", *self._film(trainer, steps))
-                )
+        log_metrics(trainer, metrics)
         for listener in callbacks_of(trainer, Listener):
             listener.on_evaluation(trainer, score)
+
+    def _score(self, trainer: pl.Trainer) -> Score:
+        agent, seeds = (
+            agent_of(trainer),
+            data_of(trainer).episode_seeds("evaluation", self.episodes),
+        )
+        score = partial(_score_on, agent, self.env_of(trainer), self.max_episode_steps)
+        if self.deterministic != AUTO:
+            return score(seeds, bool(self.deterministic))
+        greedy = score(seeds, True)
+        if agent.is_still_exploring:
+            return greedy
+        return draws_if_better(score, seeds, greedy, drew_before=not agent.deterministic)
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         """Try one step of an evaluation now, so that it cannot fail for the first time hours on."""
@@ -142,7 +181,8 @@ class Evaluator(Listener):
         seeds = data.episode_seeds("evaluation", 1)
         try:
             with _apart(module):
-                Ranks(trainer).each(lambda: play_greedily(module, self.env_of(trainer), seeds, 1))
+                env = self.env_of(trainer)
+                Ranks(trainer).each(lambda: play(module, env, seeds, 1, deterministic=True))
         except (UsageError, RunError) as error:
             kind = UsageError if isinstance(error, UsageError) else RunError
             raise kind(
@@ -156,12 +196,15 @@ class Evaluator(Listener):
                 raise UsageError(f"evaluation.video=true is not possible. {error}") from error
 
     def _film(self, trainer: pl.Trainer, steps: int) -> tuple[list[np.ndarray], float]:
-        module, data = agent_of(trainer), data_of(trainer)
-        with (
-            _apart(module),
-            closing(Camera(module, self.env_of(trainer), None, overlay=self.overlay)) as camera,
-        ):
-            return list(camera.film(data.episode_seeds("evaluation", 1)[0], steps)), camera.fps
+        module, env = agent_of(trainer), self.env_of(trainer)
+        (seed,), restarts = data_of(trainer).episode_seeds("evaluation", 1), itertools.count(1)
+        style = {"overlay": self.overlay, "deterministic": module.deterministic}
+        while True:
+            try:
+                with _apart(module), closing(Camera(module, env, None, **style)) as camera:
+                    return list(camera.film(seed, steps)), camera.fps
+            except EnvFailure as failure:
+                allow_restart(failure, next(restarts), env)
 
 
 def _usual_metrics() -> dict[str, Metric]:
@@ -174,16 +217,25 @@ def _usual_metrics() -> dict[str, Metric]:
 
 
 def score_episodes(module: Agent, seeds: range, *, as_evaluation: bool = False) -> Score:
-    """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
-    trainer, ranks = module.trainer, Ranks(module.trainer)
+    """Score the policy as it would be served, for `Trainer.validate` and `Trainer.test`."""
+    trainer = module.trainer
     evaluator = next(callbacks_of(trainer, Evaluator), None) or Evaluator()
     env = evaluator.env_of(trainer) if as_evaluation else data_of(trainer).env
+    cap, deterministic = evaluator.max_episode_steps, evaluator.plays_greedily(module)
+    return _score_on(module, env, cap, seeds, deterministic)
+
+
+def _score_on(
+    module: Agent, env: EnvConfig, cap: int | None, seeds: Sequence[int], deterministic: bool
+) -> Score:
+    """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
+    ranks = Ranks(module.trainer)
     share = seeds[
         len(seeds) * ranks.rank // ranks.size : len(seeds) * (ranks.rank + 1) // ranks.size
     ]
     with _apart(module):
-        played = ranks.each(lambda: play_greedily(module, env, share, evaluator.max_episode_steps))
-    return Score([episode for episodes in played for episode in episodes])
+        played = ranks.each(lambda: play(module, env, share, cap, deterministic=deterministic))
+    return Score([episode for episodes in played for episode in episodes], deterministic)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,10 +12,11 @@ import pytorch_lightning as pl
 from rich import progress
 from rich.console import Console
 
+from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.episodes import Score
 from lightning_rl.text import say, shell_line
 from lightning_rl.training.checkpoint_file import BEST, LAST, command_line
-from lightning_rl.training.context import callbacks_of, clock_of, data_of
+from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.reporting.evaluator import Evaluator
 from lightning_rl.training.saving.run_folder import RunFolder
@@ -113,9 +115,18 @@ class Progress(Listener):
         lines = [f"{ending} at step {clock.steps:,}. The run is in {path}"]
         if clock.finished and not clock.updates:
             lines.append("Nothing was learned, as the run ended within data.warmup_steps.")
+        if not agent_of(trainer).deterministic:
+            lines.append(f"{LAST} draws its actions; see evaluation.deterministic.")
         if last.exists() and not (clock.finished or is_reached):
             lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")
         if policy.exists():
-            lines.append(f"  Test:    {command_line('test', policy, self._folder.config)}")
+            lines.append(self._next_step(trainer, policy))
         lines.append(f"  Plot:    {shell_line(['tensorboard', '--logdir', str(path)])}")
         return "\n".join(lines)
+
+    def _next_step(self, trainer: pl.Trainer, policy: Path) -> str:
+        config = self._folder.config
+        if data_of(trainer).env.id != NO_ENV:
+            return f"  Test:    {command_line('test', policy, config)}"
+        out = shell_line(["--out", str(policy.with_suffix(".onnx"))])
+        return f"  Export:  {command_line('export', policy, config)} {out}"
