@@ -2,6 +2,8 @@
 
 import difflib
 import logging
+import os
+import re
 import traceback
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -9,9 +11,30 @@ from contextvars import ContextVar
 # For what a user should know, but that stops nothing.
 notices = logging.getLogger("lightning_rl")
 is_command_line = ContextVar("is_command_line", default=False)
+# Shorter text may be in a message or a state by chance, and not as a variable's value.
+SHORTEST_UNIQUE, _SHORTEST_SECRET = 8, 4
+_variables_by_value: dict[str, str] = {}
 
 
-class UsageError(ValueError):
+def conceal(variable: str) -> None:
+    """Keep the value of an environment variable out of messages."""
+    value = os.environ.get(variable, "")
+    _variables_by_value.update(dict.fromkeys([value, repr(value)[1:-1]], variable))
+
+
+def concealed(text: str, shortest: int = SHORTEST_UNIQUE) -> str:
+    """Return `text` with `${NAME}` for each such value, so that a command in it still works."""
+    values = sorted((x for x in _variables_by_value if len(x) >= shortest), key=len, reverse=True)
+    pattern = "|".join(map(re.escape, values))
+    return re.sub(pattern, lambda x: f"${{{_variables_by_value[x[0]]}}}", text) if values else text
+
+
+class _Concealing(Exception):
+    def __str__(self) -> str:
+        return concealed(super().__str__())
+
+
+class UsageError(_Concealing, ValueError):
     """A wrong command, setting or file. The command line exits with 2.
 
     Examples:
@@ -22,7 +45,7 @@ class UsageError(ValueError):
     """
 
 
-class RunError(RuntimeError):
+class RunError(_Concealing, RuntimeError):
     """A failure during a run. The command line exits with 1.
 
     Examples:
@@ -56,4 +79,4 @@ def describe(error: BaseException) -> str:
     """Return someone else's exception as one line, with the place that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     place = f" ({frames[-1].filename}:{frames[-1].lineno}, in {frames[-1].name})" if frames else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f"{type(error).__name__}: {concealed(str(error), _SHORTEST_SECRET)}{place}"

@@ -20,6 +20,7 @@ from lightning_rl.cli.settings_help import abridged, explain_settings
 from lightning_rl.cli.stored_layers import left_open_by, with_added_settings
 from lightning_rl.errors import UsageError
 from lightning_rl.runs.migrations import first_shipped_configs
+from lightning_rl.settings import variables
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
 from lightning_rl.text import say
@@ -45,7 +46,9 @@ class RunCLI(LightningCLI):
     def __init__(self, config: Config) -> None:
         # Wrappers and encoders look like LightningCLI's class specs, but are built later.
         jsonargparse.set_parsing_settings(instantiate_subclass_spec_in_any=False)
-        self._given, self.trainer_settings = config["trainer"], SHOWN_DEFAULTS | config["trainer"]
+        self._given = variables.as_written(config["trainer"])
+        self.trainer_settings = SHOWN_DEFAULTS | config["trainer"]
+        config = config | {"trainer": variables.revealed("trainer", config["trainer"])}
         super().__init__(
             Algorithm,
             RLDataModule,
@@ -207,6 +210,11 @@ def given_layers(
             current = read_config(find_config(name)) if stem in shipped_configs() else {}
             named = [code.module for code in named_code(current)]
             require_trusted(kept[stem], [*args.allow_import, *named])
+            if "oc.env" in repr(kept[stem]):  # None that we have shipped does.
+                raise UsageError(
+                    f"The checkpoint's copy of the config {stem} reads an environment variable, "
+                    "so it is refused."
+                )
         files.append(
             kept[stem] if stem in kept else with_added_settings(read_config(find_config(name)))
         )

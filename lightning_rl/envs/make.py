@@ -34,6 +34,7 @@ from lightning_rl.envs.records import ENV_ERRORS
 from lightning_rl.envs.timeout import limited
 from lightning_rl.errors import UsageError, describe, is_command_line, notices
 from lightning_rl.moved import forwarding
+from lightning_rl.settings import variables
 from lightning_rl.settings.class_paths import ClassSpec, import_module, import_path
 
 Env = gym.Env[Any, Any]
@@ -68,8 +69,9 @@ def _unwrapped(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
     if sys.platform == "linux" and not os.environ.keys() & _DISPLAY_VARIABLES:
         os.environ["SDL_VIDEODRIVER"] = "KMSDRM,offscreen,dummy"  # SDL's search would complain.
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    arguments = variables.revealed("data.env.kwargs", kwargs)
     try:
-        env = _call(config.factory or _maker(config), config, kwargs)
+        env = _call(config.factory or _maker(config), config, arguments)
         if isinstance(env, VectorEnv):
             env = _adapted(env)
         elif not isinstance(env, gym.Env) and hasattr(env, "observation_spec"):
@@ -78,8 +80,8 @@ def _unwrapped(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
         raise
     except ENV_ERRORS as error:
         raise UsageError(
-            f"Making data.env.id={config.name!r} with data.env.kwargs={kwargs} raised "
-            f"{describe(error)}"
+            f"Making data.env.id={config.name!r} with data.env.kwargs="
+            f"{variables.as_written(kwargs)} raised {describe(error)}"
         ) from error
     if not isinstance(env, VectorEnv if config.vectorized else gym.Env | VectorEnv):
         wanted = (

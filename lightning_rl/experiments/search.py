@@ -31,6 +31,7 @@ from lightning_rl.experiments.study import (
 )
 from lightning_rl.experiments.sweep import FAILED, FINISHED, WAITING, Member, Slot
 from lightning_rl.files import naming_bad_output
+from lightning_rl.settings import variables
 from lightning_rl.settings.recording import changes_between, is_kept_in
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.listener import Listener
@@ -250,7 +251,7 @@ class Search:
         """Scores from other settings would mislead the search."""
         settings = {name: settings[name] for name in ("space", "model", "data", "evaluation")}
         if (saved := self.study.user_attrs.get("settings")) is None:
-            self.study.set_user_attr("settings", settings)
+            self.study.set_user_attr("settings", variables.unsealed(settings))
         elif saved["space"] != settings["space"] or not is_kept_in(saved, settings):
             changes = (
                 x for name in saved for x in changes_between(name, saved[name], settings[name])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from lightning_rl.errors import UsageError, describe, suggest
-from lightning_rl.settings import checks
+from lightning_rl.settings import checks, variables
 
 T = TypeVar("T")
 
@@ -84,12 +84,14 @@ class ClassSpec(Generic[T]):
         return cls(import_class(f"{key}.class_path", value["class_path"], base), init_args)
 
     def build(self, key: str, *supplied: Any) -> T:
+        arguments = variables.revealed(f"{key}.init_args", self.init_args)
         try:
-            return self.cls(*supplied, **_with_tuples(self.cls, self.init_args))
+            return self.cls(*supplied, **_with_tuples(self.cls, arguments))
         except Exception as error:
             name = path_of(self.cls).rpartition(".")[2]
             raise UsageError(
-                f"{key}: {name} with init_args={self.init_args} raised {describe(error)}"
+                f"{key}: {name} with init_args={variables.as_written(self.init_args)} "
+                f"raised {describe(error)}"
             ) from error
 
 

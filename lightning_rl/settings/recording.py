@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import variables
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.other_names import instead_of
 
@@ -138,14 +139,18 @@ def refuse_changes(
 
 def is_kept_in(saved: Any, current: Any) -> bool:
     """Whether `current` has every setting of `saved` unchanged. A later release adds others."""
-    if isinstance(saved, dict) and isinstance(current, dict):
+    if _are_sections(saved, current):
         return all(name in current and is_kept_in(x, current[name]) for name, x in saved.items())
-    return bool(saved == current)
+    return variables.agree(saved, current)
 
 
 def changes_between(key: str, saved: Any, current: Any) -> Iterator[str]:
-    if isinstance(saved, dict) and isinstance(current, dict):
+    if _are_sections(saved, current):
         for name in sorted(saved.keys() | current.keys(), key=str):
             yield from changes_between(f"{key}.{name}", saved.get(name), current.get(name))
-    elif saved != current:
-        yield f"{key} was {saved!r} and is now {current!r}"
+    elif not variables.agree(saved, current):
+        yield "{} was {!r} and is now {!r}".format(key, *variables.as_written([saved, current]))
+
+
+def _are_sections(*settings: Any) -> bool:
+    return all(isinstance(x, dict) and not variables.is_reference(x) for x in settings)

@@ -5,12 +5,14 @@ import re
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import variables
 from lightning_rl.settings.class_paths import import_module, import_path
 
 _OURS = (
@@ -83,7 +85,10 @@ def foreign_modules(settings: Any) -> list[str]:
 
 def named_code(settings: Any, key: str = "") -> Iterator[Code]:
     """Yield all that `settings` could make us, or LightningCLI, import."""
-    if isinstance(settings, dict):
+    if variables.is_reference(settings):  # Its text and its defaults could spell a path.
+        with suppress(UsageError):
+            yield from named_code(variables.value_of(key, settings), key)
+    elif isinstance(settings, dict):
         for name, value in settings.items():
             if name not in _DATA_KEYS:
                 yield from named_code(value, str(name))

@@ -16,6 +16,7 @@ from lightning_rl.files import naming_unreadable, write_atomically
 from lightning_rl.moved import forwarding
 from lightning_rl.runs.migrations import FORMAT_VERSION, upgrade_info
 from lightning_rl.settings.trust import foreign_modules
+from lightning_rl.settings.variable_proofs import add_proofs, seal_proven
 from lightning_rl.text import shell_line
 
 INFO_KEY = "lightning_rl"
@@ -97,6 +98,7 @@ def run_info(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
             f"{name} has format version {info['format_version']}, which is newer than this "
             f"release's {FORMAT_VERSION}. Upgrade lightning_rl to open it."
         )
+    seal_proven(checkpoint, info)
     upgrade_info(info)
     return info
 
@@ -121,6 +123,7 @@ def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
                 "not be opened again. Let your state_dict return only tensors and plain data."
             )
 
+    add_proofs(checkpoint, checkpoint.get(INFO_KEY, {}))
     write_atomically(path, write)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pytorch_lightning as pl
 import yaml
 
+from lightning_rl.settings import variables
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.recording import settings_of
 from lightning_rl.training.agent import Agent
@@ -56,15 +57,25 @@ def config_of(trainer: pl.Trainer) -> dict[str, Any]:
 
 
 def to_yaml(config: dict[str, Any]) -> str:
-    return yaml.dump(escaped(config), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(
+        escaped(config, spells_variables=True), Dumper=_Dumper, sort_keys=False, allow_unicode=True
+    )
 
 
-def escaped(value: Any) -> Any:
-    """Return `value` such that text which looks like a `${...}` reference stays text."""
+def escaped(value: Any, *, spells_variables: bool = False) -> Any:
+    """Return `value` such that text which looks like a `${...}` reference stays text.
+
+    With `spells_variables`, a reference to a variable becomes what a user would write.
+    """
+    if spells_variables and variables.is_reference(value):
+        *pieces, last = value[variables.PIECES]
+        # A backslash before a reference would escape it.
+        pieces[::2] = [re.sub(r"\\+\Z", r"\g<0>\g<0>", escaped(text)) for text in pieces[::2]]
+        return "".join([*pieces, escaped(last)])
     if isinstance(value, dict):
-        return {key: escaped(item) for key, item in value.items()}
+        return {key: escaped(x, spells_variables=spells_variables) for key, x in value.items()}
     if isinstance(value, list):
-        return [escaped(item) for item in value]
+        return [escaped(x, spells_variables=spells_variables) for x in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 

@@ -9,6 +9,7 @@ from pytorch_lightning.cli import LightningArgumentParser
 
 from lightning_rl.cli.parsing.layers import Config, Flag
 from lightning_rl.errors import UsageError
+from lightning_rl.settings import variables
 from lightning_rl.settings.trust import named_code
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.datamodule import RLDataModule
@@ -47,9 +48,10 @@ def native_flags(flags: Sequence[Flag]) -> list[Flag]:
 def trainer_layers(flags: Sequence[Flag], trainer: Config) -> list[Config]:
     """Return the layers that put the result of `flags` in the place of `trainer`'s objects."""
     names = sorted({re.split(r"\W", flag.key)[1] for flag in flags})
-    earlier = [
-        Flag(f"trainer.{x}", json.dumps(escaped(trainer[x]))) for x in names if trainer.get(x)
-    ]
+    # What a checkpoint may not read is refused now: spelled out, it would pass for the user's.
+    variables.revealed("trainer", objects := {x: trainer[x] for x in names if trainer.get(x)})
+    objects = escaped(objects, spells_variables=True)
+    earlier = [Flag(f"trainer.{name}", json.dumps(x)) for name, x in objects.items()]
     for flag in flags:
         refuse_twins(flag.text)
     parser = _parser()

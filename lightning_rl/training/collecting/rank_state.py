@@ -33,6 +33,7 @@ from lightning_rl.training.checkpoint_file import (
     run_info,
 )
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
+from lightning_rl.training.collecting.hidden_variables import with_values, without_values
 from lightning_rl.training.collecting.state_columns import as_columns, as_rows
 from lightning_rl.training.context import agent_of, data_of
 from lightning_rl.training.ranks import Ranks
@@ -155,7 +156,7 @@ class RankState:
     def _own_state(self, trainer: pl.Trainer) -> dict[str, Any]:
         module, device = agent_of(trainer), trainer.strategy.root_device
         return {
-            "envs": self._env_states(),
+            "envs": without_values(self._env_states(), data_of(trainer).env),
             "algorithm": to_plain(module.rank_state(), "rank_state()"),
             "reports": to_plain(self.reports.totals),
             "recall": to_plain(vars(self.recall)),
@@ -177,7 +178,8 @@ class RankState:
             runner.start()
             results = [None] * len(runner.view.episode_start)
         else:
-            self._tell_of_unsaved(envs := as_rows(from_plain(state["envs"])))
+            envs = as_rows(from_plain(with_values(state["envs"], data_of(trainer).env)))
+            self._tell_of_unsaved(envs)
             results = runner.load_state_dict(envs)
         lost = {env: result for env, result in enumerate(results) if result is not None}
         data_of(trainer).dataset.buffer.end_episodes(list(lost))

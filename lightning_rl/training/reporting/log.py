@@ -14,6 +14,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
 from lightning_rl.media.pictures import encode
+from lightning_rl.settings.variables import as_written
 from lightning_rl.training.context import callbacks_of, clock_of
 from lightning_rl.training.internals import event_writer
 from lightning_rl.training.listener import Listener
@@ -50,7 +51,7 @@ def log_charts(trainer: pl.Trainer) -> None:
 
 def log_config(trainer: pl.Trainer, config: dict[str, Any]) -> None:
     """On rank 0 only."""
-    flat = dict(_by_flag(config))
+    flat = dict(_by_flag(as_written(config)))
     for logger in trainer.loggers:
         if _is(logger, "TensorBoardLogger"):
             board: Any = logger

@@ -17,7 +17,7 @@ from pytorch_lightning.callbacks.early_stopping import EarlyStopping, EarlyStopp
 from lightning_rl import files
 from lightning_rl.envs.episodes import Score
 from lightning_rl.errors import UsageError, notices
-from lightning_rl.settings import checks
+from lightning_rl.settings import checks, variables
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training import internals
 from lightning_rl.training.checkpoint_file import (
@@ -241,7 +241,9 @@ class Checkpointer(Listener):
         if (path := self._folder.path / BEST).exists():
             try:
                 info = read_checkpoint(path)[INFO_KEY]
-                if _evaluated_on(info.get("config", {})) == _evaluated_on(self._folder.config):
+                if variables.agree(
+                    *map(_evaluated_on, (info.get("config", {}), self._folder.config))
+                ):
                     return float(info.get("eval_return", -math.inf))
                 kept = keep_changed(path)
                 notices.warning(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from lightning_rl.errors import UsageError, notices
+from lightning_rl.errors import UsageError, concealed, notices
 from lightning_rl.files import naming_unreadable, naming_write_failure, write_atomically
 from lightning_rl.text import as_csv, read_lines
 from lightning_rl.training.listener import EpisodeEnd, GameEvent
@@ -118,7 +118,7 @@ class EventLines(Journal):
 
     def append(self, events: Sequence[GameEvent]) -> None:
         lines = [json.dumps({"step": x.step, "env": x.env} | x.fields) + "\n" for x in events]
-        self._write("".join(lines))
+        self._write(concealed("".join(lines)))
 
 
 def keep_changed(path: Path) -> Path:
