@@ -185,7 +185,7 @@ def _raise_if_all_are_refused(members: Sequence[Member]) -> None:
 
 def _best_evaluation(member: Member) -> Any:
     with suppress(UsageError):
-        return run_info(read_checkpoint(member.folder / BEST))["eval_return"]
+        return run_info(read_checkpoint(member.folder / BEST)).get("eval_return", "-")
     return "-"
 
 

@@ -140,6 +140,8 @@ def run_members(members: Sequence[Member], slots: Sequence[Slot], show: Callable
                     waiting = (x for x in members if x.state == WAITING and not _is_in_use(x))
                     if (chosen := next(waiting, None)) is not None:
                         running[position], chosen.state = (chosen, _start(chosen, slot)), RUNNING
+                        if received:  # It came too early to be passed on to this one.
+                            running[position][1].terminate()
             show()
             time.sleep(_POLL_SECONDS)
     return received[0] if received else 0

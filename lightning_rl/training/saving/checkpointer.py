@@ -41,6 +41,8 @@ from lightning_rl.training.saving.journals import keep_changed
 from lightning_rl.training.saving.run_folder import RunFolder
 
 _STATE, _STAGED = "state", f"next.ckpt{files.TEMPORARY_SUFFIX}"
+# Scores from before a change of these cannot be compared with those after it.
+_SCORED_BY = ("env", "max_episode_steps")
 
 
 class Checkpointer(Listener):
@@ -241,21 +243,19 @@ class Checkpointer(Listener):
         if (path := self._folder.path / BEST).exists():
             try:
                 info = read_checkpoint(path)[INFO_KEY]
-                if variables.agree(
-                    *map(_evaluated_on, (info.get("config", {}), self._folder.config))
-                ):
+                then, now = (
+                    x.get("evaluation", {}) for x in (info.get("config", {}), self._folder.config)
+                )
+                changed = [x for x in _SCORED_BY if not variables.agree(then.get(x), now.get(x))]
+                if not changed:
                     return float(info.get("eval_return", -math.inf))
-                kept = keep_changed(path)
                 notices.warning(
-                    "evaluation.env has changed, so the best so far is kept as %s.", kept
+                    "evaluation.%s has changed, so the best so far is kept as %s.",
+                    *(changed[0], keep_changed(path)),
                 )
             except UsageError as error:
                 notices.warning("%s The next evaluation's policy takes its place.", error)
         return -math.inf
-
-
-def _evaluated_on(config: dict[str, Any]) -> Any:
-    return config.get("evaluation", {}).get("env")
 
 
 def _position(trainer: pl.Trainer) -> tuple[int, int]:
