@@ -41,7 +41,7 @@ def left_open_by(line: Config, run: Mapping[str, Any], allowed: Collection[str])
     saved = run.get("config")
     if saved is None or lookup(line, "model.class_path") != saved["model"]["class_path"]:
         return {}
-    algorithm = import_class("model.class_path", saved["model"]["class_path"], Algorithm)  # type: ignore[type-abstract]
+    algorithm = import_class("model.class_path", saved["model"]["class_path"], Algorithm)
     defaults = migrations.defaults_of(run, algorithm)
     model = _model(algorithm, saved["model"]["init_args"], defaults["model"])
     layer = {

@@ -18,7 +18,7 @@ def keep_eval_mode(module: nn.Module) -> None:
 
 def trained_layers(module: nn.Module) -> list[nn.Module]:
     """Return the layers that are in training mode during an update."""
-    frozen = set()
+    frozen: set[nn.Module] = set()
     for layer in _outside_targets(module):
         weights = list(layer.parameters())
         if weights and not any(weight.requires_grad for weight in weights):

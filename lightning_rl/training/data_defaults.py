@@ -67,7 +67,7 @@ def stored_buffer(given: Buffer | None, stored: Mapping[str, Any], default: Buff
         return default
     refuse_placeholders("data.buffer", stored)
     require_trusted(stored)
-    cls = import_class("data.buffer.class_path", stored["class_path"], Buffer)  # type: ignore[type-abstract]
+    cls = import_class("data.buffer.class_path", stored["class_path"], Buffer)
     return cls(**upgraded_settings(cls, stored["init_args"]))
 
 

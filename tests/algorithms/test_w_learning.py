@@ -8,6 +8,7 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main
 from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.functional.exploration import HeldExploration
+from lightning_rl.training.saving.warm_start import load_members
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn, small_w_learning
 from tests.support.tiny_envs import one_hot, wrapper
@@ -192,8 +193,25 @@ def test_an_objective_that_never_loses_does_not_hold_the_others_up():
     assert (model.clock.updates, moved.tolist()) == (24, [False, True])
 
 
+@pytest.mark.parametrize("dueling", [False, True])
+def test_a_pretrained_objective_keeps_its_values_in_the_games_units(dueling):
+    env = rl.EnvConfig(factory=Quarrel, kwargs={"scale": 40.0}, reward_weights=[0, 1])
+    alone = runs.train(small_dqn(dueling=dueling, normalize_rewards=True), env, total_steps=96)
+    source = rl.load_policy(path := str(alone / "last.ckpt"))
+    model = small_w_learning(dueling=dueling, pretrained=[None, path])
+    model.build_for(rl.Spaces(Quarrel.observation_space, source.action_space, objectives=2))
+    load_members(model, "online", "model.pretrained", model.pretrained)
+    assert source.module.reward_unit > 10
+    values = model.online(STATES)[:, 1].amax(dim=1).detach().numpy()
+    np.testing.assert_allclose(values, source.value_batch(STATES.numpy()), rtol=1e-4, atol=1e-4)
+    other = rl.Spaces(spaces.Box(0, 1, (1, 3)), source.action_space, objectives=2)
+    (model := small_w_learning(dueling=dueling)).build_for(other)
+    with pytest.raises(rl.UsageError, match=r"observation space.*model\.pretrained="):
+        load_members(model, "online", "model.pretrained", [None, path])
+
+
 def test_objectives_trained_alone_or_together_load_as_pretrained():
-    settings = {"dueling": True, "normalize_observations": True}
+    settings = {"dueling": True, "normalize_observations": True, "normalize_rewards": False}
     alone = runs.train(
         small_dqn(**settings), rl.EnvConfig(factory=Quarrel, reward_weights=[0, 1]), total_steps=96
     )

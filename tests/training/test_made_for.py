@@ -200,6 +200,13 @@ def test_ppo_starts_as_a_clone_and_improves_on_it(continuous):
     assert tuned.score(range(100)).mean_return > teacher.score(range(100)).mean_return
 
 
+@pytest.mark.slow
+def test_ppo_imitates_within_masks():
+    path = train(small_dqn(), awkward_envs.MaskInMethod, total_steps=16) / "last.ckpt"
+    run = train(small_ppo(warm_start=path), awkward_envs.MaskInMethod, total_steps=16)
+    assert rl.load_policy(run / "last.ckpt").score([0]).mean_return == 4
+
+
 def test_where_no_start_is_possible_the_algorithms_are_named():
     path = offline(rl.BehaviorCloning(hidden_sizes=[4]), HALVES) / "last.ckpt"
     for load, other in [

@@ -23,7 +23,7 @@ from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training.agent import Agent
-from lightning_rl.training.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY
+from lightning_rl.training.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY, run_info
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
@@ -57,7 +57,8 @@ class Evaluator(Listener):
         env: Settings to lay over `data.env` for evaluations, such as `kwargs` with other data.
         stop_at: The run ends with the first evaluation whose mean return reaches this.
         deterministic: Score and serve the best actions (true), or draws from the policy (false).
-            Under "auto" each evaluation chooses draws if they are clearly better.
+            Under "auto" each evaluation chooses draws if they are clearly better, except in a
+            run that began before this setting existed.
 
     Examples:
         >>> trainer = rl.Trainer(callbacks=[rl.Evaluator(every_steps=10_000, stop_at=475)])
@@ -100,7 +101,7 @@ class Evaluator(Listener):
         return data_of(trainer).env.changed(self._changes, "evaluation.env")
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
-        self._latest, self._evaluated_at = -math.inf, None
+        self._latest, self._evaluated_at, self._may_draw = -math.inf, None, True
         if self.env and stage != TrainerFn.TESTING:
             require_spaces(self.env_of(trainer), data_of(trainer).spaces, "evaluation.env")
 
@@ -127,8 +128,12 @@ class Evaluator(Listener):
         return agent.deterministic if self.deterministic == AUTO else bool(self.deterministic)
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint.setdefault(INFO_KEY, {})["may_draw"] = self._may_draw
         if self.is_reached:
-            checkpoint.setdefault(INFO_KEY, {})[STOPPED_EARLY_KEY] = True
+            checkpoint[INFO_KEY][STOPPED_EARLY_KEY] = True
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        self._may_draw = run_info(checkpoint).get("may_draw", True)
 
     @property
     def is_reached(self) -> bool:
@@ -169,7 +174,7 @@ class Evaluator(Listener):
         if self.deterministic != AUTO:
             return score(seeds, bool(self.deterministic))
         greedy = score(seeds, True)
-        if agent.is_still_exploring:
+        if agent.is_still_exploring or not self._may_draw:
             return greedy
         return draws_if_better(score, seeds, greedy, drew_before=not agent.deterministic)
 

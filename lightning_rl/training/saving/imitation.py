@@ -29,8 +29,11 @@ ENCODER_SETTINGS = (
     *("encoder", "channels", "convolutions", "image_features"),
     *("normalize_observations", "normalize_images"),
 )
-_STEPS, _LONGEST_EPISODE, _MOST_BYTES = 4096, 1000, 128 << 20  # For each of the two.
-_UPDATES, _BATCH_SIZE, _LR = 1000, 128, 3e-3
+# Each round plays some steps, and then learns from all so far.
+_ROUNDS, _STEPS, _LONGEST_EPISODE, _MOST_BYTES = 4, 2048, 1000, 64 << 20
+_UPDATES, _BATCH_SIZE, _LR = 750, 256, 1e-2
+# An encoder with weights has many, and they are mostly the teacher's already.
+_ENCODER_LR = 3e-4
 # In an action's units, where the bounds are ±1. Beyond it the loss is linear, so that the student
 # takes one side where the teacher jumps, and not their mean.
 _SMALL_ERROR = 0.05
@@ -59,9 +62,11 @@ def imitate(student: Any, teacher: Any, env: EnvConfig, seed: int, *, takes_spre
         normalizer.commit()
     if takes_spread:
         _copy_spread(student, teacher, seen, rng)
-    _fit(student, teacher, seen, rng)
-    own = _play(env, lambda *view: student.sampled_actions(rng, *view), rng)
-    _fit(student, teacher, _Seen(*nested.join([tuple(seen), tuple(own)], np.concatenate)), rng)
+    _fit(student, lessons := _labelled(teacher, seen), rng)
+    for _ in range(_ROUNDS - 1):
+        seen = _play(env, lambda *view: student.sampled_actions(rng, *view), rng)
+        lessons = nested.join([lessons, _labelled(teacher, seen)], np.concatenate)
+        _fit(student, lessons, rng)
 
 
 def _copy_encoder(student: Any, teacher: Any) -> None:
@@ -102,26 +107,44 @@ def _copy_spread(student: Any, teacher: Any, seen: _Seen, rng: np.random.Generat
         normals.log_std.copy_(torch.from_numpy(np.log(deviation)))
 
 
-def _fit(student: Any, teacher: Any, seen: _Seen, rng: np.random.Generator) -> None:
-    optimizer = torch.optim.Adam([x for x in student.parameters() if x.requires_grad], _LR)
+@torch.no_grad()
+def _labelled(teacher: Any, seen: _Seen) -> Tree:
+    """Return what was seen, with the teacher's continuous actions [M, A] and its chances [M, C]."""
+    space, pieces = teacher.spaces.action, []
+    for start in range(0, len(nested.leaves(seen.obs)[0]), _BATCH_SIZE):
+        view = teacher.tensors(nested.take_rows(tuple(seen), slice(start, start + _BATCH_SIZE)))
+        labels = {}
+        if size := amount_count(space):
+            labels["action"] = teacher.greedy(*view).flatten(1)[:, -size:].numpy(force=True)
+        if choice_counts(space):
+            labels["chances"] = teacher.action_chances(*view).numpy(force=True)
+        pieces.append(labels)
+    return *seen, nested.join(pieces, np.concatenate)
+
+
+def _fit(student: Any, lessons: Tree, rng: np.random.Generator) -> None:
+    encoders = {x for m in student.modules() if isinstance(m, Encoder) for x in m.parameters()}
+    weights = [x for x in student.parameters() if x.requires_grad]
+    optimizer = torch.optim.Adam(
+        [
+            {"params": [x for x in weights if x not in encoders], "lr": _LR},
+            {"params": [x for x in weights if x in encoders], "lr": _ENCODER_LR},
+        ]
+    )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _UPDATES)
-    for rows in rng.integers(len(nested.leaves(seen.obs)[0]), size=(_UPDATES, _BATCH_SIZE)):
-        _loss(student, teacher, *student.tensors(nested.take_rows(tuple(seen), rows))).backward()
+    for rows in rng.integers(len(nested.leaves(lessons)[0]), size=(_UPDATES, _BATCH_SIZE)):
+        _loss(student, *student.tensors(nested.take_rows(lessons, rows))).backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
 
 
-def _loss(student: Any, teacher: Any, obs: Tree, mask: Tensor | None) -> Tensor:
-    space, losses = student.spaces.action, []
-    if size := amount_count(space):
-        with torch.no_grad():
-            wanted = teacher.greedy(obs, mask).flatten(1)[:, -size:]
-        action = student.greedy(obs, mask).flatten(1)[:, -size:]
+def _loss(student: Any, obs: Tree, mask: Tensor | None, labels: dict[str, Tensor]) -> Tensor:
+    losses = []
+    if (wanted := labels.get("action")) is not None:
+        action = student.greedy(obs, mask).flatten(1)[:, -wanted.shape[1] :]
         losses.append(F.smooth_l1_loss(action, wanted, beta=_SMALL_ERROR))
-    if choice_counts(space):
-        with torch.no_grad():
-            chances = teacher.action_chances(obs, mask)
+    if (chances := labels.get("chances")) is not None:
         log_chances = student.action_chances(obs, mask).clamp(min=1e-20).log()
         losses.append(-(chances * log_chances).sum(dim=1).mean())
     return torch.stack(losses).sum()

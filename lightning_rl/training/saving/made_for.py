@@ -63,7 +63,7 @@ class Saved:
         )
         return dict(kept["state_dict"])
 
-    def rebuilt(self, base: type) -> Any:
+    def rebuilt(self, base: type[Any]) -> Any:
         """Return the algorithm that was saved, a subclass of `base`, with its weights."""
         model = {"class_path": self.algorithm, "init_args": self.checkpoint["hyper_parameters"]}
         refuse_placeholders(self.name, model)

@@ -1,10 +1,11 @@
 """A new run that starts from a checkpoint's policy, or from one for each member of an ensemble."""
 
-import copy
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 
 from lightning_rl.envs.config import NO_ENV
@@ -73,20 +74,24 @@ def load_members(module: Any, name: str, key: str, paths: Sequence[str | None]) 
     ensemble: Ensemble = getattr(module, name)
     if isinstance(paths, str) or len(paths) != ensemble.members:
         raise UsageError(f"{key}={paths!r} is not allowed. Give {ensemble.members} paths or nulls.")
-    files = {k: _opened(key, path) for k, path in enumerate(paths) if path is not None}
-    sources = {k: saved.rebuilt(pl.LightningModule) for k, saved in files.items()}
-    for k, saved in files.items():
-        saved.require_spaces(module.spaces)
-        network = getattr(sources[k], name, None)
+    if module.settings.get("normalize_rewards") is True and any(paths):
+        raise UsageError(
+            f"The values of {key} would change their meaning as model.normalize_rewards=True "
+            "measures its scale. Leave that setting out."
+        )
+    for k, path in enumerate(paths):
+        if path is None:
+            continue
+        (saved := _opened(key, path)).require_spaces(module.spaces)
+        network: Any = getattr(source := saved.rebuilt(pl.LightningModule), name, None)
         is_like = isinstance(network, Ensemble) and network.members == ensemble.members
         weights = network.member_state(k) if is_like else network.state_dict() if network else {}
         if tensor := misfit(ensemble.member_state(k), weights):
             raise UsageError(
                 f"{saved.name}, by {saved.algorithm}, does not fit the model: {tensor}. Use the "
-                f"same network settings{_listed(module, sources[k])}."
+                f"same network settings{_listed(module, source)}."
             )
-        ensemble.load_member(k, weights)
-    _take_reward_unit(module, key, list(sources.values()))
+        ensemble.load_member(k, _in_game_units(weights, source, k))
 
 
 def _opened(key: str, path: str) -> Saved:
@@ -99,16 +104,12 @@ def _listed(module: Any, source: Any) -> str:
     return "".join(f"; it has model.{name}={source.settings[name]!r}" for name in differing)
 
 
-def _take_reward_unit(module: Any, key: str, sources: list[Any]) -> None:
-    """Values are learned in units of the rewards' scale, of which all members share one."""
-    units = [source.reward_unit for source in sources]
-    is_always_scaled = module.settings.get("normalize_rewards") is True
-    if set(units) <= {1.0} and not is_always_scaled:
-        return
-    scale = sources[0].reward_scale if sources else module.reward_scale
-    if len(set(units)) > 1 or module.reward_scale is None or scale is None:
-        raise UsageError(
-            f"The values of {key} are in units of {units} rewards, which this run cannot share. "
-            "Train them, and it, with model.normalize_rewards false."
-        )
-    module.reward_scale.load_state_dict(copy.deepcopy(scale.state_dict()))
+def _in_game_units(weights: dict[str, Any], source: Any, k: int) -> dict[str, Any]:
+    """Put the source's reward scale into its output layer, since each file has its own."""
+    layers = [
+        x.removesuffix(".bias") for x in weights if re.fullmatch(r"head\.layers\.\d+\.bias", x)
+    ]
+    baselines, unit = np.ravel(getattr(source.reward_scale, "baseline", 0.0)), source.reward_unit
+    weight, bias = f"{layers[-1]}.weight", f"{layers[-1]}.bias"
+    baseline = float(baselines[k % len(baselines)])
+    return weights | {weight: weights[weight] * unit, bias: weights[bias] * unit + baseline}
