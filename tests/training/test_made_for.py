@@ -183,8 +183,9 @@ class Steering(tiny_envs.Tiny):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("continuous", [False, True])
-def test_ppo_starts_as_a_clone_and_improves_on_it(continuous):
+def test_ppo_starts_as_a_clone_and_improves_on_it(continuous, seed):
     obs = np.linspace(4990, 5010, 256, dtype=np.float32)[:, None]
     env = rl.EnvConfig(Steering, 8, kwargs={"continuous": continuous})
     actions = (obs - 5000) / 20 if continuous else (obs[:, 0] > 5003).astype(int)
@@ -193,7 +194,13 @@ def test_ppo_starts_as_a_clone_and_improves_on_it(continuous):
     teacher, watcher = rl.load_policy(path), AtStart(lambda x: rl.Policy(x).act_batch(obs))
     model = rl.PPO(warm_start=path, lr=1e-3)
     run = train(
-        model, env, total_steps=2048, steps_per_round=256, batch_size=128, callbacks=[watcher]
+        model,
+        env,
+        seed=seed,
+        total_steps=2048,
+        steps_per_round=256,
+        batch_size=128,
+        callbacks=[watcher],
     )
     assert np.abs(watcher.found - teacher.act_batch(obs)).mean() < 0.01
     tuned = rl.load_policy(run / "last.ckpt")
