@@ -26,24 +26,38 @@ class Row:
         return replace(self, flags=f"{self.flags} {flags}", **{"published": ""} | changes)
 
 
-def _by_best(config: str, seeds: int, published: str = "", episodes: int = 20) -> Row:
-    return Row(config, range(seeds), published, episodes, checkpoint="best.ckpt")
-
-
 COMPILED, BF16 = "--model.compile=true", "--trainer.precision=bf16-mixed"
 UNIFORM = "--data.buffer.alpha=0"
 
-CLASSICS = {
-    "dqn_cartpole": _by_best("dqn_cartpole", 5, "500"),
-    "dqn_acrobot": _by_best("dqn_acrobot", 3, "-77"),
-    "dqn_mountaincar": _by_best("dqn_mountaincar", 3, "-101"),
-    "dqn_lunarlander": _by_best("dqn_lunarlander", 3, "154"),
-    "ppo_cartpole": _by_best("ppo_cartpole", 5, "500"),
-    "ppo_cartpole_batched": Row("ppo_cartpole_batched", range(5)),
-    "ppo_lunarlander": _by_best("ppo_lunarlander", 3, "242"),
-    "ppo_pendulum": _by_best("ppo_pendulum", 3, "-172"),
-    "sac_pendulum": _by_best("sac_pendulum", 5, "-157"),
+_TASKS = {
+    "cartpole": "CartPole-v1",
+    "acrobot": "Acrobot-v1",
+    "mountaincar": "MountainCar-v0",
+    "lunarlander": "LunarLander-v3",
+    "pendulum": "Pendulum-v1",
 }
+# A general config, with only the environment and the budget given.
+CLASSICS = {
+    f"{config}_on_{task}": Row(
+        config,
+        published=published,
+        flags=f"--data.env.id={_TASKS[task]} --data.total_steps={steps} {COMPILED}",
+    )
+    for config, task, steps, published in [
+        ("dqn", "cartpole", 100_000, "500"),
+        ("dqn", "acrobot", 100_000, "-77"),
+        ("dqn", "mountaincar", 120_000, "-101"),
+        ("dqn", "lunarlander", 200_000, "154"),
+        ("rainbow", "cartpole", 100_000, ""),
+        ("rainbow", "acrobot", 100_000, ""),
+        ("rainbow", "lunarlander", 200_000, ""),
+        ("ppo", "cartpole", 200_000, "500"),
+        ("ppo", "acrobot", 200_000, "-74"),
+        ("ppo", "lunarlander", 600_000, "242"),
+        ("ppo", "pendulum", 200_000, "-172"),
+    ]
+}
+CLASSICS["ppo_cartpole_batched"] = Row("ppo_cartpole_batched", range(5))
 
 _breakout = Row("rainbow_minatar", episodes=50, flags="--data.total_steps=650000")
 _brief = _breakout.but("--data.total_steps=200000 --model.lr.steps=200000")
@@ -56,7 +70,7 @@ PIXELS = {
     "breakout_munchausen": _brief.but("--model.munchausen=0.9"),
     "breakout_bf16": _brief.but(BF16),
     "pqn_minatar": Row("pqn_minatar", published="60", episodes=100),
-    "rainbow_pong": _by_best("rainbow_pong", 1, episodes=10),
+    "rainbow_pong": Row("rainbow_pong", range(1), episodes=10, checkpoint="best.ckpt"),
     "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
     "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10),
     "mario_light": replace(_towers, config="mario_light", seeds=range(2, 3), measure="flag"),
@@ -111,17 +125,25 @@ GENERAL = {
 
 _cheetah = (
     "--data.env.id=HalfCheetah-v4 --data.total_steps=100000 --evaluation.every_steps=10000 "
-    "--evaluation.episodes=3"
+    "--evaluation.episodes=3 --model.average_updates=null --model.clip_observations=10"
 )
 _scaled = f"{_cheetah} --model.normalize_observations=true --data.warmup_steps=5000"
-_sac = Row("sac", published="6,156", episodes=10, flags=f"{_scaled} {UNIFORM}")
+_scaled += " --model.normalize_rewards=false"
+_sac = Row("sac", published="6,156", episodes=10, flags=f"{_scaled} --model.temperature=0.2")
 _ppo = Row("ppo_mujoco", episodes=10)
 MUJOCO = {
     "sac_cheetah": _sac,
-    "sac_cheetah_prioritized": _sac.but("--data.buffer.alpha=0.4"),
+    "sac_cheetah_prioritized": _sac.but(
+        "--data.buffer.alpha=0.4 --data.buffer.beta=0.4 --data.buffer.beta_steps=100000"
+    ),
     "td3_cheetah": Row("td3", episodes=10, flags=_scaled),
-    "tqc_cheetah": Row("tqc", episodes=10, flags=_scaled),
-    "flash_cheetah": Row("flash_sac", published="9,815", episodes=10, flags=_cheetah),
+    "tqc_cheetah": _sac.but("--model.act_on_mean=false", config="tqc"),
+    "flash_cheetah": Row(
+        "flash_sac",
+        published="9,815",
+        episodes=10,
+        flags=f"{_cheetah} --model.normalize_observations=false",
+    ),
     "ppo_cheetah": _ppo.but("--data.env.id=HalfCheetah-v4", published="3,517"),
     "ppo_hopper": _ppo.but("--data.env.id=Hopper-v4", published="3,392"),
     "ppo_walker": _ppo.but("--data.env.id=Walker2d-v4", published="1,621"),

@@ -21,13 +21,14 @@ from lightning_rl.cli.main import main as lightning_rl
 from lightning_rl.text import aligned
 
 CAR = "--config=w_learning_mountaincar"
+PLAIN_DQN = ["--model.class_path=DQN", "--model.longest_hold=1", "--model.correct_returns=false"]
 CARS = {
     "w_learning": [CAR],
     "one_step": [CAR, "--model.n_step=1"],
     "frozen_w": [CAR, "--model.train_w=false"],
-    "summed_dqn": [CAR, "--model.class_path=lightning_rl.DQN"],
+    "summed_dqn": [CAR, *PLAIN_DQN],
     "huber_dqn": [
-        *(CAR, "--model.class_path=lightning_rl.DQN", "--data.env.reward_weights=[0, 1, 0]"),
+        *(CAR, *PLAIN_DQN, "--data.env.reward_weights=[0, 1, 0]"),
         *("--model.n_step=1", "--model.loss=huber"),
     ],
     # The paper makes an update at every step, for up to 5 million steps.

@@ -8,6 +8,15 @@ from typing import Any
 WARMUP_STEPS, CAPACITY = 1024, 100_000
 LR, TARGET_SYNC_STEPS, EPSILON_STEPS, FINAL_EPSILON = 1e-3, 512, 2000, 0.05
 
+# What the peers do, where our defaults do more.
+PLAIN = {"compile": False, "average_updates": None}
+PLAIN |= dict.fromkeys(("normalize_observations", "normalize_images", "normalize_rewards"), False)
+PLAIN_DQN = PLAIN | {"n_step": 1, "longest_hold": 1, "loss": "huber", "max_grad_norm": 10.0}
+PLAIN_DQN |= dict.fromkeys(("double", "dueling", "normalize_layers"), False)
+PLAIN_SAC = PLAIN | {"temperature": 1.0, "target_tau": 0.005}
+PLAIN_PPO = PLAIN | {"gamma": 0.99, "lr": 3e-4, "kl_limit": None, "max_grad_norm": 0.5}
+PLAIN_PPO |= {"normalize_advantages": True}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -108,7 +117,7 @@ class CartPoleDQN(Replayed):
             epsilon=rl.Schedule(1.0, FINAL_EPSILON, steps=EPSILON_STEPS),
             hidden_sizes=self.hidden_sizes,
             target_sync_steps=TARGET_SYNC_STEPS,
-            **{"double": False} | settings,
+            **PLAIN_DQN | settings,
         )
         return model, self.our_data()
 
@@ -162,7 +171,9 @@ class PendulumSAC(Replayed):
     def ours(self, **settings: Any) -> tuple[Any, Any]:
         import lightning_rl as rl
 
-        return rl.SAC(lr=LR, hidden_sizes=self.hidden_sizes, **settings), self.our_data()
+        return rl.SAC(
+            lr=LR, hidden_sizes=self.hidden_sizes, **PLAIN_SAC | settings
+        ), self.our_data()
 
     def theirs(self, peer: ModuleType) -> Any:
         layers = {"net_arch": list(self.hidden_sizes)}
@@ -197,7 +208,7 @@ class CartPolePPO(Workload):
     def ours(self, **settings: Any) -> tuple[Any, Any]:
         import lightning_rl as rl
 
-        model = rl.PPO(epochs=self.epochs, hidden_sizes=self.hidden_sizes, **settings)
+        model = rl.PPO(epochs=self.epochs, hidden_sizes=self.hidden_sizes, **PLAIN_PPO | settings)
         return model, rl.RLDataModule(
             self.our_env(),
             total_steps=self.total_steps,

@@ -15,6 +15,12 @@ model:
     max_grad_norm: null
     target_sync_steps: 1  # After every round.
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    n_step: 1
+    normalize_rewards: false
+    average_updates: null
+    normalize_layers: false
 data:
   env:
     id: deep_sea/0

@@ -11,6 +11,15 @@ model:
     hidden_sizes: []
     target_sync_steps: 1000
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    loss: huber
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    average_updates: null
+    correct_returns: false
+    normalize_layers: false
+    joint_loss: false
 data:
   env:
     id: ALE/Boxing-v5

@@ -1,24 +1,7 @@
-# DQN tuned for Acrobot-v1: 100,000 steps.
+# DQN's defaults on Acrobot-v1: 100,000 steps.
 seed_everything: 0
 model:
   class_path: lightning_rl.DQN
-  init_args:
-    gamma: 0.99
-    n_step: 3
-    lr: {start: 1.0e-3, end: 1.0e-4, steps: 100000}
-    epsilon: {start: 1.0, end: 0.05, steps: 16000}
-    hidden_sizes: [128, 128]
-    target_sync_steps: 250
-    compile: auto
 data:
-  env: {id: Acrobot-v1, num_envs: 4}
-  buffer:
-    class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 100000, beta_steps: 25000, normalize_weights: batch}
+  env: {id: Acrobot-v1}
   total_steps: 100000
-  warmup_steps: 1000
-  steps_per_round: 32
-  updates_per_round: 8
-  batch_size: 128
-evaluation: {every_steps: 5000, episodes: 10}
-checkpoint: {every_steps: 10000}

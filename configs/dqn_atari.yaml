@@ -14,6 +14,15 @@ model:
     double: false
     target_sync_steps: 40000  # 10,000 updates.
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    loss: huber
+    n_step: 1
+    normalize_rewards: false
+    normalize_images: false
+    average_updates: null
+    normalize_layers: false
+    longest_hold: 1
 data:
   env:
     id: ALE/Pong-v5

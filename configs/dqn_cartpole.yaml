@@ -14,7 +14,7 @@ data:
   env: {id: CartPole-v1, num_envs: 1}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 100000, beta_steps: 25000, normalize_weights: batch}
+    init_args: {capacity: 100000, alpha: 0.4}
   total_steps: 50000
   warmup_steps: 1000
   steps_per_round: 40

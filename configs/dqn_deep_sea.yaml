@@ -9,6 +9,15 @@ model:
     hidden_sizes: [50, 50]
     target_sync_steps: 20
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    loss: huber
+    max_grad_norm: 10.0
+    n_step: 1
+    normalize_rewards: false
+    average_updates: null
+    normalize_layers: false
+    longest_hold: 1
 data:
   env:
     id: deep_sea/0

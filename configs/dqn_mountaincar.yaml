@@ -11,11 +11,21 @@ model:
     target_sync_steps: 500
     normalize_observations: true
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    loss: huber
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    clip_observations: 10.0
+    average_updates: null
+    correct_returns: false
+    normalize_layers: false
+    longest_hold: 1
 data:
   env: {id: MountainCar-v0, num_envs: 4}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 50000, beta_steps: 60000, normalize_weights: batch}
+    init_args: {capacity: 50000, beta_steps: 60000, normalize_weights: batch, alpha: 0.6, beta: 0.4}
   total_steps: 120000
   warmup_steps: 1000
   steps_per_round: 32

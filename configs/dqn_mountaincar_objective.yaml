@@ -12,6 +12,15 @@ model:
     double: true
     target_sync_episodes: 5
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    max_grad_norm: 10.0
+    n_step: 1
+    normalize_observations: false
+    normalize_rewards: false
+    average_updates: null
+    normalize_layers: false
+    longest_hold: 1
 data:
   env:
     id: mo-mountaincar-v0
@@ -28,7 +37,7 @@ data:
         init_args: {depth: 4}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 400000}
+    init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 400000, normalize_weights: buffer}
   total_episodes: 2000
   warmup_steps: 1000
   steps_per_round: 4

@@ -13,6 +13,15 @@ model:
     double: true
     target_sync_steps: 200
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    max_grad_norm: 10.0
+    n_step: 1
+    normalize_rewards: false
+    clip_observations: 10.0
+    average_updates: null
+    normalize_layers: false
+    longest_hold: 1
 data:
   env:
     id: mo-mountaincar-v0

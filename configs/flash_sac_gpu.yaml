@@ -10,6 +10,9 @@ model:
     blocks: 2
     target_tau: 0.01
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_observations: false
+    average_updates: null
 data:
   env: {id: HalfCheetah-v5, num_envs: 1}
   buffer:

@@ -11,9 +11,16 @@ model:
     prior_scale: 10
     target_sync_steps: 4
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    noise_std: 0.0
+    max_grad_norm: 10.0
+    n_step: 1
+    normalize_rewards: false
+    average_updates: null
 data:
   env:
     id: deep_sea/0
+    num_envs: 1
     wrappers: [{class_path: lightning_rl.OneHotIndex}]
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer

@@ -18,9 +18,17 @@ model:
     target_sync_steps: 10000
     vae: false
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    dueling: false
+    n_step: 1
+    normalize_rewards: false
+    average_updates: null
+    normalize_layers: false
+    joint_loss: false
 data:
   env:
     id: SuperMarioBros-1-1-v0
+    num_envs: 1
     wrappers:
       - class_path: lightning_rl.RandomStart
         training_only: true

@@ -16,6 +16,15 @@ model:
     dueling: true
     target_sync_steps: 500
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    loss: huber
+    max_grad_norm: 10.0
+    normalize_observations: false
+    normalize_rewards: false
+    clip_observations: 10.0
+    average_updates: null
+    correct_returns: false
+    normalize_layers: false
 data:
   env:
     id: SuperMarioBros-1-1-v0

@@ -15,6 +15,13 @@ model:
     dueling: true
     target_sync_steps: 500
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    loss: huber
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    average_updates: null
+    correct_returns: false
+    normalize_layers: false
 data:
   env:
     id: SuperMarioBros-1-1-v0

@@ -13,6 +13,9 @@ model:
     target_sync_episodes: 1
     redraw_prior_episodes: 100  # Not in the paper.
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_rewards: false
+    average_updates: null
 data:
   env:
     id: deep_sea/0

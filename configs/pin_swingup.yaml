@@ -12,6 +12,10 @@ model:
     sigma: {start: 2, end: 1, episodes: 3600}
     target_sync_episodes: 10
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_observations: false
+    normalize_rewards: false
+    average_updates: null
 data:
   env:
     id: bsuite/cartpole_swingup-v0

@@ -17,6 +17,14 @@ model:
     normalize_observations: true
     normalize_rewards: true
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_advantages: true
+    max_grad_norm: 0.5
+    normalize_images: false
+    clip_observations: 10.0
+    center_rewards: false
+    average_updates: null
+    kl_limit: null
 data:
   env:
     id: ALE/Boxing-v5

@@ -10,6 +10,13 @@ model:
     epochs: 4
     normalize_rewards: true
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_advantages: true
+    max_grad_norm: 0.5
+    normalize_observations: false
+    center_rewards: false
+    average_updates: null
+    kl_limit: null
 data:
   env: {id: CartPole-v1, num_envs: 256, vectorized: true}
   total_steps: 1000000

@@ -14,6 +14,13 @@ model:
     value_sizes: [256, 128, 128]
     max_grad_norm: 0.5
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_advantages: true
+    normalize_observations: false
+    normalize_rewards: false
+    normalize_images: false
+    average_updates: null
+    kl_limit: null
 data:
   env:
     id: diambra/kof98umh

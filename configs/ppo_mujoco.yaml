@@ -13,6 +13,13 @@ model:
     normalize_observations: true
     normalize_rewards: true
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_advantages: true
+    max_grad_norm: 0.5
+    clip_observations: 10.0
+    center_rewards: false
+    average_updates: null
+    kl_limit: null
 data:
   env: {id: HalfCheetah-v5, num_envs: 8}
   total_steps: 1000000

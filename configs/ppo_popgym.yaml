@@ -13,6 +13,12 @@ model:
     hidden_sizes: [64]
     normalize_rewards: true
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_advantages: true
+    max_grad_norm: 0.5
+    center_rewards: false
+    average_updates: null
+    kl_limit: null
 data:
   env: {id: "popgym:popgym-RepeatPreviousEasy-v0", num_envs: 16}
   total_steps: 100000

@@ -10,6 +10,12 @@ model:
     epochs: 2
     hidden_sizes: [128]
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    normalize_images: false
+    average_updates: null
+    correct_returns: false
 data:
   env:
     id: MinAtar/Asterix-v1

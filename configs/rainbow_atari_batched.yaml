@@ -19,6 +19,15 @@ model:
     value_range: [-10.0, 10.0]
     target_sync_steps: 8000
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    normalize_images: false
+    average_updates: null
+    correct_returns: false
+    normalize_layers: false
+    longest_hold: 1
+    act_on_mean: false
 data:
   env:
     id: ALE/Pong-v5

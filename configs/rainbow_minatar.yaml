@@ -13,11 +13,21 @@ model:
     double: true
     dueling: true
     noisy: true
+    noisy_sigma: 0.5
     distributional: true
     atoms: 25
     value_range: [0.0, 12.0]
     target_sync_steps: 1000
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    clip_observations: 10.0
+    average_updates: null
+    correct_returns: false
+    normalize_layers: false
+    longest_hold: 1
+    act_on_mean: false
 data:
   env: {id: MinAtar/Breakout-v1, num_envs: 64}
   buffer:

@@ -20,6 +20,15 @@ model:
     value_range: [-3.0, 3.0]
     target_sync_steps: 2000
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    clip_observations: 10.0
+    average_updates: null
+    correct_returns: false
+    normalize_layers: false
+    longest_hold: 1
+    act_on_mean: false
 data:
   env:
     id: ALE/Pong-v5

@@ -10,6 +10,10 @@ model:
     temperature: 0.05
     normalize_observations: true
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_rewards: false
+    clip_observations: 10.0
+    average_updates: null
 data:
   env: {id: "gymnasium_robotics:FetchReach-v4", num_envs: 1}
   buffer:

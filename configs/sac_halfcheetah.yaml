@@ -10,6 +10,10 @@ model:
     target_tau: 0.005
     temperature: 1.0
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_observations: false
+    normalize_rewards: false
+    average_updates: null
 data:
   env: {id: HalfCheetah-v5, num_envs: 1}
   buffer:

@@ -10,6 +10,10 @@ model:
     target_tau: 0.02
     temperature: 0.2
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_observations: false
+    normalize_rewards: false
+    average_updates: null
 data:
   env: {id: Pendulum-v1, num_envs: 1}
   buffer:

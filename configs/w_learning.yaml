@@ -2,26 +2,11 @@
 seed_everything: 0
 model:
   class_path: lightning_rl.WLearning
-  init_args:
+  init_args:  # The class's defaults. --print_config shows them all.
     gamma: 0.99
     lr: 1.0e-3
     epsilon: {start: 1.0, end: 0.05, steps: 10000}
-    w_epsilon: {start: 1.0, end: 0.1, steps: 20000}
-    w_start_steps: 2000
     hidden_sizes: [128, 128]
-    double: true
-    dueling: true
-    target_sync_steps: 250
-    compile: auto
 data:
-  env: {id: deep-sea-treasure-v0, num_envs: 4}
-  buffer:
-    class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 25000, normalize_weights: batch}
+  env: {id: deep-sea-treasure-v0}
   total_steps: 100000
-  warmup_steps: 1000
-  steps_per_round: 32
-  updates_per_round: 8
-  batch_size: 64
-evaluation: {every_steps: 5000, episodes: 10}
-checkpoint: {every_steps: 10000}

@@ -16,16 +16,22 @@ model:
     dueling: true
     target_tau: 1.0e-3
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_observations: false
+    normalize_rewards: false
+    average_updates: null
+    normalize_layers: false
 data:
   env:
     id: mo-mountaincar-v0
+    num_envs: 1
     kwargs: {max_episode_steps: 2000}
     wrappers:
       - class_path: lightning_rl.MountainCar
         init_args: {start: -0.5, goal_reward: [100, 100, 0]}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 10000, alpha: 0.6, beta: 0.4, beta_steps: 1000000000}  # Beta stays.
+    init_args: {capacity: 10000, alpha: 0.6, beta: 0.4, beta_steps: 1000000000, normalize_weights: buffer}  # Beta stays.
   total_episodes: 2500
   warmup_steps: 1024
   steps_per_round: 1

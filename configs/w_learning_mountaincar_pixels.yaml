@@ -17,6 +17,12 @@ model:
     dueling: true
     target_sync_steps: 500
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    max_grad_norm: 10.0
+    normalize_rewards: false
+    clip_observations: 10.0
+    average_updates: null
+    normalize_layers: false
 data:
   env:
     id: mo-mountaincar-v0

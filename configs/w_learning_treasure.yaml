@@ -14,6 +14,12 @@ model:
     dueling: true
     target_sync_steps: 1000
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    max_grad_norm: 10.0
+    normalize_observations: false
+    normalize_rewards: false
+    average_updates: null
+    normalize_layers: false
 data:
   env:
     id: deep-sea-treasure-concave-v0

@@ -19,9 +19,15 @@ model:
     dueling: true
     target_tau: 1.0e-3
     compile: auto
+    # The rest keeps to the plain method, without the class's refinements.
+    normalize_observations: false
+    normalize_rewards: false
+    average_updates: null
+    normalize_layers: false
 data:
   env:
     id: deep-sea-treasure-concave-v0
+    num_envs: 1
     kwargs: {max_episode_steps: 50, render_mode: rgb_array}
     wrappers:
       - class_path: gymnasium.wrappers.AddRenderObservation
@@ -29,7 +35,7 @@ data:
         init_args: {size: 84}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 1000000000}  # Beta stays.
+    init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 1000000000, normalize_weights: buffer}  # Beta stays.
   total_episodes: 5000
   warmup_steps: 1024
   steps_per_round: 1

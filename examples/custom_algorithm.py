@@ -44,7 +44,7 @@ class ExpectedSARSA(rl.Algorithm):
         q = value_of(self.online(batch.obs), batch.action)
         next_value = self.expectation(self.target(batch.next_obs), batch.next_action_mask)
         target = batch.reward + batch.discount * next_value
-        loss, errors = td_loss(q, target, weight=batch.weight, kind="huber")
+        loss, errors = td_loss(q, target, weight=batch.weight, kind="mse")
         return rl.Loss(loss, errors=errors)
 
     def after_update(self) -> None:

@@ -119,6 +119,15 @@ class Schedule:
     episodes: int | None = None
     shape: str = "linear"
 
+    def changed_by(self, given: Any) -> Any:
+        """Return what is `given` in place of this default, with any fields that it leaves out."""
+        if not isinstance(given, Mapping):
+            return given
+        kept = ("start", "end") if given.keys() & {"steps", "episodes"} else vars(self)
+        return {name: x for name, x in vars(self).items() if name in kept and x is not None} | {
+            **given
+        }
+
     def at(self, clock: Clock) -> float:
         done = clock.episodes / self.episodes if self.episodes else clock.steps / (self.steps or 1)
         if done >= 1:

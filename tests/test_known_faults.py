@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 import lightning_rl as rl
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import (
+    RAW,
     ROSTER,
     NoisyEncoder,
     continuous_algorithms,
@@ -34,7 +35,9 @@ def test_every_shipped_algorithm_is_on_the_roster():
 @pytest.mark.slow
 @every_algorithm
 def test_a_time_limit_is_not_a_termination(member):
-    policy = learned_policy(member, member.tiny(tiny_envs.Tiny, limit=5), total_steps=2000)
+    """A baseline alone would give this value, so there is none."""
+    env = member.tiny(tiny_envs.Tiny, limit=5)
+    policy = learned_policy(member, env, total_steps=2000, center_rewards=False)
     assert policy.value(np.ones(1)) == approx(1 / (1 - 0.9), abs=0.1)
 
 
@@ -137,7 +140,7 @@ def test_a_loss_that_overflows_stops_the_run_before_a_checkpoint(member):
         rl.RunError, match=r"(loss|priority) of '\w+' is not finite .* at step 1\d\d"
     ):
         train(
-            member.make(lr=rl.Schedule(0, 1e30, steps=10**6)),
+            member.make(lr=rl.Schedule(0, 1e30, steps=10**6), normalize_rewards=False),
             member.tiny(tiny_envs.Tiny, limit=5),
             run_dir="run",
             warmup_steps=100,
@@ -203,7 +206,7 @@ def test_evaluation_does_not_change_training(member, global_draws):
 @pytest.mark.slow
 @discrete_algorithms
 def test_the_mask_holds_in_acting_exploring_and_targets(member):
-    policy = learned_policy(member, tiny_envs.MaskTrap, lr=2e-2, total_steps=3200)
+    policy = learned_policy(member, tiny_envs.MaskTrap, lr=2e-2, total_steps=3200, **RAW)
     if not member.on_policy:  # A state's value, unlike Q, has no choices for a mask to rule out.
         assert policy.value(one_hot(0, 2), [1, 1, 1]) == approx(0.9, abs=0.1)
     assert policy.act(one_hot(1, 2), action_mask=[1, 1, 1]) == 2

@@ -36,7 +36,8 @@ gym.register("OwnPole-v0", make)
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
-    runs.train(rl.DQN(hidden_sizes=[4]), "CartPole-v1", run_dir=run, total_steps=16)
+    model = rl.DQN(hidden_sizes=[4], normalize_observations=False)
+    runs.train(model, "CartPole-v1", run_dir=run, total_steps=16)
     return runs.checkpoint(run)
 
 

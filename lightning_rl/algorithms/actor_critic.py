@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.nested import Tree
+from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.functional.exploration import HeldNoise
+from lightning_rl.nested import Tree, leaves
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.training.agent import Actions
@@ -22,6 +26,8 @@ class ActorCritic(Algorithm):
     Args:
         lr: The learning rate of every network: a number or a schedule.
         target_tau: Target networks move this share of the way at a time.
+        longest_noise: In training an action's noise is held for k steps, up to this many, with a
+            chance in proportion to 1 / k².
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments, such as `eps`.
@@ -31,7 +37,7 @@ class ActorCritic(Algorithm):
 
     action_spaces: ClassVar[tuple[type, ...]] = (Box,)
     scores_are_values = False
-    default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 256}
+    default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 128}
     adjustable = (*Algorithm.adjustable, "lr", "target_tau", "max_grad_norm", "optimizer_kwargs")
 
     # How many amounts an action has.
@@ -40,8 +46,9 @@ class ActorCritic(Algorithm):
     def __init__(
         self,
         *,
-        lr: ScheduleLike = 3e-4,
-        target_tau: float = 0.005,
+        lr: ScheduleLike = 1e-3,
+        target_tau: float = 0.01,
+        longest_noise: int = 1,
         max_grad_norm: float | None = None,
         optimizer: str = "adam",
         optimizer_kwargs: dict[str, Any] | None = None,
@@ -50,8 +57,15 @@ class ActorCritic(Algorithm):
     ) -> None:
         super().__init__(**kwargs)
         self.target_tau = checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
+        is_held = checks.count("model.longest_noise", longest_noise) > 1
+        self.noise = HeldNoise(longest_noise) if is_held else None
         self.critic_keys = checks.names("model.critic_keys", critic_keys)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
+
+    @classmethod
+    def default_buffer(cls) -> Buffer:
+        """With priorities a critic learns each rare outcome by heart, and the actor dodges it."""
+        return PrioritizedReplayBuffer(capacity=100_000, alpha=0)
 
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
@@ -61,7 +75,23 @@ class ActorCritic(Algorithm):
         return Actions(self.random_actions(len(episode_start), action_mask))
 
     def explore(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
-        return self.sampled_actions(self.rng, obs, action_mask)
+        if self.noise is None:
+            return self.sampled_actions(self.rng, obs, action_mask)
+        noise = self.noise.draw(self.rng, len(leaves(obs)[0]), self.actions)
+        return self.with_noise(self.rng, obs, action_mask, noise)
+
+    @torch.no_grad()
+    def sampled_actions(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    ) -> np.ndarray:
+        noise = rng.standard_normal((len(leaves(obs)[0]), self.actions), np.float32)
+        return self.with_noise(rng, obs, action_mask, noise)
+
+    def with_noise(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None, noise: np.ndarray
+    ) -> np.ndarray:
+        """Return the policy's actions under standard normal `noise` [N, actions]."""
+        return self.greedy_actions(obs, action_mask)
 
     def random_actions(self, count: int, action_mask: np.ndarray | None) -> np.ndarray:
         return self.rng.uniform(-1, 1, (count, self.actions)).astype(np.float32)
@@ -69,6 +99,14 @@ class ActorCritic(Algorithm):
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         shape = (len(batch.action), self.actions)
         return {name: self._noise(shape) for name in ("noise", "next_noise")}
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | ({"held": self.noise.held} if self.noise else {})
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        if self.noise is not None:
+            self.noise.held = state["held"]
 
     def _noise(self, shape: Sequence[int]) -> Tensor:
         noise: Tensor = self.tensors(self.rng.standard_normal(tuple(shape), np.float32))

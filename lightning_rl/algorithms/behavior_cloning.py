@@ -8,9 +8,10 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor
 
-from lightning_rl.actions import choice_counts
+from lightning_rl.actions import action_shape, choice_counts
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.functional.distributions import distribution_for
+from lightning_rl.functional.mixture import Mixture
 from lightning_rl.functional.q_learning import td_loss
 from lightning_rl.nested import Tree
 from lightning_rl.networks.q_network import QNetwork
@@ -34,6 +35,8 @@ class BehaviorCloning(Algorithm):
     Args:
         lr: The learning rate: a number or a schedule.
         hidden_sizes: The layers after the encoder, in each network.
+        components: The policy is a mixture of this many parts, and plays the likeliest. With 1,
+            it steers between two ways that the logs show.
         target_tau: The target network moves this share of the way after each update.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
@@ -47,14 +50,16 @@ class BehaviorCloning(Algorithm):
     learns_online = False
     scores_are_values = False
     default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 256}
+    default_total_updates = 20_000
     adjustable = (*Algorithm.adjustable, "lr", "target_tau", "max_grad_norm", "optimizer_kwargs")
 
     def __init__(
         self,
         *,
-        lr: ScheduleLike = 3e-4,
-        hidden_sizes: Sequence[int] = (256, 256),
-        target_tau: float = 0.005,
+        lr: ScheduleLike = 1e-3,
+        hidden_sizes: Sequence[int] = (128, 128),
+        components: int = 5,
+        target_tau: float = 0.01,
         max_grad_norm: float | None = None,
         optimizer: str = "adam",
         optimizer_kwargs: dict[str, Any] | None = None,
@@ -62,12 +67,18 @@ class BehaviorCloning(Algorithm):
     ) -> None:
         super().__init__(**kwargs)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
+        self.components = checks.count("model.components", components)
         self.target_tau = checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
     def build(self, spaces: Spaces) -> None:
         self.counts = choice_counts(spaces.action)
-        self.distribution = distribution_for(spaces.action, log_std=-0.5)
+        is_mixture = self.components > 1 and action_shape(spaces.action)
+        self.distribution = (
+            Mixture(spaces.action, self.components, log_std=-1.0)
+            if is_mixture
+            else distribution_for(spaces.action, log_std=-0.5)
+        )
         self.actor, self.state_value = (
             QNetwork(self.make_encoder(), self.hidden_sizes, outputs, dueling=False)
             for outputs in (self.distribution.size, 1)

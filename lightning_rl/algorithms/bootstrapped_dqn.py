@@ -40,6 +40,7 @@ class BootstrappedDQN(ValueLearner):
     """
 
     action_spaces = (Discrete,)
+    keeps_good_units = True
     adjustable = (*ValueLearner.adjustable, "mask_chance")
 
     online: Ensemble
@@ -64,7 +65,9 @@ class BootstrappedDQN(ValueLearner):
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)
         shape = (self.members, self.make_encoder, self.hidden_sizes, self.actions)
-        self.online, prior = (Ensemble(*shape, dueling=self.dueling) for _ in "ab")
+        self.online, prior = (
+            Ensemble(*shape, dueling=self.dueling, layer_norm=self.normalize_layers) for _ in "ab"
+        )
         self.prior, self.target = Target(prior), Target(self.online)
 
     def member_values(self, obs: Tree) -> Tensor:
@@ -78,6 +81,9 @@ class BootstrappedDQN(ValueLearner):
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.member_values(obs).mean(dim=1)
+
+    def target_scores(self, obs: Tree) -> Tensor:
+        return (super().target_scores(obs) + self._scaled_prior(obs)).mean(dim=1)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return best_action(self.action_scores(obs, action_mask), action_mask)

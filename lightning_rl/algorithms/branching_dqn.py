@@ -45,7 +45,7 @@ class BranchingDQN(ValueLearner):
         value_clip: If set, the next state's value is cut to this size in targets.
         mask_loss: Only the chosen outputs learn. If false, the others are pulled towards 0.
         joint_loss: The mean of the chosen outputs learns the target, in place of each one. A
-            branch is then not charged for what the others did.
+            branch is then not charged for what the others explored. By default as `mask_loss`.
         advantage_learning: Each target is lowered by this share of the action's gap to the best
             (Bellemare et al., 2016). The best action keeps its value, and leads by more.
         activity_penalty: The weight of an L1 penalty on the encoder's features.
@@ -54,10 +54,11 @@ class BranchingDQN(ValueLearner):
         vae_updates: How many of each round's first updates it takes part in.
 
     Examples:
-        >>> model = rl.BranchingDQN(dueling=True, joint_loss=True)
+        >>> model = rl.BranchingDQN(advantage_learning=0.5)
     """
 
     action_spaces = (MultiDiscrete, MultiBinary, Discrete)
+    default_num_envs = 4
     adjustable = (
         *ValueLearner.adjustable,
         *("redraw_all", "value_clip", "mask_loss", "activity_penalty", "vae_updates"),
@@ -72,7 +73,7 @@ class BranchingDQN(ValueLearner):
         redraw_all: float = 0.5,
         value_clip: float | None = None,
         mask_loss: bool = True,
-        joint_loss: bool = False,
+        joint_loss: bool | None = None,
         advantage_learning: float = 0.0,
         activity_penalty: float = 0.0,
         vae: bool = False,
@@ -85,12 +86,15 @@ class BranchingDQN(ValueLearner):
         self.value_clip = checks.limit("model.value_clip", value_clip)
         self.has_setting_in_reward_units = value_clip is not None
         self.mask_loss = checks.flag("model.mask_loss", mask_loss)
-        self.joint_loss = checks.flag("model.joint_loss", joint_loss)
+        self.joint_loss = checks.flag(
+            "model.joint_loss", mask_loss if joint_loss is None else joint_loss
+        )
         if joint_loss and not mask_loss:
             raise UsageError("model.joint_loss=true needs model.mask_loss=true.")
         self.advantage_learning = checks.number(
             "model.advantage_learning", advantage_learning, low=0, high=0.99
         )
+        self.true_share_of_gap = 1 - self.advantage_learning
         self.activity_penalty = checks.number("model.activity_penalty", activity_penalty, low=0)
         self.has_vae = checks.flag("model.vae", vae)
         self.vae_sizes = checks.counts("model.vae_sizes", vae_sizes, length=2)
@@ -100,7 +104,11 @@ class BranchingDQN(ValueLearner):
         self.counts = choice_counts(spaces.action)
         self._action_shape = (-1, len(self.counts)) if spaces.action.shape else (-1,)
         self.online = BranchingQNetwork(
-            self.make_encoder(), self.hidden_sizes, self.counts, dueling=self.dueling
+            self.make_encoder(),
+            self.hidden_sizes,
+            self.counts,
+            dueling=self.dueling,
+            layer_norm=self.normalize_layers,
         )
         self.target = Target(self.online)
         if self.has_vae:

@@ -11,17 +11,19 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl.actions import choice_counts
-from lightning_rl.algorithms.q_heads import CategoricalHead, Head, MeanHead, QuantileHead
+from lightning_rl.algorithms.q_heads import CategoricalHead, Head, MeanHead, QuantileHead, WithMean
+from lightning_rl.algorithms.q_learner import corrected
 from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.algorithms.sequence_replay import as_transitions, by_sequence
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.sequences import Sequences
+from lightning_rl.buffers.windows import INNER
 from lightning_rl.errors import UsageError
 from lightning_rl.functional.categorical import (
     distribution_of,
 )
-from lightning_rl.functional.exploration import best_legal, epsilon_greedy
+from lightning_rl.functional.exploration import HeldEpsilonGreedy, best_legal, epsilon_greedy
 from lightning_rl.functional.q_learning import (
     best_action,
     soft_policy,
@@ -44,23 +46,29 @@ _WIDE_RANGE = (-100.0, 100.0)
 class DQN(Remembering, ValueLearner):
     """DQN (Mnih et al., 2015) with prioritized replay (Schaul et al., 2016, Algorithm 1).
 
-    With `double`, `dueling`, `noisy`, `distributional` and `n_step`, it is Rainbow (Hessel et al.,
-    2018).
+    By default it is double and dueling, with returns over three steps. With `noisy` and
+    `distributional` too, it is Rainbow (Hessel et al., 2018).
 
     Papers: [prioritized replay](https://arxiv.org/abs/1511.05952),
     [Rainbow](https://arxiv.org/abs/1710.02298), [quantiles](https://arxiv.org/abs/1710.10044) and
     [Munchausen](https://arxiv.org/abs/2007.14430).
 
     Args:
+        longest_hold: A random action is held for up to `epsilon` times this many steps, which
+            reaches places that dithering does not.
         separate_streams: With `dueling`, the value has hidden layers of its own.
         noisy: Explore by learned noise on the weights after the encoder. `epsilon` still applies.
-        noisy_sigma: The noise's scale at the start.
-        distributional: Learn each action's distribution of returns (C51). `loss` is then unused.
+        noisy_sigma: The noise's scale at the start. The papers' 0.5 inflates the values of
+            normalised layers once the noise is off.
+        distributional: Learn each action's distribution of returns (C51).
         atoms: Points of that distribution.
-        value_range: Its lowest and highest point. Returns beyond them are cut. With
-            `normalize_rewards: true` they count typical rewards. None is ±100 of those.
+        value_range: Its lowest and highest point. With `normalize_rewards: true` they count
+            typical rewards. None is ±100 of those.
         quantiles: If set, learn this many quantiles of each action's return (QR-DQN), which needs
-            no range. `loss` is then unused.
+            no range.
+        act_on_mean: With either, also learn the expected return by `loss`, and act on that. If
+            false, act on the distribution's mean as the papers do, which misses returns that are
+            past the range or rarer than the quantiles' spacing.
         munchausen: Add this share of the log-chance of the action taken to its reward, under a
             softmax of the values; 0.9 is usual. That widens the gap between the best action's value
             and the others'. `double` is then unused.
@@ -69,7 +77,7 @@ class DQN(Remembering, ValueLearner):
             to date. `data.batch_size` then counts sequences.
 
     Examples:
-        >>> rainbow = rl.DQN(dueling=True, noisy=True, distributional=True, n_step=3, epsilon=0)
+        >>> rainbow = rl.DQN(noisy=True, distributional=True, epsilon=0)
     """
 
     action_spaces = (Discrete,)
@@ -79,19 +87,23 @@ class DQN(Remembering, ValueLearner):
     def __init__(
         self,
         *,
+        longest_hold: int = 64,
         separate_streams: bool = False,
         noisy: bool = False,
-        noisy_sigma: float = 0.5,
+        noisy_sigma: float = 0.1,
         distributional: bool = False,
         atoms: int = 51,
-        value_range: Sequence[float] | None = (-10.0, 10.0),
+        value_range: Sequence[float] | None = None,
         quantiles: int | None = None,
+        act_on_mean: bool = True,
         munchausen: float = 0.0,
         munchausen_temperature: float = 0.03,
         burn_in: int = 8,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        is_held = checks.count("model.longest_hold", longest_hold) > 1
+        self.explorer = HeldEpsilonGreedy(longest_hold) if is_held else None
         self.separate_streams = checks.flag("model.separate_streams", separate_streams)
         self.noisy = checks.flag("model.noisy", noisy)
         self.noisy_sigma = checks.number("model.noisy_sigma", noisy_sigma, low=0)
@@ -104,7 +116,10 @@ class DQN(Remembering, ValueLearner):
         self.quantiles = checks.optional_count("model.quantiles", quantiles)
         if distributional and quantiles:
             raise UsageError("model.quantiles replaces C51, so set model.distributional to false.")
+        has_atoms = distributional or quantiles is not None
+        self.has_own_mean = checks.flag("model.act_on_mean", act_on_mean) and has_atoms
         self.munchausen = checks.number("model.munchausen", munchausen, low=0, high=1)
+        self.true_share_of_gap = 1 - self.munchausen
         self.munchausen_temperature = checks.number(
             "model.munchausen_temperature", munchausen_temperature, low=0, above=True
         )
@@ -113,7 +128,9 @@ class DQN(Remembering, ValueLearner):
             self.sequences = Sequences(self.sequence_length, self.burn_in)
 
     def make_reward_scale(self) -> None:
-        if self.distributional:  # Its range suits only rewards of about 1.
+        if (
+            self.distributional and not self.centers_rewards
+        ):  # Its range suits only rewards of about 1.
             self.reward_scale = RewardScale()
         else:
             super().make_reward_scale()
@@ -129,14 +146,17 @@ class DQN(Remembering, ValueLearner):
             noisy_sigma=self.noisy_sigma if self.noisy else None,
             support=torch.linspace(*self.value_range, self.atoms) if self.distributional else None,
             quantiles=self.quantiles,
+            own_mean=self.has_own_mean,
+            layer_norm=self.normalize_layers,
         )
         self.target = Target(self.online)
 
     @property
     def q_head(self) -> Head:
-        if self.distributional:
-            return CategoricalHead(self.online)
-        return QuantileHead() if self.quantiles else MeanHead(self.loss)
+        if not (self.distributional or self.quantiles):
+            return MeanHead(self.loss)
+        head = CategoricalHead(self.online) if self.distributional else QuantileHead()
+        return WithMean(head, MeanHead(self.loss)) if self.has_own_mean else head
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return best_action(self.online(obs), action_mask)
@@ -165,14 +185,13 @@ class DQN(Remembering, ValueLearner):
             q = self.online(self.tensors(obs), self._noise(len(episode_start)))
             return best_legal(q.numpy(force=True), action_mask)
 
-        actions = epsilon_greedy(
-            self.rng,
-            self.epsilon.at(self.clock),
-            best,
-            shape=(len(episode_start), self.actions),
-            mask=action_mask,
+        given = self.rng, self.epsilon.at(self.clock), best
+        shape = (len(episode_start), self.actions)
+        if self.explorer is None:
+            return Actions(epsilon_greedy(*given, shape=shape, mask=action_mask))
+        return Actions(
+            self.explorer(*given, shape=shape, mask=action_mask, episode_start=episode_start)
         )
-        return Actions(actions)
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         if self.noisy:  # Each update draws its own for each of its three passes.
@@ -192,6 +211,9 @@ class DQN(Remembering, ValueLearner):
         of_target = as_transitions(
             batch, cast(Recurrent, self.target.network.encoder), self.burn_in
         )
+        if INNER in batch.extras:
+            gaps = self.inner_gaps(steps, of_target)
+            steps, of_target = corrected(steps, gaps), corrected(of_target, gaps)
         steps.extras["next_target"] = self._run_target(of_target)
         return by_sequence(step_loss(steps), batch)
 
@@ -210,6 +232,14 @@ class DQN(Remembering, ValueLearner):
     def distribution_loss(self, batch: Batch) -> Loss:
         """The loss with `distributional`, for a subclass to replace."""
         return DQN.q_loss(self, batch)
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | ({"held": self.explorer.held} if self.explorer else {})
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        if self.explorer is not None:
+            self.explorer.held = state["held"]
 
     def _soft_backup(self, batch: Batch, q: Tensor, later: Tensor) -> tuple[Batch, Tensor]:
         """Return the batch with Munchausen's rewards, and `later` in the mean over next actions."""

@@ -18,6 +18,8 @@ class EpsilonGreedy(Algorithm):
         epsilon: The chance of a random action: a number or a schedule.
     """
 
+    starts_optimistic = True
+
     def __init__(
         self, *, epsilon: ScheduleLike = Schedule(1.0, 0.05, steps=10_000), **kwargs: Any
     ) -> None:

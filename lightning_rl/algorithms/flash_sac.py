@@ -1,7 +1,7 @@
 """FlashSAC."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,18 +10,16 @@ from torch import Tensor, nn
 from lightning_rl import nested
 from lightning_rl.actions import amount_count
 from lightning_rl.algorithms.actor_critic import ActorCritic
-from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch, Steps
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.errors import UsageError
 from lightning_rl.functional.categorical import categorical_loss, categorical_target
 from lightning_rl.functional.distributions import squashed_action, squashed_sample
-from lightning_rl.functional.exploration import HeldNoise
 from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import UnitNormCritics
 from lightning_rl.networks.reward_scales import BoundingScale, running_sums
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.networks.unit_norm import UnitNormNetwork
+from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
 from lightning_rl.training.context import data_of
@@ -41,6 +39,7 @@ class FlashSAC(ActorCritic):
     Source: <https://github.com/Holiday-Robot/FlashSAC>
 
     Args:
+        lr: The learning rate of every network: a number or a schedule.
         actor_width: The actor's units. Inside a block there are four times as many.
         critic_width: Likewise for each critic.
         blocks: Residual blocks in each network.
@@ -51,13 +50,13 @@ class FlashSAC(ActorCritic):
         policy_delay: The actor and the temperature change once in this many updates.
         longest_noise: In training an action's noise is held for k steps, up to this many, with a
             chance in proportion to 1 / k².
-        target_tau: The target critics move this share of the way after each update.
         normalize_rewards: It must stay on, since the atoms have a fixed range.
 
     Examples:
         >>> model = rl.FlashSAC(critic_width=256, actor_width=128, blocks=2)
     """
 
+    default_pace: ClassVar = ActorCritic.default_pace | {"warmup_steps": 2000}
     adjustable = (*ActorCritic.adjustable, "target_std")
 
     reward_scale: BoundingScale
@@ -66,6 +65,7 @@ class FlashSAC(ActorCritic):
     def __init__(
         self,
         *,
+        lr: ScheduleLike = Schedule(3e-3, 3e-4, steps=100_000),
         actor_width: int = 32,
         critic_width: int = 64,
         blocks: int = 1,
@@ -74,11 +74,15 @@ class FlashSAC(ActorCritic):
         target_std: float = 0.15,
         policy_delay: int = 2,
         longest_noise: int = 16,
-        target_tau: float = 0.01,
         normalize_rewards: bool | str = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(target_tau=target_tau, normalize_rewards=normalize_rewards, **kwargs)
+        super().__init__(
+            longest_noise=longest_noise,
+            lr=lr,
+            normalize_rewards=normalize_rewards,
+            **kwargs,
+        )
         if self._scales_rewards is False:
             raise UsageError("FlashSAC's values have a fixed range: set normalize_rewards to true.")
         self.actor_width = checks.count("model.actor_width", actor_width)
@@ -92,12 +96,6 @@ class FlashSAC(ActorCritic):
         std = checks.number("model.target_std", target_std, low=0, above=True)
         self.entropy_per_amount = math.log(2 * math.pi * math.e * std**2) / 2
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
-        self.noise = HeldNoise(checks.count("model.longest_noise", longest_noise))
-
-    @classmethod
-    def default_buffer(cls) -> Buffer:
-        """Priorities would skew the batch statistics."""
-        return PrioritizedReplayBuffer(capacity=100_000, alpha=0)
 
     def build(self, spaces: Spaces) -> None:
         self.actions = actions = amount_count(spaces.action)
@@ -117,20 +115,14 @@ class FlashSAC(ActorCritic):
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.critics.forward(obs, self.greedy(obs, None))[..., -1].mean(dim=0)
 
-    @torch.no_grad()
-    def sampled_actions(
-        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    def with_noise(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None, noise: np.ndarray
     ) -> np.ndarray:
-        normals = self._normals(self.tensors(obs)).numpy(force=True)
-        return squashed_action(normals, rng.standard_normal((len(normals), self.actions), "f"))
+        return squashed_action(self._normals(self.tensors(obs)).numpy(force=True), noise)
 
     def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         normals = self._normals(obs)
         return squashed_sample(normals, torch.randn_like(normals[:, : self.actions]))[0]
-
-    def explore(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
-        normals = self._normals(self.tensors(obs)).numpy(force=True)
-        return squashed_action(normals, self.noise.draw(self.rng, len(normals), self.actions))
 
     def losses(self) -> dict[str, LossSpec]:
         acting = [*self.actor_encoder.parameters(), *self.actor_head.parameters()]
@@ -192,8 +184,9 @@ class FlashSAC(ActorCritic):
     def make_reward_scale(self) -> None:
         self.reward_scale = BoundingScale(_LARGEST_VALUE)
 
-    def measure_rewards(self, reward: np.ndarray, steps: Steps | None = None) -> None:
-        scale, reward = self.reward_scale, np.asarray(reward, np.float64)
+    def measure_rewards(self, steps: Steps | None) -> None:
+        scale = self.reward_scale
+        reward = np.ravel(self.first_outcomes()[0] if steps is None else steps.reward).astype(float)
         if steps is None:  # Those that a run starts with count as one long episode.
             sums = running_sums(reward, np.zeros(len(reward), bool), self.gamma, 0.0)[0]
         else:
@@ -208,12 +201,11 @@ class FlashSAC(ActorCritic):
     def rank_state(self) -> dict[str, Any]:
         return super().rank_state() | {
             "returns": self.reward_scale.returns,
-            "held": self.noise.held,
         }
 
     def load_rank_state(self, state: dict[str, Any]) -> None:
         super().load_rank_state(state)
-        self.reward_scale.returns, self.noise.held = state["returns"], state["held"]
+        self.reward_scale.returns = state["returns"]
 
     def _normals(self, obs: Tree) -> Tensor:
         return _bounded(self.actor_head.forward(self.actor_encoder.forward(obs)))

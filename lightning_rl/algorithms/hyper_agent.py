@@ -1,7 +1,7 @@
 """HyperAgent: deep exploration with one network, whose last layer is linear in a random index."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,25 +10,23 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from lightning_rl.actions import choice_counts
-from lightning_rl.buffers.base import Buffer
+from lightning_rl.algorithms.q_learner import QLearner
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.functional.exploration import any_best, kept_per_episode
 from lightning_rl.functional.q_learning import best_action, td_target, value_of
 from lightning_rl.nested import Tree
 from lightning_rl.networks.prior import WithPrior
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import predict
-from lightning_rl.schedules import ScheduleLike
+from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
-class HyperAgent(Algorithm):
+class HyperAgent(QLearner):
     """Acts greedily on Q(s, a, x) = mean(s, a) + spread(s, a) . x, for a random unit vector x.
 
     It follows Li et al. (2024). The index x is drawn again when an episode ends, and with chance
@@ -37,6 +35,7 @@ class HyperAgent(Algorithm):
     Paper: <https://arxiv.org/abs/2402.10228>
 
     Args:
+        n_step: Rewards summed before a target bootstraps.
         lr: The learning rate: a number or a schedule.
         hidden_sizes: The layers after the encoder, of the network and of its prior.
         index_size: The length M of the index.
@@ -48,37 +47,34 @@ class HyperAgent(Algorithm):
         optimizer_kwargs: Further arguments of Adam. Its `eps` is 1.5e-4 unless it is set here.
 
     Examples:
-        >>> model = rl.HyperAgent(prior_scale=3, noise_std=0.5, target_sync_steps=250)
+        >>> model = rl.HyperAgent(prior_scale=10, noise_std=0, target_sync_steps=4)
     """
 
     action_spaces = (Discrete,)
-    value_metrics = (*Algorithm.value_metrics, "uncertainty")
-    default_pace: ClassVar = {
-        "warmup_steps": 128,
-        "steps_per_round": 4,
-        "updates_per_round": 4,
-        "batch_size": 128,
-    }
+    value_metrics = (*QLearner.value_metrics, "uncertainty")
+    default_num_envs = 4
+    keeps_good_units = True
     adjustable = (
-        *Algorithm.adjustable,
+        *QLearner.adjustable,
         *("lr", "indices", "noise_std", "target_sync_steps", "max_grad_norm", "optimizer_kwargs"),
     )
 
     def __init__(
         self,
         *,
-        lr: ScheduleLike = 1e-3,
-        hidden_sizes: Sequence[int] = (64, 64),
+        n_step: int = 5,
+        lr: ScheduleLike = Schedule(1e-3, 1e-4, steps=100_000),
+        hidden_sizes: Sequence[int] = (128, 128),
         index_size: int = 4,
-        indices: int = 20,
-        prior_scale: float = 10.0,
-        noise_std: float = 0.0,
-        target_sync_steps: int = 4,
-        max_grad_norm: float | None = 10.0,
+        indices: int = 8,
+        prior_scale: float = 3.0,
+        noise_std: float = 0.1,
+        target_sync_steps: int = 250,
+        max_grad_norm: float | None = None,
         optimizer_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(n_step=n_step, **kwargs)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
         self.index_size = checks.count("model.index_size", index_size)
         self.indices = checks.count("model.indices", indices)
@@ -88,10 +84,6 @@ class HyperAgent(Algorithm):
         options = {"eps": 1.5e-4} | (optimizer_kwargs or {})
         self.optimizer_spec = OptimizerSpec("adam", lr, max_grad_norm, options)
         self.index = np.zeros((0, self.index_size), np.float32)  # Each environment's.
-
-    @classmethod
-    def default_buffer(cls) -> Buffer:
-        return PrioritizedReplayBuffer(capacity=100_000, alpha=0.0)
 
     def build(self, spaces: Spaces) -> None:
         """Q is linear in the index, so the networks give its coefficients [B, actions, 1 + M]."""
@@ -109,6 +101,9 @@ class HyperAgent(Algorithm):
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.q.forward(obs)[..., 0]
+
+    def target_scores(self, obs: Tree) -> Tensor:
+        return self.q.as_target(obs)[..., 0]
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return best_action(self.action_scores(obs, action_mask), action_mask)

@@ -1,6 +1,6 @@
 """Implicit Q-learning."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,8 @@ from torch import Tensor
 from lightning_rl.actions import amount_count
 from lightning_rl.algorithms.behavior_cloning import BehaviorCloning
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.functional.policy_gradient import standardized
+from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.target import predict
 from lightning_rl.settings import checks
@@ -22,30 +24,53 @@ class IQL(BehaviorCloning):
     """Clones the logged actions that did better than usual (Kostrikov et al., 2022).
 
     V is an upper expectile of Q over the logged actions, so no unseen action is ever valued.
-    `value` therefore lies between the logged controller's and the best that the logs allow.
+    With continuous actions, `value` lies between the logged controller's and the best that the logs
+    allow.
 
     Paper: <https://arxiv.org/abs/2110.06169>
 
     Args:
         expectile: From 0.5, where V is the logged controller's, towards 1, where it is the best's.
         beta: A logged action is cloned with the weight exp(beta * (Q - V)).
+        normalize_advantages: Divide Q - V by its deviation first, so that neither the rewards'
+            units nor their offset matter.
+        follow_policy: With discrete actions, targets and `value` are those of the policy's own
+            action, which is a logged one. V would charge it for the logged controller's mistakes.
 
     Examples:
         >>> model = rl.IQL(expectile=0.9, normalize_rewards=True)
     """
 
     learns_online = True
-    adjustable = (*BehaviorCloning.adjustable, "expectile", "beta")
+    adjustable = (*BehaviorCloning.adjustable, "expectile", "beta", "normalize_advantages")
 
-    def __init__(self, *, expectile: float = 0.7, beta: float = 3.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        expectile: float = 0.7,
+        beta: float = 3.0,
+        normalize_advantages: bool = True,
+        follow_policy: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.expectile = checks.number("model.expectile", expectile, low=0.5, high=0.999)
         self.beta = checks.number("model.beta", beta, low=0)
+        self.normalize_advantages = checks.flag("model.normalize_advantages", normalize_advantages)
+        self._follows = checks.flag("model.follow_policy", follow_policy)
 
     def build_followed(self, spaces: Spaces) -> TwinCritics:
         inputs = sum(self.counts) + amount_count(spaces.action)
+        self._follows_policy = self._follows and not amount_count(spaces.action)
         self.critics = TwinCritics(self.make_encoder(), inputs, self.hidden_sizes, 1)
         return self.critics
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        if not self._follows_policy:
+            return cast(Tensor, predict(self.state_value, obs)[:, 0])
+        action = self.distribution.mode(predict(self.actor, obs), action_mask)
+        q: Tensor = self.target(obs, self._as_inputs(action))
+        return q.amin(dim=0)[:, 0]
 
     def losses(self) -> dict[str, LossSpec]:
         return {"iql": LossSpec(self.iql_loss, self.parameters(), self.optimizer_spec)}
@@ -53,14 +78,19 @@ class IQL(BehaviorCloning):
     def iql_loss(self, batch: Batch) -> Loss:
         """The three losses are added up: none has a gradient for another's weights."""
         action = self._as_inputs(batch.action)
-        advantage = self.target(batch.obs, action).amin(dim=0)[:, 0] - self.value(batch.obs, None)
+        usual = self.state_value.forward(batch.obs)[:, 0]
+        advantage = self.target(batch.obs, action).amin(dim=0)[:, 0] - usual
         value_loss = (self.expectile - (advantage < 0).float()).abs() * advantage.square()
 
         q = self.critics.forward(batch.obs, action)[..., 0]
-        errors = batch.reward + batch.discount * predict(self.state_value, batch.next_obs)[:, 0] - q
+        later = self.value(batch.next_obs, batch.next_action_mask)
+        errors = batch.reward + batch.discount * later - q
         critic_loss = errors.square().mean(dim=0)
 
-        weight = (self.beta * advantage.detach()).exp().clamp(max=_LARGEST_WEIGHT)
+        advantage = advantage.detach()
+        if self.normalize_advantages:
+            advantage = standardized(advantage, batch.weight)
+        weight = (self.beta * advantage).exp().clamp(max=_LARGEST_WEIGHT)
         actor_loss = -weight * self.log_likelihood(batch)
 
         parts = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}

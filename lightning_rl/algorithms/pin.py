@@ -1,13 +1,14 @@
 """Parameterized Indexed Networks: deep exploration with two networks in place of an ensemble."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl.actions import choice_counts
+from lightning_rl.algorithms.q_learner import QLearner
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
@@ -20,7 +21,6 @@ from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.context import data_of
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
@@ -29,7 +29,7 @@ from lightning_rl.transfers import fetch
 _LOSS_MEMORY = 0.99
 
 
-class PIN(Algorithm):
+class PIN(QLearner):
     """An episode is greedy on M + z * S_u, for its own index z and head u (Tan et al., 2020).
 
     Paper: <https://arxiv.org/abs/1912.10577>
@@ -56,11 +56,11 @@ class PIN(Algorithm):
     """
 
     action_spaces = (Discrete,)
-    value_metrics = (*Algorithm.value_metrics, "uncertainty")
+    value_metrics = (*QLearner.value_metrics, "uncertainty")
     action_metrics = ("uncertainty",)
-    default_pace: ClassVar = {"episodes_per_round": 1, "updates_per_round": 20, "warmup_steps": 0}
+    keeps_good_units = True
     adjustable = (
-        *Algorithm.adjustable,
+        *QLearner.adjustable,
         *("lr", "sigma", "index_std", "index_per_step", "mask_chance", "max_grad_norm"),
         *("target_sync_episodes", "redraw_prior_episodes"),
     )
@@ -69,7 +69,7 @@ class PIN(Algorithm):
         self,
         *,
         lr: ScheduleLike = 1e-3,
-        hidden_sizes: Sequence[int] = (50, 50, 50),
+        hidden_sizes: Sequence[int] = (64, 64),
         uncertainty_sizes: Sequence[int] | None = None,
         heads: int = 2,
         mask_chance: float = 0.5,
@@ -129,6 +129,9 @@ class PIN(Algorithm):
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.mean.forward(obs)
+
+    def target_scores(self, obs: Tree) -> Tensor:
+        return self.mean.as_target(obs)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return best_action(self.mean(obs), action_mask)

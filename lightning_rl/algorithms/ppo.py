@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -26,8 +26,14 @@ from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.on_policy import OnPolicyAlgorithm
+from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
+
+# The share of its weight that a rollout keeps in the advantages' size with each later one.
+_ADVANTAGE_MEMORY = 0.95
+# The learning rate follows this power of the KL divergence's ratio to its limit.
+_STEERING, _LEAST_LR_SHARE = 0.25, 0.02
 
 
 class PPO(Remembering, OnPolicyAlgorithm):
@@ -36,13 +42,18 @@ class PPO(Remembering, OnPolicyAlgorithm):
     Paper: <https://arxiv.org/abs/1707.06347>
 
     Args:
+        gamma: The discount.
         lr: The learning rate: a number or a schedule.
+        kl_limit: If set, the learning rate is lowered for as long as rollouts move the policy by
+            a KL divergence above this.
         gae_lambda: From 0, which trusts the values, to 1, which trusts only the rewards.
         clip_range: How far a chance's ratio may leave 1 and still gain: a number or a schedule.
         value_clip_range: If set, how far a value may leave the rollout's and still gain.
         value_weight: The weight of the values' squared error in the loss.
         entropy_weight: The weight of the entropy bonus: a number or a schedule.
-        normalize_advantages: Standardise the advantages of each minibatch.
+        normalize_advantages: "running" divides them by their size over recent rollouts. True
+            standardises each minibatch's, which shrinks a rare, large loss to an ordinary one, as
+            clipping the gradients does.
         hidden_sizes: The policy's layers after the encoder.
         value_sizes: The value's layers after the encoder; by default as `hidden_sizes`.
         activation: "tanh" or "relu", in both stacks.
@@ -59,39 +70,47 @@ class PPO(Remembering, OnPolicyAlgorithm):
 
     action_spaces = (Discrete, MultiDiscrete, MultiBinary, Box, Dict, Tuple)
     scores_are_values = False
+    default_pace: ClassVar = OnPolicyAlgorithm.default_pace | {"batch_size": 256}
+    default_num_envs, default_total_steps = 8, 200_000
     adjustable = (
         *OnPolicyAlgorithm.adjustable,
         *("lr", "gae_lambda", "clip_range", "value_clip_range", "value_weight", "entropy_weight"),
-        *("normalize_advantages", "max_grad_norm", "optimizer_kwargs"),
+        *("kl_limit", "normalize_advantages", "max_grad_norm", "optimizer_kwargs"),
     )
 
     def __init__(
         self,
         *,
-        lr: ScheduleLike = 3e-4,
+        gamma: float = 0.995,
+        lr: ScheduleLike = 1e-3,
+        kl_limit: float | None = 0.02,
         gae_lambda: float = 0.95,
         clip_range: ScheduleLike = 0.2,
         value_clip_range: float | None = None,
         value_weight: float = 0.5,
         entropy_weight: ScheduleLike = 0.0,
-        normalize_advantages: bool = True,
+        normalize_advantages: bool | str = "running",
         hidden_sizes: Sequence[int] = (64, 64),
         value_sizes: Sequence[int] | None = None,
         activation: str = "tanh",
         log_std: float = 0.0,
-        max_grad_norm: float | None = 0.5,
+        max_grad_norm: float | None = None,
         optimizer: str = "adam",
         optimizer_kwargs: dict[str, Any] | None = None,
         critic_keys: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(gamma=gamma, **kwargs)
         self.gae_lambda = checks.number("model.gae_lambda", gae_lambda, low=0, high=1)
+        self.kl_limit = checks.limit("model.kl_limit", kl_limit)
         self.clip_range = as_schedule("model.clip_range", clip_range)
         self.value_clip_range = checks.limit("model.value_clip_range", value_clip_range)
         self.value_weight = checks.number("model.value_weight", value_weight, low=0)
         self.entropy_weight = as_schedule("model.entropy_weight", entropy_weight)
-        self.normalize_advantages = checks.flag("model.normalize_advantages", normalize_advantages)
+        if not isinstance(normalize_advantages, bool):
+            checks.choice("model.normalize_advantages", normalize_advantages, ("running",))
+        self.normalize_advantages = normalize_advantages
+        self._advantage_sums = (0.0, 0.0)  # Of recent rollouts' variances, and of their weights.
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
         value_sizes = hidden_sizes if value_sizes is None else value_sizes
         self.value_sizes = checks.counts("model.value_sizes", value_sizes)
@@ -154,11 +173,19 @@ class PPO(Remembering, OnPolicyAlgorithm):
         advantage = self.advantages(rollout, value, self._scaled_value, self.gae_lambda)
         steps = slice(None) if rollout.valid is None else rollout.valid
         self.explained_variance = explained_variance(value[steps], (value + advantage)[steps])
-        return {
-            "log_probability": log_probability,
-            "value": value,
-            "advantage": advantage.astype(np.float32),
-        }
+        fields = {"log_probability": log_probability, "value": value, "advantage": advantage}
+        if self.normalize_advantages == "running":
+            fields["scaled_advantage"] = self._scaled(advantage, advantage[steps])
+        return {name: x.astype(np.float32) for name, x in fields.items()}
+
+    def _scaled(self, advantage: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """A rollout that missed a rare outcome takes a short step, and none takes a long one."""
+        ranks = Ranks(self.trainer)
+        variance = ranks.sum(torch.tensor(float(counted.var()))).item() / ranks.size
+        total, weight = (_ADVANTAGE_MEMORY * x for x in self._advantage_sums)
+        self._advantage_sums = total, weight = total + variance, weight + 1
+        size = math.sqrt(max(variance, total / weight))
+        return np.asarray((advantage - counted.mean()) / (size + 1e-8))
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         return {
@@ -176,8 +203,9 @@ class PPO(Remembering, OnPolicyAlgorithm):
         log_ratio = log_probability - old["log_probability"]
         ratio, advantage = log_ratio.exp(), old["advantage"]
         target = old["value"] + advantage
-        if self.normalize_advantages:
+        if self.normalize_advantages is True:
             advantage = standardized(advantage, weight)
+        advantage = old.get("scaled_advantage", advantage)
         surrogate = clipped_surrogate(ratio, advantage, old["clip"])
         error = value_error(
             value, target=target, old=old["value"], clip_range=self.value_clip_range
@@ -196,16 +224,27 @@ class PPO(Remembering, OnPolicyAlgorithm):
             weighted_mean(loss, weight), metrics=dict(zip(rows, means.unbind(), strict=True))
         )
 
+    def after_item(self, means: dict[str, float], updates: int) -> None:
+        if self.kl_limit is not None and not self.clock.updates_owed:
+            ranks, spec = Ranks(self.trainer), self.optimizer_spec
+            kl = ranks.sum(torch.tensor(means["train/approx_kl"])).item() / ranks.size
+            change = np.clip(self.kl_limit / max(kl, 1e-9), 0.5, 2) ** _STEERING
+            spec.lr_share = float(np.clip(spec.lr_share * change, _LEAST_LR_SHARE, 1))
+
     def metrics(self) -> dict[str, float]:
         clip_range = self.clip_range.at(self.clock)
         return {"clip_range": clip_range, "explained_variance": self.explained_variance}
 
     def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | {"explained_variance": self.explained_variance}
+        steering = (self._advantage_sums, self.optimizer_spec.lr_share)
+        own = {"explained_variance": self.explained_variance, "steering": steering}
+        return super().rank_state() | own
 
     def load_rank_state(self, state: dict[str, Any]) -> None:
         super().load_rank_state(state)
         self.explained_variance = state["explained_variance"]
+        if "steering" in state:
+            self._advantage_sums, self.optimizer_spec.lr_share = state["steering"]
 
     def _judge(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
         """Return the action's log-probability, the entropy and the value, each [B]."""

@@ -16,7 +16,7 @@ from lightning_rl.functional.policy_gradient import weighted_mean
 from lightning_rl.functional.q_learning import best_action, value_of
 from lightning_rl.nested import Tree
 from lightning_rl.networks.mlp import LayerNormMLP
-from lightning_rl.schedules import ScheduleLike
+from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
@@ -34,7 +34,10 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
 
     Args:
         lr: The learning rate: a number or a schedule.
+        epsilon: The chance of a random action: a number or a schedule.
         q_lambda: From 0, which trusts the values, to 1, which trusts only the rewards.
+        correct_returns: Leave out what exploring cost after an action. Otherwise values are partly
+            those of the policy that explored.
         hidden_sizes: Fully connected layers after the encoder.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
@@ -47,27 +50,31 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
 
     layer_norm = True
     default_pace: ClassVar = {"warmup_steps": 0, "steps_per_round": 512, "batch_size": 128}
+    default_num_envs, default_total_steps = 16, 200_000
     adjustable = (
         *OnPolicyAlgorithm.adjustable,
-        *("lr", "epsilon", "q_lambda", "max_grad_norm", "optimizer_kwargs"),
+        *("lr", "epsilon", "q_lambda", "max_grad_norm", "optimizer_kwargs", "correct_returns"),
     )
 
     def __init__(
         self,
         *,
-        lr: ScheduleLike = 5e-4,
-        q_lambda: float = 0.65,
+        lr: ScheduleLike = Schedule(1e-3, 5e-5, steps=200_000),
+        epsilon: ScheduleLike = Schedule(1.0, 0.05, steps=40_000),
+        q_lambda: float = 0.9,
+        correct_returns: bool = True,
         hidden_sizes: Sequence[int] = (128, 128),
-        max_grad_norm: float | None = 10.0,
+        max_grad_norm: float | None = None,
         optimizer: str = "radam",
         optimizer_kwargs: dict[str, Any] | None = None,
         epochs: int = 4,
         **kwargs: Any,
     ) -> None:
-        super().__init__(epochs=epochs, **kwargs)
+        super().__init__(epsilon=epsilon, epochs=epochs, **kwargs)
         if self.target_kl is not None:
             raise UsageError("PQN has no action chances for model.target_kl to limit. Remove it.")
         self.q_lambda = checks.number("model.q_lambda", q_lambda, low=0, high=1)
+        self.correct_returns = checks.flag("model.correct_returns", correct_returns)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
@@ -98,9 +105,11 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         return Actions(actions)
 
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
-        """G = r + gamma (λ G' + (1 - λ) max Q'). A random action does not cut that sum."""
-        value = self.in_pieces(self._best_q, rollout.obs, rollout.action_mask)
-        target = value + self.advantages(rollout, value, self._best_q, self.q_lambda)
+        """G = r + gamma (λ G' + (1 - λ) max Q')."""
+        inputs = (rollout.obs, rollout.action_mask, rollout.action)
+        value, taken = self.in_pieces(self._best_and_taken, *inputs)
+        gaps = value - taken if self.correct_returns else None
+        target = value + self.advantages(rollout, value, self._best_q, self.q_lambda, gaps)
         return {"target": target.astype(np.float32)}
 
     def losses(self) -> dict[str, LossSpec]:
@@ -119,3 +128,7 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
     def _best_q(self, obs: Tree, mask: Tensor | None) -> Tensor:
         q = self._q(obs)
         return value_of(q, best_action(q, mask))
+
+    def _best_and_taken(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
+        q = self._q(obs)
+        return value_of(q, best_action(q, mask)), value_of(q, action)

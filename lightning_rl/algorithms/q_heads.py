@@ -7,6 +7,7 @@ that were taken, and the target network's for the actions that follow.
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lightning_rl.buffers.batch import Batch
@@ -48,6 +49,9 @@ class QuantileHead:
     def outputs(self, network: QNetwork, *inputs: Any) -> Tensor:
         return network.by_atom(*inputs)
 
+    def from_atoms(self, atoms: Tensor) -> Tensor:
+        return atoms
+
     def as_target(self, outputs: Tensor) -> Tensor:
         return outputs
 
@@ -69,6 +73,9 @@ class CategoricalHead:
     def outputs(self, network: QNetwork, *inputs: Any) -> Tensor:
         return network.log_probabilities(*inputs)
 
+    def from_atoms(self, atoms: Tensor) -> Tensor:
+        return atoms.log_softmax(dim=2)
+
     def as_target(self, outputs: Tensor) -> Tensor:
         return outputs.exp()
 
@@ -87,4 +94,30 @@ class CategoricalHead:
         return Loss(loss, divergence, {"q": self.mean(taken.exp())})
 
 
-Head = MeanHead | QuantileHead | CategoricalHead
+@dataclass
+class WithMean:
+    """A distribution, and after it the expected return, which is learned on its own.
+
+    Atoms cut off what lies past their range, and quantiles miss what is rarer than their spacing.
+    """
+
+    distribution: QuantileHead | CategoricalHead
+    expectation: MeanHead
+
+    def outputs(self, network: QNetwork, *inputs: Any) -> Tensor:
+        raw = network.by_atom(*inputs)
+        return torch.cat([self.distribution.from_atoms(raw[..., :-1]), raw[..., -1:]], dim=-1)
+
+    def as_target(self, outputs: Tensor) -> Tensor:
+        return torch.cat([self.distribution.as_target(outputs[..., :-1]), outputs[..., -1:]], -1)
+
+    def mean(self, targets: Tensor) -> Tensor:
+        return targets[..., -1]
+
+    def loss(self, taken: Tensor, later: Tensor, batch: Batch) -> Loss:
+        loss = self.expectation.loss(taken[:, -1], later[:, -1], batch)
+        further = self.distribution.loss(taken[:, :-1], later[:, :-1], batch)
+        return loss._replace(value=loss.value + further.value)
+
+
+Head = MeanHead | QuantileHead | CategoricalHead | WithMean

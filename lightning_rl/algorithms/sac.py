@@ -52,9 +52,12 @@ class SAC(ActorCritic):
             (Kuznetsov et al., 2020). It is for Box actions.
         dropped_quantiles: How many of each critic's highest are left out of a target. That counters
             overestimation, where SAC takes the lower critic.
+        act_on_mean: With `quantiles`, each critic also learns the expected return, and the actor
+            follows that. Dropping quantiles lowers its target no further than to the lower critic.
+            If false, the actor follows the quantiles, which miss what is rarer than their spacing.
 
     Examples:
-        >>> model = rl.SAC(hidden_sizes=[256, 256], normalize_observations="auto")
+        >>> model = rl.SAC(hidden_sizes=[256, 256], lr=3e-4)
     """
 
     action_spaces = (Box, Dict, Tuple)
@@ -63,13 +66,14 @@ class SAC(ActorCritic):
     def __init__(
         self,
         *,
-        hidden_sizes: Sequence[int] = (256, 256),
-        temperature: float = 1.0,
+        hidden_sizes: Sequence[int] = (128, 128),
+        temperature: float = 0.02,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
         choice_entropy: float = 0.2,
         quantiles: int | None = None,
         dropped_quantiles: int = 2,
+        act_on_mean: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -83,6 +87,7 @@ class SAC(ActorCritic):
         self.choice_entropy = checks.number("model.choice_entropy", choice_entropy, low=0, high=1)
         self.quantiles = checks.optional_count("model.quantiles", quantiles)
         self.dropped_quantiles = checks.count("model.dropped_quantiles", dropped_quantiles, low=0)
+        self.has_own_mean = checks.flag("model.act_on_mean", act_on_mean) and bool(quantiles)
         if quantiles is not None and dropped_quantiles >= quantiles:
             raise UsageError(
                 f"model.dropped_quantiles={dropped_quantiles} leaves none of model.quantiles="
@@ -98,7 +103,7 @@ class SAC(ActorCritic):
             )
         if self.quantiles and self.counts:
             raise UsageError(f"model.quantiles is for Box actions, not {spaces.action}. Remove it.")
-        values = 1 + (self.quantiles or 1)
+        values = 1 + (self.quantiles or 1) + self.has_own_mean
         sizes, outputs = self.hidden_sizes, 2 * self.actions + sum(self.counts)
         self.actor = QNetwork(self.make_encoder(for_acting=True), sizes, outputs, dueling=False)
         self.critics = TwinCritics(self.make_encoder(), self.actions, sizes, values * combinations)
@@ -125,13 +130,12 @@ class SAC(ActorCritic):
         logits = self.actor.forward(obs)[:, 2 * self.actions :]
         return cast(Tensor, self.choices.chances(logits, action_mask))
 
-    def sampled_actions(
-        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    def with_noise(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None, noise: np.ndarray
     ) -> np.ndarray:
-        outputs = self.actor.preferences(obs)
+        outputs, end = self.actor.preferences(obs), 2 * self.actions
         if outputs is None:
             outputs = self.actor(self.tensors(obs)).numpy(force=True)
-        noise, end = rng.standard_normal((len(outputs), self.actions), np.float32), 2 * self.actions
         amounts = squashed_action(outputs[:, :end], noise)
         return self._with_choices(rng, outputs[:, end:], action_mask, amounts)
 
@@ -170,20 +174,27 @@ class SAC(ActorCritic):
         return Loss(loss, errors=errors[..., 0].abs().mean(dim=0), metrics={"q": q[..., 0]})
 
     def truncated_loss(self, batch: Batch) -> Loss:
+        """A critic's outputs are its own mean if it has one, its quantiles, and the plain value."""
+        atoms = slice(int(self.has_own_mean), -1)
         with torch.no_grad():
             outputs = predict(self.actor, batch.next_obs)
             amounts, log_density = squashed_sample(outputs, batch.extras["next_noise"])
             later = self.target(batch.next_obs, amounts)
-            pooled = torch.cat(later[..., :-1].unbind(), dim=1).sort(dim=1).values
+            pooled = torch.cat(later[..., atoms].unbind(), dim=1).sort(dim=1).values
             kept = pooled[:, : pooled.shape[1] - 2 * self.dropped_quantiles]
-            soft = kept - self.log_temperature.exp() * log_density[:, None]
-            target = batch.reward[:, None] + batch.discount[:, None] * soft
+            cost = self.log_temperature.exp() * log_density
+            target = batch.reward[:, None] + batch.discount[:, None] * (kept - cost[:, None])
             plain_target = batch.reward + batch.discount * later[..., -1].mean(dim=0)
         outputs = self._q(batch.obs, batch.action)
-        quantiles, plain = outputs[..., :-1], outputs[..., -1]
+        quantiles, plain = outputs[..., atoms], outputs[..., -1]
         losses = quantile_loss(quantiles, target) + (plain_target - plain).square() / 2
-        q = quantiles.mean(dim=2)
-        errors = (target.mean(dim=1) - q).abs().mean(dim=0)
+        q, wanted = quantiles.mean(dim=2), target.mean(dim=1)
+        if self.has_own_mean:
+            means, dropped = later[..., 0], pooled.mean(dim=1) - kept.mean(dim=1)
+            soft = (means.mean(dim=0) - dropped).maximum(means.amin(dim=0)) - cost
+            q, wanted = outputs[..., 0], batch.reward + batch.discount * soft
+            losses = losses + quantiles.shape[2] * (wanted - q).square() / 2
+        errors = (wanted - q).abs().mean(dim=0)
         return Loss((batch.weight * losses.sum(dim=0)).mean(), errors, {"q": q})
 
     def actor_loss(self, batch: Batch) -> Loss:
@@ -191,7 +202,10 @@ class SAC(ActorCritic):
         outputs, mask = self.actor(batch.obs), batch.action_mask
         amounts, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
         q = self._by_combination(predict_with_gradients(self.critics, batch.obs, amounts))
-        q = q[..., :-1].mean(dim=(0, 2))[None] if self.quantiles else q[..., 0]
+        if self.quantiles:
+            q = (q[..., :1] if self.has_own_mean else q[..., :-1]).mean(dim=(0, 2))[None]
+        else:
+            q = q[..., 0]
         temperature, entropy = self.log_temperature.detach().exp(), -log_density.detach()
         wanted = -self.actions if self.target_entropy is None else self.target_entropy
         losses = temperature * log_density - self._soft_value(q, log_p)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.sequences import AHEAD, RESTART, STATE, VALID
+from lightning_rl.buffers.windows import INNER
 from lightning_rl.networks.recurrent import Recurrent
 from lightning_rl.training.update.losses import Loss
 
@@ -27,7 +28,11 @@ def as_transitions(batch: Batch, memory: Recurrent, burn_in: int) -> Batch:
         index=batch.index[:, None].expand(-1, length),
         extras={},
     )
-    return replace(steps.map(lambda x: x.flatten(0, 1)), extras=dict(batch.extras))
+    if inner := batch.extras.get(INNER):
+        after = seen.detach()[:, 1:-1].unfold(1, inner["discount"].shape[2], 1)
+        steps.extras[INNER] = inner | {"obs": after.transpose(2, 3)}
+    steps = steps.map(lambda x: x.flatten(0, 1))
+    return replace(steps, extras=batch.extras | steps.extras)
 
 
 def by_sequence(loss: Loss, batch: Batch) -> Loss:

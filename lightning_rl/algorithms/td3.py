@@ -36,7 +36,7 @@ class TD3(ActorCritic):
         policy_delay: The actor and the targets change once in this many updates.
 
     Examples:
-        >>> model = rl.TD3(exploration_noise=0.2, hidden_sizes=[128, 128])
+        >>> model = rl.TD3(exploration_noise=0.2, hidden_sizes=[256, 256])
     """
 
     adjustable = (*ActorCritic.adjustable, "exploration_noise", "target_noise", "target_noise_clip")
@@ -44,7 +44,7 @@ class TD3(ActorCritic):
     def __init__(
         self,
         *,
-        hidden_sizes: Sequence[int] = (256, 256),
+        hidden_sizes: Sequence[int] = (128, 128),
         exploration_noise: ScheduleLike = 0.1,
         target_noise: float = 0.2,
         target_noise_clip: float = 0.5,
@@ -72,13 +72,12 @@ class TD3(ActorCritic):
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.critics.forward(obs, self.greedy(obs, None)).mean(dim=(0, 2))
 
-    def sampled_actions(
-        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None
+    def with_noise(
+        self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None, noise: np.ndarray
     ) -> np.ndarray:
         outputs = self.actor.preferences(obs)
         best = self.greedy_actions(obs, None) if outputs is None else np.tanh(outputs)
-        noise = self.exploration_noise.at(self.clock) * rng.standard_normal(best.shape, np.float32)
-        return np.asarray(np.clip(best + noise, -1, 1))
+        return np.asarray(np.clip(best + self.exploration_noise.at(self.clock) * noise, -1, 1))
 
     def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         best = self.greedy(obs, None)

@@ -6,28 +6,32 @@ from typing import Any
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.epsilon_greedy import EpsilonGreedy
+from lightning_rl.algorithms.q_learner import QLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.errors import UsageError
 from lightning_rl.functional.q_learning import TD_LOSSES
+from lightning_rl.nested import Tree
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
-class ValueLearner(EpsilonGreedy):
+class ValueLearner(EpsilonGreedy, QLearner):
     """Explores by epsilon, and keeps a `target` that follows the `online` network.
 
     Args:
+        n_step: Rewards summed before a target bootstraps.
         lr: The learning rate: a number or a schedule.
         hidden_sizes: Fully connected layers after the encoder.
+        normalize_layers: Standardise each of those before its ReLU, which keeps values stable.
         double: The online network picks the next action, and the target network scores it.
         dueling: Split Q into a state's value and the actions' advantages.
         target_sync_steps: Environment steps between copies to the target network.
         target_sync_episodes: If set, episodes between those copies instead.
         target_tau: If set, the target instead moves this share of the way after each update.
-        loss: "huber", "mse" or "absolute".
+        loss: "mse", "huber" or "absolute". Only the first learns the expected return: the others
+            all but ignore a rare, large reward, as clipping the gradients does.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         max_grad_value: If set, each element of a gradient is first cut to this size.
         optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
@@ -35,7 +39,7 @@ class ValueLearner(EpsilonGreedy):
     """
 
     adjustable = (
-        *Algorithm.adjustable,
+        *QLearner.adjustable,
         *("lr", "epsilon", "double", "target_sync_steps", "target_tau", "loss"),
         *("max_grad_norm", "max_grad_value", "optimizer_kwargs", "target_sync_episodes"),
     )
@@ -46,22 +50,25 @@ class ValueLearner(EpsilonGreedy):
     def __init__(
         self,
         *,
+        n_step: int = 3,
         lr: ScheduleLike = 1e-3,
         hidden_sizes: Sequence[int] = (128, 128),
+        normalize_layers: bool = True,
         double: bool = True,
-        dueling: bool = False,
+        dueling: bool = True,
         target_sync_steps: int = 250,
         target_sync_episodes: int | None = None,
         target_tau: float | None = None,
-        loss: str = "huber",
-        max_grad_norm: float | None = 10.0,
+        loss: str = "mse",
+        max_grad_norm: float | None = None,
         max_grad_value: float | None = None,
         optimizer: str = "adam",
         optimizer_kwargs: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(n_step=n_step, **kwargs)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
+        self.normalize_layers = checks.flag("model.normalize_layers", normalize_layers)
         self.double_q = checks.flag("model.double", double)
         self.dueling = checks.flag("model.dueling", dueling)
         self.target_sync_steps = checks.count("model.target_sync_steps", target_sync_steps)
@@ -81,6 +88,10 @@ class ValueLearner(EpsilonGreedy):
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         # A hard target stands still for a whole item, so one call serves all its updates.
         return {"next_target": self._next_target(batch)} if self.target_tau is None else {}
+
+    def target_scores(self, obs: Tree) -> Tensor:
+        q: Tensor = self.target(obs)
+        return q
 
     def _next_target(self, batch: Batch) -> Any:
         """Return the target network's outputs for the next observations."""

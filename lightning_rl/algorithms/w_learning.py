@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_rl.actions import choice_counts
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.errors import UsageError
 from lightning_rl.functional.exploration import HeldExploration, best_legal
 from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_target, value_of
@@ -22,7 +22,7 @@ from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
-from lightning_rl.training.saving import weights
+from lightning_rl.training.saving.warm_start import load_members
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.transfers import fetch
 
@@ -35,9 +35,8 @@ class WLearning(ValueLearner):
     Paper: <https://arxiv.org/abs/2211.04813>
 
     Args:
-        dueling: Split each Q into a state's value and the actions' advantages.
-        loss: "mse", "huber" or "absolute". The last two all but ignore a rare, large reward at an
-            episode's end, and the values near it can then grow without limit.
+        n_step: Rewards summed before a target bootstraps. An objective's window ends where it
+            was overruled.
         explore_steps: A random action is held for 1 to this many steps. The paper holds none.
         w_epsilon: The chance that a random objective acts: a number or a schedule.
         w_target: What W_i(s) is trained towards, where y is Q_i's target: max_a Q_i(s, a) - y
@@ -55,6 +54,7 @@ class WLearning(ValueLearner):
 
     action_spaces = (Discrete,)
     vector_reward = True
+    default_num_envs = 4
     objective_metrics = ("won", "q", "w", "loss_q", "loss_w")
     adjustable = (*ValueLearner.adjustable, "w_epsilon", "w_target", "w_start_steps", "w_lr")
 
@@ -63,10 +63,9 @@ class WLearning(ValueLearner):
     def __init__(
         self,
         *,
-        dueling: bool = True,
-        loss: str = "mse",
+        n_step: int = 1,
         explore_steps: int = 1,
-        w_epsilon: ScheduleLike = Schedule(1.0, 0.1, steps=10_000),
+        w_epsilon: ScheduleLike = Schedule(1.0, 0.1, steps=20_000),
         w_target: str = "max_q",
         w_start_steps: int = 2000,
         w_lr: ScheduleLike | None = None,
@@ -75,7 +74,8 @@ class WLearning(ValueLearner):
         pretrained: Sequence[str | None] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(dueling=dueling, loss=loss, **kwargs)
+        super().__init__(n_step=n_step, **kwargs)
+        self.reads_inner_steps = False
         self.explorer = HeldExploration(checks.count("model.explore_steps", explore_steps))
         self.w_epsilon = as_schedule("model.w_epsilon", w_epsilon, high=1)
         self.w_target = checks.choice("model.w_target", w_target, ("max_q", "paper"))
@@ -87,21 +87,28 @@ class WLearning(ValueLearner):
         self.w_hidden_sizes = checks.counts("model.w_hidden_sizes", w_hidden_sizes)
         self.train_w = checks.flag("model.train_w", train_w)
         self.pretrained = pretrained
+        # Their values are taken in the game's units, which a running scale would then move.
+        self.has_setting_in_reward_units = any(pretrained or ()) and self.centers_rewards
         self._latest_losses: dict[str, float] = {}
 
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)
         self.objectives = count = spaces.objectives
         self.online = Ensemble(
-            count, self.make_encoder, self.hidden_sizes, self.actions, dueling=self.dueling
+            count,
+            self.make_encoder,
+            self.hidden_sizes,
+            self.actions,
+            dueling=self.dueling,
+            layer_norm=self.normalize_layers,
         )
         self.target = Target(self.online)
         self.w = Ensemble(count, self.make_encoder, self.w_hidden_sizes, 1)
 
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
+    def start_from_weights(self) -> None:
+        super().start_from_weights()
         if self.pretrained is not None and self.trainer.ckpt_path is None:
-            weights.load_members(self.online, "model.pretrained", self.pretrained, prefix="online.")
+            load_members(self, "online", "model.pretrained", self.pretrained)
             self.target.follow(self.online)
 
     def bids(self, obs: Tree) -> Tensor:
@@ -112,6 +119,11 @@ class WLearning(ValueLearner):
         """Return the winning objective's Q, as [N, actions]."""
         winner = self.bids(obs).argmax(dim=1)[:, None, None]
         return self.online.forward(obs).gather(1, winner.expand(-1, 1, self.actions)).squeeze(1)
+
+    def scores_in_game_units(self, scores: np.ndarray, obs: Tree) -> np.ndarray:
+        winner = self.bids(obs).argmax(dim=1).numpy(force=True)
+        baseline = np.broadcast_to(self.value_baseline, self.objectives)[winner, None]
+        return np.asarray(scores * self.reward_unit + baseline, np.float32)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return best_action(self.action_scores(obs, action_mask), action_mask)
@@ -142,7 +154,7 @@ class WLearning(ValueLearner):
             action,
             extras=extras,
             reports={
-                "q": q.max(2) * self.reward_unit,
+                "q": self.in_game_units(q.max(2)),
                 "w": w * self.reward_unit,
                 "won": won & ~explored[:, None],
                 "won_random": explored,
@@ -163,12 +175,20 @@ class WLearning(ValueLearner):
             q.follows = w.follows = "obeyed"
         return {"q": q, "w": w} if self.train_w and count > 1 else {"q": q}
 
-    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
-        if batch.reward.shape[2] != self.objectives:
+    def measure_rewards(self, steps: Steps | None) -> None:
+        if steps is not None:
+            self._require_objectives(steps.reward.shape[1])
+        super().measure_rewards(steps)
+
+    def _require_objectives(self, count: int) -> None:
+        if count != self.objectives:
             raise UsageError(
-                f"The reward has {batch.reward.shape[2]} objective(s), but the environment's "
-                f"reward_space shows {self.objectives}. Give it one that fits."
+                f"The reward has {count} objective(s), but the environment's reward_space shows "
+                f"{self.objectives}. Give it one that fits."
             )
+
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        self._require_objectives(batch.reward.shape[2])
         if sampler == "q":
             return super().prepare(batch, sampler)
         # Made here, without gradients, so that the W loss cannot reach Q.

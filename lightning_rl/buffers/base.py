@@ -32,6 +32,7 @@ class BufferNeeds:
         compressible_bytes: the part of `observation_bytes` that is byte images.
         sequences: for an algorithm with memory, the runs of steps that it learns from.
         goals: returns the task's rules, or refuses if it has no goals.
+        inner_steps: whether a batch must hold the steps inside its n-step windows.
     """
 
     gamma: float
@@ -48,6 +49,7 @@ class BufferNeeds:
     compressible_bytes: int = 0
     sequences: Sequences | None = None
     goals: Callable[[], Goals] | None = None
+    inner_steps: bool = False
 
 
 class Buffer(ABC):
@@ -68,6 +70,8 @@ class Buffer(ABC):
     skips_idle_rows: ClassVar[bool] = False
     # Whether it honours `BufferNeeds.sequences`.
     gives_sequences: ClassVar[bool] = False
+    # Whether it honours `BufferNeeds.inner_steps`. If not, Q-learners ask it for single steps.
+    gives_inner_steps: ClassVar[bool] = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -119,6 +123,11 @@ class Buffer(ABC):
     def stored_rewards(self) -> np.ndarray | None:
         """Return each transition's reward, oldest first, for a plot."""
         return None
+
+    def stored_outcomes(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the rewards [M, objectives] and terminations [M], for a run's first statistics."""
+        rewards = self.stored_rewards()
+        return None if rewards is None else (rewards[:, None], np.zeros(len(rewards), bool))
 
     @abstractmethod
     def metrics(self) -> dict[str, float]: ...

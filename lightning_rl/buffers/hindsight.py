@@ -7,7 +7,7 @@ import numpy as np
 from lightning_rl import nested
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.storage import Storage
-from lightning_rl.buffers.windows import n_step_sums
+from lightning_rl.buffers.windows import INNER, inner_steps, n_step_sums
 from lightning_rl.errors import UsageError
 
 STRATEGIES = ("future", "final", "episode")
@@ -97,7 +97,8 @@ class Hindsight:
             terminated[ended] = ~self._ends(achieved[ended], real[ended])
         terminated |= self._ends(achieved, wanted)
         reward = self._rules.rewards(achieved, wanted).reshape(*window.shape, -1)
-        sums, discount, steps = n_step_sums(reward, terminated.reshape(window.shape), valid, gamma)
+        outcomes = (reward, terminated.reshape(window.shape), valid, gamma)
+        sums, discount, steps = n_step_sums(*outcomes)
 
         batch.reward[rows], batch.discount[rows] = sums.reshape(batch.reward[rows].shape), discount
         batch.obs[DESIRED][rows] = self._with_goal(batch.obs[DESIRED][rows], goal)
@@ -106,6 +107,11 @@ class Hindsight:
         reached = nested.take_rows((next_obs, next_mask), last)
         before = (batch.next_obs, batch.next_action_mask)
         batch.next_obs, batch.next_action_mask = nested.with_rows(before, rows, reached)
+        if inner := batch.extras.get(INNER):
+            places = np.arange(window.size).reshape(window.shape)
+            passed = nested.take_rows(next_obs, places[:, :-1])
+            later = (passed, *nested.take_rows((inner["action_mask"], inner["action"]), rows))
+            batch.extras[INNER] = nested.with_rows(inner, rows, inner_steps(later, *outcomes))
 
     def _goal_steps(self, storage: Storage, slots: np.ndarray, rng: np.random.Generator) -> Any:
         last, ahead = storage.walk(slots, _REACH)

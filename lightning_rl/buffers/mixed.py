@@ -26,7 +26,7 @@ class MixedBuffer(ArchivedBuffer):
     While either side has too few transitions, the other gives the whole minibatch.
     """
 
-    holds_out = cuts_windows = skips_idle_rows = True
+    holds_out = cuts_windows = skips_idle_rows = gives_inner_steps = True
 
     def __init__(self, replay: PrioritizedReplayBuffer, share: float) -> None:
         self.replay, self._share = replay, share
@@ -104,6 +104,10 @@ class MixedBuffer(ArchivedBuffer):
     def stored_rewards(self) -> np.ndarray | None:
         parts = nested.leaves((self.logged.stored_rewards(), self.replay.stored_rewards()))
         return np.concatenate(parts) if parts else None
+
+    def stored_outcomes(self) -> tuple[np.ndarray, np.ndarray] | None:
+        parts = [x for buffer in (self.logged, self.replay) if (x := buffer.stored_outcomes())]
+        return nested.join(parts, np.concatenate) if parts else None
 
     def metrics(self) -> dict[str, float]:
         return self.replay.metrics() | {"logged": len(self.logged)}

@@ -18,6 +18,7 @@ from lightning_rl.buffers.hindsight import ACHIEVED, DESIRED, STRATEGIES, Hindsi
 from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
 from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.buffers.storage import Storage
+from lightning_rl.buffers.windows import INNER, inner_steps
 from lightning_rl.errors import UsageError, notices, suggest
 from lightning_rl.nested import Tree
 from lightning_rl.seeds import spawn_seed
@@ -49,6 +50,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         capacity: Transitions kept; the oldest are overwritten.
         alpha: How strongly errors count. 0 is uniform replay.
         beta: How much of the sampling bias the weights undo at first. It rises linearly to 1.
+            Below 1, rare and surprising outcomes count for more than their chance.
         beta_steps: Minibatches sampled until beta is 1.
         prioritization: "proportional" to the error, or by its "rank".
         epsilon: Added to each error, so that every transition can be drawn.
@@ -72,13 +74,13 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         >>> buffer.update_priorities(batch.index, errors=np.ones(4))
     """
 
-    holds_out = cuts_windows = skips_idle_rows = gives_sequences = True
+    holds_out = cuts_windows = skips_idle_rows = gives_sequences = gives_inner_steps = True
 
     def __init__(
         self,
         capacity: int,
         alpha: float = 0.6,
-        beta: float = 0.4,
+        beta: float = 1.0,
         beta_steps: int = 10_000,
         *,
         prioritization: str = "proportional",
@@ -86,7 +88,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         initial_priority: float = 1.0,
         clip_errors: bool = False,
         stratified: bool = True,
-        normalize_weights: str = "buffer",
+        normalize_weights: str = "batch",
         gamma: float | None = None,
         n_step: int | None = None,
         seed: int | None = None,
@@ -135,6 +137,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         self._follows: dict[str, str] = {}
         self._draws_since_update: Counter[str] = Counter()
         self._sequences: Sequences | None = None
+        self._reads_inner_steps = False
         self._storage: Storage | None = None
         self._samplers: dict[str, ProportionalSampler] = {}
 
@@ -233,8 +236,11 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         self._count_draws(sampler, count)
         if self._sequences is not None:
             weight = self._weights(sampler, slots, betas)
-            return self._sequences.read(self._stored, slots, self._gamma, weight)
+            inner = self._reads_inner_steps
+            return self._sequences.read(self._stored, slots, self._gamma, weight, inner=inner)
         batch = self._read(sampler, slots, betas)
+        if self._reads_inner_steps:
+            batch.extras[INNER] = self._inner_steps(slots)
         if self._relabeller is not None:
             follows = self._follows.get(sampler)
             self._relabeller.relabel(batch, self._stored, self._gamma, follows, source.rng)
@@ -293,6 +299,12 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
     def stored_rewards(self) -> np.ndarray | None:
         return None if self._storage is None else self._storage.rewards()
 
+    def stored_outcomes(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if self._storage is None:
+            return None
+        added = self._storage.added
+        return self._storage.outcomes(np.arange(added - len(self), added) % self.capacity)
+
     def metrics(self) -> dict[str, float]:
         return {"size": len(self), "beta": self.current_beta(next(iter(self._specs)))}
 
@@ -303,7 +315,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
                     f"{_KEY}{name}={getattr(self, name)} differs from model.{name}="
                     f"{getattr(needs, name)}. In training the model supplies it: set it only there."
                 )
-        self._sequences = needs.sequences
+        self._sequences, self._reads_inner_steps = needs.sequences, needs.inner_steps
         if self._relabeller is not None and needs.goals is not None:
             if needs.sequences is not None:
                 raise UsageError(f"Set {_KEY}hindsight or model.memory, but not both.")
@@ -332,11 +344,14 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
             self._optional, specs = self._optional | set(twins), specs | twins
         if self._attached:  # What an earlier run left is not this run's experience.
             self._storage, self._samplers = None, {}
-        if len(self) and (specs, needs.n_step) != (self._specs, self._n_step):
+        if len(self) and specs != self._specs:
             raise UsageError(
-                "The buffer was filled with another n_step or other samplers than the model uses. "
-                f"Make it with n_step={needs.n_step} and the samplers {list(specs)}."
+                "The buffer was filled with other samplers than the model uses. Make it with the "
+                f"samplers {list(specs)}."
             )
+        if len(self) and needs.n_step != self._n_step:
+            self.end_episodes()
+            self._stored.set_n_step(needs.n_step)
         self._gamma, self._n_step, self._specs = needs.gamma, needs.n_step, specs
         if self._storage is not None:
             self._storage.add_flags(self._follows.values())
@@ -442,6 +457,12 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
     def _read(self, sampler: str, slots: np.ndarray, betas: list[float]) -> Batch:
         weight = self._weights(sampler, slots, betas)
         return self._stored.read(slots, self._gamma, weight, self._follows.get(sampler))
+
+    def _inner_steps(self, slots: np.ndarray) -> dict[str, Tree]:
+        storage = self._stored
+        window, valid = storage.following(slots, self._n_step)
+        later = (*storage.states(window[:, 1:]), storage.actions(window[:, 1:]))
+        return inner_steps(later, *storage.outcomes(window), valid, self._gamma)
 
     def _weights(self, sampler: str, slots: np.ndarray, betas: list[float]) -> np.ndarray:
         """Weigh `slots` [count * B], with one beta for each minibatch."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.storage import Storage
-from lightning_rl.buffers.windows import n_step_sums
+from lightning_rl.buffers.windows import INNER, inner_steps, n_step_sums
 from lightning_rl.nested import map_leaves
 
 # The extra fields that are stored with each step. The state is the one that it was met with.
@@ -31,13 +31,22 @@ class Sequences:
         """
         return max(1, self.length // 2)
 
-    def read(self, storage: Storage, slots: np.ndarray, gamma: float, weight: np.ndarray) -> Batch:
+    def read(
+        self,
+        storage: Storage,
+        slots: np.ndarray,
+        gamma: float,
+        weight: np.ndarray,
+        *,
+        inner: bool = False,
+    ) -> Batch:
         """Return the sequences that start at `slots` [B] (Kapturowski et al., 2019).
 
         `obs` is [B, burn_in + length + n_step, ...], and `weight` and `index` are [B]. The other
         fields are [B, length, ...], as n-step transitions, whose next observation is `AHEAD` steps
         on. Where `RESTART` [B, as obs] is set, the memory takes the `STATE` [B, 1, size]. Steps
-        before that, and those that are not `VALID`, are padding.
+        before that, and those that are not `VALID`, are padding. `inner` adds the `INNER`
+        steps, whose observations are left to the memory.
         """
         length, burn_in, n_step = self.length, self.burn_in, storage.n_step
         earlier, is_earlier = storage.preceding(slots, burn_in + 1)
@@ -49,7 +58,7 @@ class Sequences:
         reward, discount, ahead = n_step_sums(*outcomes, is_later[:, windows], gamma)
         rows, now = np.arange(len(slots))[:, None], burn_in + np.arange(length)
         first = burn_in + 1 - is_earlier.sum(axis=1, keepdims=True)
-        return Batch(
+        batch = Batch(
             obs=obs,
             action=storage.actions(later[:, :length]),
             reward=reward.sum(axis=-1),
@@ -66,3 +75,9 @@ class Sequences:
                 AHEAD: ahead,
             },
         )
+        if inner:
+            after = windows[:, 1:]
+            masks = map_leaves(lambda x: x[:, burn_in + after], mask)
+            steps = (None, masks, storage.actions(later[:, after]))
+            batch.extras[INNER] = inner_steps(steps, *outcomes, is_later[:, windows], gamma)
+        return batch

@@ -114,6 +114,11 @@ class Storage:
             whole, ticks = np.concatenate((closed, (whole, ticks)), axis=1)
         return written, whole, ticks
 
+    def set_n_step(self, n_step: int) -> None:
+        """Read windows of another length from now on. No segment may be open."""
+        self.n_step = n_step
+        self._take_turns(self._ring.waiting)
+
     def _take_turns(self, waiting: np.ndarray) -> None:
         """Set the environments' records as if they had always added in turn."""
         width, ages = len(waiting), np.arange(1, self.n_step + 1)

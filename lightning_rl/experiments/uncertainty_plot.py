@@ -56,6 +56,7 @@ def _grids(policy: Policy) -> dict[str, np.ndarray]:
         best = mean.argmax(dim=1, keepdim=True)
         pieces.append(torch.cat([mean.gather(1, best), uncertainty.gather(1, best)], dim=1))
     grids = torch.cat(pieces).T.reshape(2, *shape).numpy() * module.reward_unit
+    grids[0] += module.value_baseline
     if is_deep_sea:  # No cell above its diagonal can be reached.
         grids = np.where(np.tri(*shape) > 0, grids, np.nan)
     return {"mean value": grids[0], "uncertainty": grids[1]}

@@ -14,9 +14,9 @@ from lightning_rl.functional.branches import best_choices, by_branch
 from lightning_rl.transfers import fetch
 
 # Not minus infinity, whose product with a chance of 0 is NaN.
-_IMPOSSIBLE = -1e9
+IMPOSSIBLE = -1e9
 _LOG_STD_RANGE = (-20.0, 2.0)
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,7 +31,7 @@ def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     unbounded = mean + log_std.exp() * noise
     # This is log(1 - tanh**2), in a form that stays finite where the tanh rounds to 1.
     log_slope = 2 * (math.log(2) - unbounded - F.softplus(-2 * unbounded))
-    log_density = -0.5 * noise.square() - log_std - _LOG_ROOT_TWO_PI - log_slope
+    log_density = -0.5 * noise.square() - log_std - LOG_ROOT_TWO_PI - log_slope
     return unbounded.tanh(), log_density.sum(dim=1)
 
 
@@ -64,20 +64,20 @@ class Categoricals(nn.Module):
         return best_choices(noisy, self._counts, mask).reshape(self._shape)
 
     def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        return by_branch(outputs, self._counts, mask, _IMPOSSIBLE).argmax(2).reshape(self._shape)
+        return by_branch(outputs, self._counts, mask, IMPOSSIBLE).argmax(2).reshape(self._shape)
 
     def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return self.mode(outputs + gumbel_like(outputs), mask)
 
     def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
-        chances = by_branch(outputs, self._counts, mask, _IMPOSSIBLE).softmax(2)
+        chances = by_branch(outputs, self._counts, mask, IMPOSSIBLE).softmax(2)
         return torch.cat([chances[:, k, :count] for k, count in enumerate(self._counts)], dim=1)
 
     def forward(
         self, outputs: Tensor, mask: Tensor | None, action: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the log-probability [B] of `action`, and the entropy [B]."""
-        log_p = by_branch(outputs, self._counts, mask, _IMPOSSIBLE).log_softmax(2)
+        log_p = by_branch(outputs, self._counts, mask, IMPOSSIBLE).log_softmax(2)
         taken = log_p.gather(2, action.reshape(-1, len(self._counts), 1))
         return taken.sum((1, 2)), -(log_p.exp() * log_p).sum((1, 2))
 
@@ -118,8 +118,8 @@ class Gaussians(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Return the log-density [B] of `action`, and the entropy [B]."""
         distance = (action - outputs) * (-self.log_std).exp()
-        log_density = -0.5 * distance.square() - self.log_std - _LOG_ROOT_TWO_PI
-        entropy = (self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum()
+        log_density = -0.5 * distance.square() - self.log_std - LOG_ROOT_TWO_PI
+        entropy = (self.log_std + 0.5 + LOG_ROOT_TWO_PI).sum()
         return log_density.sum(1), entropy.expand(len(outputs))
 
 
@@ -169,7 +169,7 @@ def distribution_for(space: gym.Space[Any], log_std: float) -> Categoricals | Ga
 
 def joint_log_chances(logits: Tensor, counts: list[int], mask: Tensor | None) -> Tensor:
     """Turn the branches' `logits` [B, C] into each combination's log-chance [B, prod(counts)]."""
-    log_p = by_branch(logits, counts, mask, _IMPOSSIBLE).log_softmax(2)
+    log_p = by_branch(logits, counts, mask, IMPOSSIBLE).log_softmax(2)
     joint = log_p[:, 0, : counts[0]]
     for k, count in enumerate(counts[1:], 1):
         joint = (joint[:, :, None] + log_p[:, k, None, :count]).flatten(1)

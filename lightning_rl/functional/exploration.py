@@ -83,6 +83,47 @@ class HeldExploration:
         return left > 0, scores
 
 
+class HeldEpsilonGreedy:
+    """`epsilon_greedy`, whose random actions are held for several steps (Dabney et al., 2021).
+
+    A hold lasts k steps, up to epsilon * `longest`, with a chance in proportion to 1 / k. So the
+    first ones reach far, and the later ones only nudge. Epsilon is the share of steps in a hold.
+
+    `held` is each environment's steps left [N], and the random scores [N, A] that it acts by.
+    """
+
+    def __init__(self, longest: int) -> None:
+        self._chances = np.cumsum(1 / np.arange(1, longest + 1))
+        self.held = (np.zeros(0, int), np.zeros((0, 0)))
+
+    def __call__(
+        self,
+        rng: np.random.Generator,
+        epsilon: float,
+        greedy: Callable[[], np.ndarray],
+        *,
+        shape: tuple[int, int],
+        mask: np.ndarray | None,
+        episode_start: Sequence[bool],
+    ) -> np.ndarray:
+        left, scores = self.held
+        if len(left) != shape[0]:
+            left, scores = self.held = np.zeros(shape[0], int), np.zeros(shape)
+        longest = max(round(epsilon * len(self._chances)), 1)
+        total = self._chances[longest - 1]
+        begins = rng.random(shape[0]) < epsilon / (epsilon + (1 - epsilon) * longest / total)
+        if not (np.count_nonzero(begins) or np.count_nonzero(left)):
+            return greedy()
+        left = np.where(episode_start, 0, left)
+        if count := np.count_nonzero(begins := begins & (left == 0)):
+            scores = scores.copy()
+            left[begins] = 1 + self._chances.searchsorted(total * rng.random(count))
+            scores[begins] = rng.random((count, shape[1]))
+        explores, random = left > 0, best_legal(scores, mask)
+        self.held = (left - explores, scores)
+        return random if explores.all() else np.where(explores, random, greedy())
+
+
 class HeldNoise:
     """Normal noise that stays for k steps, from 1 to `longest`, with a chance that falls as 1 / k².
 

@@ -13,7 +13,13 @@ from lightning_rl import nested
 from lightning_rl.actions import choice_counts
 from lightning_rl.errors import UsageError, describe
 from lightning_rl.networks.images import ImageEncoder, ImagePlan, image_shape, pixel_scale
-from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.networks.normalizer import (
+    Brightness,
+    MomentsIfNeeded,
+    Normalizer,
+    PixelMoments,
+    RunningMoments,
+)
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.spaces import example_observation, leaf_spaces, without_keys
 
@@ -27,7 +33,9 @@ class Encoder(nn.Module):
     Args:
         channels: Where images have their channels; see `CHANNEL_ORDERS`.
         normalize: Standardise each Box that is not an image by its running mean and variance. With
-            "auto", only one that needs it.
+            "auto", bytes are left alone.
+        starts_on: If false, "auto" waits until a Box shows that it needs it.
+        clip: If set, standardised numbers are cut to this size.
         staged: The statistics in use change only when they are committed.
         images: The layers that read each image.
         custom: A module to use instead of the one chosen from the space.
@@ -40,6 +48,8 @@ class Encoder(nn.Module):
         *,
         channels: str = "auto",
         normalize: bool | str = False,
+        starts_on: bool = True,
+        clip: float | None = None,
         staged: bool = False,
         images: ImagePlan | None = None,
         custom: nn.Module | None = None,
@@ -50,11 +60,10 @@ class Encoder(nn.Module):
         leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
         stages: list[nn.Module] = []
         images = images or ImagePlan()
-        if normalize or images.normalize:
-            shapes = _normalized(space, channels, vectors=normalize, images=images.normalize)
-            stages.append(
-                normalizer := Normalizer(*shapes, staged=staged, if_needed=normalize == AUTO)
-            )
+        for_images = images.normalize if custom is None else images.normalize is True
+        moments = _moments(space, channels, clip, starts_on, vectors=normalize, images=for_images)
+        if any(x is not None for x in moments):
+            stages.append(normalizer := Normalizer(moments, staged=staged))
             normalizer.unseen = unseen
         self.is_custom = custom is not None
         if custom is None:
@@ -161,7 +170,7 @@ def _leaf_encoder(
         return OneHot(space)
     scale = pixel_scale(space)
     if image := image_shape(name, space, channels):
-        return ImageEncoder(image, 1.0 if images.normalize else scale, images)
+        return ImageEncoder(image, 1.0 if images.normalize is True else scale, images)
     return Flatten(1.0 if normalized else scale)
 
 
@@ -178,10 +187,16 @@ def _is_vector(name: str, leaf: Any, channels: str, normalize: bool | str) -> bo
     return normalize != AUTO or pixel_scale(leaf) == 1
 
 
-def _normalized(
-    space: gym.Space[Any], channels: str, *, vectors: bool | str, images: bool
-) -> tuple[list[Any], list[bool]]:
-    """Return each leaf's shape, or None if it is left alone, and whether it is an image."""
+def _moments(
+    space: gym.Space[Any],
+    channels: str,
+    clip: float | None,
+    starts_on: bool,
+    *,
+    vectors: bool | str,
+    images: bool | str,
+) -> list[nn.Module | None]:
+    """Return the statistics for each leaf, or None for one that is left alone."""
     leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
     is_image = [image_shape(name, leaf, channels) is not None for name, leaf in leaves]
     is_vector = [_is_vector(name, x, channels, vectors) for name, x in leaves]
@@ -190,10 +205,16 @@ def _normalized(
             f"model.normalize_observations=True, but {space} has only images and choices, which it "
             "leaves alone. Set it to false; model.normalize_images is for images."
         )
-    if images and not any(is_image):
+    if images is True and not any(is_image):
         raise UsageError(f"model.normalize_images=True, but {space} has no image. Set it to false.")
-    shapes = [
-        leaf.shape if (vectors and vector) or (images and image) else None
-        for (_, leaf), vector, image in zip(leaves, is_vector, is_image, strict=True)
-    ]
-    return shapes, is_image
+
+    def moments(leaf: Any, vector: bool, image: bool) -> nn.Module | None:
+        if vector and vectors == AUTO:
+            return MomentsIfNeeded(leaf.shape, clip, is_on=starts_on)
+        if vector and vectors:
+            return RunningMoments(leaf.shape, clip)
+        if image and images == AUTO:
+            return Brightness(pixel_scale(leaf))
+        return PixelMoments(leaf.shape, clip) if image and images else None
+
+    return list(map(moments, [leaf for _, leaf in leaves], is_vector, is_image))

@@ -11,7 +11,7 @@ from lightning_rl import kernels
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.lookup import batched_linear
-from lightning_rl.networks.mlp import in_float32
+from lightning_rl.networks.mlp import in_float32, standardized
 from lightning_rl.networks.q_network import dueling_sum
 
 
@@ -19,9 +19,16 @@ class BatchedMLP(nn.Module):
     """Maps [K, B, inputs] to float32 [K, B, outputs]. Each member starts as `nn.Linear` does."""
 
     def __init__(
-        self, members: int, inputs: int, hidden_sizes: Sequence[int], outputs: int
+        self,
+        members: int,
+        inputs: int,
+        hidden_sizes: Sequence[int],
+        outputs: int,
+        *,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
+        self._layer_norm = layer_norm
 
         def uniform(fan_in: int, *shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(members, *shape).uniform_(-1, 1) * fan_in**-0.5)
@@ -41,7 +48,8 @@ class BatchedMLP(nn.Module):
             layers[0] = (weight, rest)
         *hidden, last = layers
         for weight, bias in hidden:
-            x = torch.relu(batched_linear(x, weight, bias))
+            x = batched_linear(x, weight, bias)
+            x = torch.relu(standardized(x) if self._layer_norm else x)
         return in_float32(batched_linear, x, *last)
 
 
@@ -59,13 +67,16 @@ class Ensemble(nn.Module):
         outputs: int,
         *,
         dueling: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         first = make_encoder()
         others = [make_encoder() for _ in range(members - 1)] if first.state_dict() else []
         self.encoders = nn.ModuleList([first, *others])
         self._encoders = [first, *others]
-        self.head = BatchedMLP(members, first.features, hidden_sizes, outputs + dueling)
+        self.head = BatchedMLP(
+            members, first.features, hidden_sizes, outputs + dueling, layer_norm=layer_norm
+        )
         self.members, self.dueling = members, dueling
 
     def forward(self, obs: Tree, apart: bool = False) -> Tensor:

@@ -85,13 +85,13 @@ class ImagePlan:
     Attributes:
         convolutions: each one's channels, kernel and stride, or None to choose by the image's size.
         features: the width of a fully connected layer after them, if any.
-        normalize: whether pixels are standardised before them.
+        normalize: whether pixels are standardised before them, or "auto" to scale odd ranges.
         layer_norm: whether each layer is normalised before its ReLU.
     """
 
     convolutions: Sequence[Sequence[int]] | None = None
     features: int | None = None
-    normalize: bool = False
+    normalize: bool | str = False
     layer_norm: bool = False
 
     def __post_init__(self) -> None:
@@ -105,7 +105,7 @@ class ImagePlan:
                 checks.count("model.convolutions", size)
         if self.features is not None:
             checks.count("model.image_features", self.features)
-        checks.flag("model.normalize_images", self.normalize)
+        checks.flag_or_auto("model.normalize_images", self.normalize)
 
     def convolutions_for(self, shape: ImageShape) -> Sequence[Sequence[int]]:
         """Those of Mnih et al. (2015), or for tiny grids that of Young and Tian (2019)."""

@@ -16,6 +16,7 @@ from lightning_rl.networks.lookup import is_index, linear
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
 _SMALLEST_TANH_BY_SIGMOID = 8192
+_NORM_EPS = 1e-5
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 
 
@@ -25,6 +26,11 @@ def in_float32(layer: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             return layer(x if is_index(x) else x.float(), *others)
     return layer(x, *others)
+
+
+def standardized(x: Tensor) -> Tensor:
+    """Layer normalisation, with no weights of its own."""
+    return F.layer_norm(x, x.shape[-1:], eps=_NORM_EPS)
 
 
 class _TanhBySigmoid(torch.autograd.Function):
@@ -57,7 +63,8 @@ _IN_PLACE: dict[Any, Callable[[Tensor], Tensor]] = {
 class MLP(nn.Module):
     """Maps [B, inputs] to [B, outputs] through hidden layers. The outputs are always float32.
 
-    One-hot inputs may be given as their indices [B].
+    One-hot inputs may be given as their indices [B]. With `layer_norm`, each hidden layer is
+    standardised before its activation.
     """
 
     def __init__(
@@ -66,11 +73,13 @@ class MLP(nn.Module):
         hidden_sizes: Sequence[int],
         outputs: int,
         activation: Callable[[Tensor], Tensor] = torch.relu,
+        *,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         sizes = list(pairwise([inputs, *hidden_sizes, outputs]))
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in sizes)
-        self._activation = activation
+        self._activation, self._layer_norm = activation, layer_norm
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
         self._weights = [kernels.live_parameters(layer) for layer in self.layers]
         self._additions = [x for layer in self.layers for x in kernels.live_additions(layer)]
@@ -85,7 +94,8 @@ class MLP(nn.Module):
         *hidden, last = self._weights
         activation = _IN_PLACE.get(self._activation, self._activation)
         for layer in hidden:
-            x = activation(linear(x, layer["weight"], layer["bias"]))
+            x = linear(x, layer["weight"], layer["bias"])
+            x = activation(standardized(x) if self._layer_norm else x)
         return in_float32(linear, x, last["weight"], last["bias"])
 
     def _call_layers(self, x: Tensor) -> Tensor:
@@ -94,7 +104,7 @@ class MLP(nn.Module):
         if is_index(x):
             x = F.one_hot(x, cast(nn.Linear, self.layers[0]).in_features).float()
         for layer in hidden:
-            x = self._activation(layer(x))
+            x = self._activation(standardized(layer(x)) if self._layer_norm else layer(x))
         return in_float32(last, x)
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
@@ -119,8 +129,8 @@ class MLP(nn.Module):
         if looks_up:
             weight, bias = self._arrays[0]
             x = np.ascontiguousarray(weight.T[x] + bias)
-            x = np.tanh(x) if is_tanh else np.maximum(x, 0)
-        outputs: np.ndarray = _layers(x, self._arrays[looks_up:], is_tanh)
+            _activate(x, is_tanh, self._layer_norm)
+        outputs: np.ndarray = _layers(x, self._arrays[looks_up:], is_tanh, self._layer_norm)
         return outputs
 
 
@@ -163,8 +173,27 @@ def _tanh(x: float) -> float:
 
 
 @numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def _activate(rows: np.ndarray, tanh: bool, layer_norm: bool) -> None:
+    units = rows.shape[1]
+    for row in range(len(rows)):
+        if layer_norm:
+            mean = variance = np.float32(0)
+            for unit in range(units):
+                mean += rows[row, unit]
+            mean /= np.float32(units)
+            for unit in range(units):
+                variance += (rows[row, unit] - mean) ** 2
+            scale = np.float32((variance / units + _NORM_EPS) ** -0.5)
+            for unit in range(units):
+                rows[row, unit] = (rows[row, unit] - mean) * scale
+        for unit in range(units):
+            total = rows[row, unit]
+            rows[row, unit] = _tanh(total) if tanh else max(total, 0.0)
+
+
+@numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _layers(
-    x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...], tanh: bool
+    x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...], tanh: bool, layer_norm: bool
 ) -> np.ndarray:
     inputs = np.ascontiguousarray(x)
     for depth in range(len(layers)):
@@ -176,9 +205,7 @@ def _layers(
                 for i in range(weight.shape[1]):
                     total += weight[unit, i] * inputs[row, i]
                 outputs[row, unit] = total
-            if depth < len(layers) - 1:
-                for unit in range(len(bias)):
-                    total = outputs[row, unit]
-                    outputs[row, unit] = _tanh(total) if tanh else max(total, 0.0)
+        if depth < len(layers) - 1:
+            _activate(outputs, tanh, layer_norm)
         inputs = outputs
     return inputs

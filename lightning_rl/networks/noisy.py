@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.networks.lookup import is_index, linear
-from lightning_rl.networks.mlp import in_float32
+from lightning_rl.networks.mlp import in_float32, standardized
 
 
 def draw_noise(rng: np.random.Generator, rows: int, size: int) -> np.ndarray:
@@ -46,9 +46,16 @@ class NoisyMLP(nn.Module):
     """An `MLP` of noisy layers, whose noise starts at the scale `sigma`."""
 
     def __init__(
-        self, inputs: int, hidden_sizes: Sequence[int], outputs: int, sigma: float
+        self,
+        inputs: int,
+        hidden_sizes: Sequence[int],
+        outputs: int,
+        sigma: float,
+        *,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
+        self._layer_norm = layer_norm
         layers = [NoisyLinear(*pair, sigma) for pair in pairwise([inputs, *hidden_sizes, outputs])]
         self.layers = nn.ModuleList(layers)
         self._sizes = [layer.noise_size for layer in layers]
@@ -58,5 +65,6 @@ class NoisyMLP(nn.Module):
         parts = [None] * len(self._sizes) if noise is None else noise.split(self._sizes, dim=1)
         *hidden, last = self.layers
         for layer, part in zip(hidden, parts, strict=False):
-            x = torch.relu(layer(x, part))
+            x = layer(x, part)
+            x = torch.relu(standardized(x) if self._layer_norm else x)
         return in_float32(last, x, parts[-1])

@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Callable, Collection, Sequence
-from itertools import zip_longest
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,9 +13,14 @@ from lightning_rl import nested
 from lightning_rl.moved import forwarding
 from lightning_rl.transfers import send
 
-_CLIP = 10.0
-# Root mean squares that count as badly scaled, and the steps that it takes to tell a small one.
-LARGE, _OFF_CENTRE, _TINY, FIRST_LOOK = 30.0, 3.0, 0.003, 256
+# Beyond this many deviations a number grows by its logarithm, so a spike is neither lost nor huge.
+_KNEE = 10.0
+# A deviation below this share of the mean is rounding: the entry has never varied.
+_ROUNDING = 3e-13
+# Sizes that count as badly scaled, and the steps that it takes to tell a small one.
+LARGE, _OFF_CENTRE, _TINY, FIRST_LOOK = 30.0, 3.0, 0.02, 256
+# The brightest pixels, where 1 is the space's bound, that need no other scale.
+_DIM, _BRIGHT = 0.25, 4.0
 _PIXEL_VARIANCE_FLOOR = 0.5  # As a share of the mean over the image.
 
 
@@ -23,26 +28,13 @@ class Normalizer(nn.Module):
     """Standardises some leaves of an observation tree, and passes the others on.
 
     Args:
-        shapes: One entry a leaf: its shape, or None to leave it alone.
-        is_image: One flag a leaf.
+        moments: For each leaf, its statistics, or None to leave it alone.
         staged: Updates wait for `commit`, so that a policy stays the same while it is learned from.
-        if_needed: A vector is standardised only if it turns out to be badly scaled.
     """
 
-    def __init__(
-        self,
-        shapes: Sequence[tuple[int, ...] | None],
-        is_image: Sequence[bool] = (),
-        *,
-        staged: bool = False,
-        if_needed: bool = False,
-    ) -> None:
+    def __init__(self, moments: Sequence[nn.Module | None], *, staged: bool = False) -> None:
         super().__init__()
-        for_vectors = MomentsIfNeeded if if_needed else RunningMoments
-        self.moments = nn.ModuleList(
-            nn.Identity() if shape is None else (PixelMoments if image else for_vectors)(shape)
-            for shape, image in zip_longest(shapes, is_image)
-        )
+        self.moments = nn.ModuleList(nn.Identity() if x is None else x for x in moments)
         self.staged = copy.deepcopy(self.moments) if staged else None
         # Keys of a Dict that its encoder drops before this stage.
         self.unseen: Collection[str] = ()
@@ -55,7 +47,7 @@ class Normalizer(nn.Module):
         """Take in arrays of [M, ...]. Every rank calls this together, and ends with the same."""
         obs = {key: x for key, x in obs.items() if key not in self.unseen} if self.unseen else obs
         for moments, leaf in zip(self.staged or self.moments, nested.leaves(obs), strict=True):
-            if isinstance(moments, RunningMoments):
+            if isinstance(moments, RunningMoments | Brightness):
                 moments.update(leaf, sum_over_ranks)
 
     def commit(self) -> None:
@@ -65,33 +57,47 @@ class Normalizer(nn.Module):
 
 
 class RunningMoments(nn.Module):
-    """The mean and variance of everything seen, merged batch by batch (Chan et al., 1979)."""
+    """The mean and variance of everything seen, merged batch by batch (Chan et al., 1979).
+
+    An entry that has never varied counts as 0, since nothing was learned about it.
+
+    Args:
+        clip: If set, standardised numbers are cut to this size.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], clip: float | None = None) -> None:
         super().__init__()
+        self._clip = clip
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (
-            ((x.to(self.mean) - self.mean) * (self.variance + 1e-12).rsqrt())
-            .clamp(-_CLIP, _CLIP)
-            .float()
-        )
+        if _is_plain(x) and (standard := self.forward_arrays(x.numpy())) is not None:
+            return torch.from_numpy(standard).view(x.shape)
+        mean, variance = self.mean, self.variance
+        gain = torch.where(variance > (_ROUNDING * mean).square(), variance.rsqrt(), 0)
+        return self._limited(((x.to(mean) - mean) * gain).float())
+
+    def _limited(self, x: Tensor) -> Tensor:
+        if self._clip is not None:
+            return x.clamp(-self._clip, self._clip)
+        return x.clamp(-_KNEE, _KNEE) * (1 + (x.abs() / _KNEE).clamp(min=1).log())
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` without torch, which is quicker for a few rows. None on another device."""
         mean, variance = self.mean, self.variance
         if not mean.is_cpu:
             return None
-        standard = (x - mean.numpy()) / np.sqrt(variance.numpy() + 1e-12)
-        clipped: np.ndarray = np.minimum(np.maximum(standard, -_CLIP), _CLIP)
-        return clipped.astype(np.float32)
+        moments = mean.numpy().ravel(), variance.numpy().ravel()
+        standard: np.ndarray = _standardized(
+            x.reshape(len(x), len(moments[0])).astype(np.float64), *moments, float(self._clip or 0)
+        )
+        return standard
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         # The batch's own moments are worked out on the CPU, so that nothing waits for a GPU.
@@ -109,16 +115,13 @@ class RunningMoments(nn.Module):
 
 
 class MomentsIfNeeded(RunningMoments):
-    """Passes values on as they are, until they show that they need standardising.
-
-    Where they do not, it can do harm: on Acrobot, DQN then mostly never finds the goal.
-    """
+    """Unless it `is_on`, it passes values on as they are, until they show a need."""
 
     is_on: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__(shape)
-        self.register_buffer("is_on", torch.tensor(False))
+    def __init__(self, shape: tuple[int, ...], clip: float | None = None, *, is_on: bool) -> None:
+        super().__init__(shape, clip)
+        self.register_buffer("is_on", torch.tensor(is_on))
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and not torch.compiler.is_compiling():
@@ -131,13 +134,16 @@ class MomentsIfNeeded(RunningMoments):
         return super().forward_arrays(x) if is_on else x.astype(np.float32, copy=False)
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        if self.is_on.is_cpu and self.is_on:
+            super().update(values, sum_over_ranks)
+            return
         was_early = self.count < FIRST_LOOK
         super().update(values, sum_over_ranks)
         square = self.mean.square()
         size = (square + self.variance).sqrt()
         # Later on, a flag that is rarely set would pass for a tiny number.
         is_first_look = was_early & (self.count >= FIRST_LOOK)
-        is_tiny = (size > 0) & (size < _TINY)
+        is_tiny = (self.variance > (_ROUNDING * self.mean).square()) & (self.variance < _TINY**2)
         is_off_centre = (size > _OFF_CENTRE) & (square > 100 * self.variance)
         self.is_on |= ((size > LARGE) | (is_first_look & (is_tiny | is_off_centre))).any()
 
@@ -148,9 +154,57 @@ class PixelMoments(RunningMoments):
     def forward(self, x: Tensor) -> Tensor:
         floor = _PIXEL_VARIANCE_FLOOR * self.variance.mean() + 1e-12
         scale = (self.variance + floor).rsqrt().float()
-        return (
-            x.to(torch.float32, copy=True).sub_(self.mean.float()).mul_(scale).clamp_(-_CLIP, _CLIP)
-        )
+        return self._limited(x.to(torch.float32, copy=True).sub_(self.mean.float()).mul_(scale))
+
+
+class Brightness(nn.Module):
+    """Scales an image by its brightest pixel so far, if that is far from what its space suggests.
+
+    Args:
+        scale: What the encoder multiplies pixels by.
+    """
+
+    peak: Tensor
+
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self._scale = scale
+        self.register_buffer("peak", torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        peak = self.peak
+        is_apt = (peak == 0) | ((peak >= _DIM) & (peak <= _BRIGHT))
+        if x.is_cpu and not torch.compiler.is_compiling() and is_apt:
+            return x  # Bytes have a quicker way to the layers.
+        return x.float() / torch.where(is_apt, 1, peak)
+
+    def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        own = max(float(values.max(initial=0)), -float(values.min(initial=0))) * self._scale
+        # Ranks can only add, and this norm is near enough to the largest of their peaks.
+        peak = sum_over_ranks(torch.tensor(own, dtype=torch.float64) ** 8) ** (1 / 8)
+        self.peak.copy_(self.peak.maximum(send(peak.float(), self.peak.device)))
+
+
+def _is_plain(x: Tensor) -> bool:
+    """Whether nothing records what is done to `x`, so that one loop can replace a dozen calls."""
+    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing() or x.requires_grad
+    return not is_recorded and x.is_cpu and x.dtype != torch.bfloat16
+
+
+@numba.njit(cache=True)
+def _standardized(x: np.ndarray, mean: np.ndarray, variance: np.ndarray, clip: float) -> np.ndarray:
+    """`RunningMoments.forward` for rows [N, F], where a `clip` of 0 is none."""
+    standard = np.zeros(x.shape, np.float32)
+    for k in range(x.shape[1]):
+        if variance[k] > (_ROUNDING * mean[k]) ** 2:
+            for row in range(len(x)):
+                z = (x[row, k] - mean[k]) / np.sqrt(variance[k])
+                if clip:
+                    z = min(max(z, -clip), clip)
+                elif abs(z) > _KNEE:
+                    z = np.sign(z) * _KNEE * (1 + np.log(abs(z) / _KNEE))
+                standard[row, k] = z
+    return standard
 
 
 __getattr__ = forwarding(__name__)

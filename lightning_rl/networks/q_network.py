@@ -28,6 +28,8 @@ class QNetwork(nn.Module):
         noisy_sigma: If set, the layers after the encoder are noisy, at first on this scale.
         support: If set, each action has a distribution over these returns [Z], and Q is its mean.
         quantiles: If set, each action instead has this many quantiles of its return.
+        own_mean: With either, Q is one more output, and not the distribution's mean.
+        layer_norm: Each hidden layer is standardised before its ReLU.
     """
 
     support: Tensor | None
@@ -43,17 +45,21 @@ class QNetwork(nn.Module):
         noisy_sigma: float | None = None,
         support: Tensor | None = None,
         quantiles: int | None = None,
+        own_mean: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = encoder
         self.dueling = dueling
         self.register_buffer("support", support, persistent=False)
-        self._has_quantiles = quantiles is not None
-        self._atoms = (quantiles or 1) if support is None else len(support)
+        self._has_quantiles, self._own_mean = quantiles is not None, own_mean
+        self._atoms = own_mean + ((quantiles or 1) if support is None else len(support))
 
         def stream(rows: int) -> Any:
             sizes = (encoder.features, hidden_sizes, rows * self._atoms)
-            return MLP(*sizes) if noisy_sigma is None else NoisyMLP(*sizes, noisy_sigma)
+            if noisy_sigma is None:
+                return MLP(*sizes, layer_norm=layer_norm)
+            return NoisyMLP(*sizes, noisy_sigma, layer_norm=layer_norm)
 
         is_split = dueling and separate_streams
         self.value_head = stream(1) if is_split else None
@@ -67,6 +73,8 @@ class QNetwork(nn.Module):
 
     def forward(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
         """`noise` [1 or B, noise_size] is for noisy layers, which without it use their means."""
+        if self._own_mean:
+            return self._combined(self._outputs(obs, noise)[:, self._atoms - 1 :: self._atoms])
         if self.support is not None:
             return self.mean_of(self.log_probabilities(obs, noise).exp())
         if self._has_quantiles:
@@ -74,7 +82,10 @@ class QNetwork(nn.Module):
         return self._combined(self._outputs(obs, noise))
 
     def by_atom(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
-        """Return each action's quantiles, or its logits over the support: [B, actions, Z]."""
+        """Return each action's quantiles, or its logits over the support: [B, actions, Z].
+
+        With `own_mean`, Q follows them.
+        """
         return self._combined(self._outputs(obs, noise).unflatten(1, (-1, self._atoms)))
 
     def log_probabilities(self, obs: Tree, noise: Tensor | None = None) -> Tensor:
@@ -113,11 +124,19 @@ class BranchingQNetwork(nn.Module):
     """
 
     def __init__(
-        self, encoder: Encoder, hidden_sizes: Sequence[int], counts: Sequence[int], *, dueling: bool
+        self,
+        encoder: Encoder,
+        hidden_sizes: Sequence[int],
+        counts: Sequence[int],
+        *,
+        dueling: bool,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = encoder
-        self.head = MLP(encoder.features, hidden_sizes, sum(counts) + dueling)
+        self.head = MLP(
+            encoder.features, hidden_sizes, sum(counts) + dueling, layer_norm=layer_norm
+        )
         self.dueling = dueling
         self._counts = list(counts)
 

@@ -11,6 +11,8 @@ from lightning_rl.networks.normalizer import FIRST_LOOK, LARGE, RunningMoments
 from lightning_rl.transfers import send
 
 _SMALL = 0.2
+_ROUNDING = 1e-13
+_LONGEST_HORIZON = 1000
 
 
 class RewardScale(nn.Module):
@@ -22,6 +24,8 @@ class RewardScale(nn.Module):
 
     # The sum of squares, the rewards that are not 0, all rewards, and 1 once it is on.
     totals: Tensor
+    # What a learned value of 0 stands for: a number, or one for each objective.
+    baseline: Any = 0.0
 
     def __init__(self, *, if_needed: bool = False) -> None:
         super().__init__()
@@ -29,9 +33,17 @@ class RewardScale(nn.Module):
         self.take(self.totals.clone())
         self.register_load_state_dict_post_hook(_read_totals)
 
-    def observe(self, reward: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+    def apply_to(self, reward: Tensor, discount: Tensor) -> Tensor:
+        """Return the rewards that the networks learn from."""
+        return reward / self.size
+
+    def observe(
+        self, reward: np.ndarray, terminated: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]
+    ) -> None:
         squares = np.square(reward, dtype=np.float64).sum()
-        new = np.array([squares, np.count_nonzero(reward), reward.size, 0])
+        self._add(np.array([squares, np.count_nonzero(reward), reward.size, 0]), sum_over_ranks)
+
+    def _add(self, new: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         self.take(self._on_host + sum_over_ranks(torch.from_numpy(new)))
         self.totals.copy_(send(self._on_host, self.totals.device))
 
@@ -41,6 +53,71 @@ class RewardScale(nn.Module):
         if not is_on and (size > LARGE or (size < _SMALL and seen >= FIRST_LOOK)):
             totals[3] = is_on = 1
         self._on_host, self.size = totals, size if is_on else 1.0
+
+
+class CenteredScale(RewardScale):
+    """Values are learned as distances from a `baseline`, so neither units nor an offset matter.
+
+    The baseline is the best value that is the same for all states: b = E[r + discount * b]. The
+    networks learn from r + discount * b - b, which ranks all policies as r does, also where
+    episodes end (Ng et al., 1999). The `size` is the deviation of that.
+
+    Args:
+        objectives: Each has a baseline of its own. They share the size, so they stay comparable.
+        of_returns: The size is that of a return's sum of such rewards, and not of one.
+        optimistic: A negative mean reward is left in, up to one deviation. Untried actions then
+            start out looking best, which is how epsilon-greedy finds a goal that only ends a cost.
+    """
+
+    def __init__(
+        self,
+        gamma: float,
+        objectives: int = 1,
+        *,
+        of_returns: bool = False,
+        optimistic: bool = False,
+    ) -> None:
+        nn.Module.__init__(self)
+        self._gamma, self._of_returns, self._optimistic = gamma, of_returns, optimistic
+        # For each objective, the sums of 1, the termination t, r, r * r and r * t.
+        self.register_buffer("totals", torch.zeros((5, objectives), dtype=torch.float64))
+        self.take(self.totals.clone())
+        self.register_load_state_dict_post_hook(_read_totals)
+
+    def apply_to(self, reward: Tensor, discount: Tensor) -> Tensor:
+        if np.ndim(baseline := self.baseline):
+            baseline, discount = (
+                send(torch.tensor(baseline).float(), reward.device),
+                discount[..., None],
+            )
+        elif reward.ndim > discount.ndim:
+            discount = discount[..., None]
+        return (reward - (1 - discount) * baseline) / self.size
+
+    def observe(
+        self, reward: np.ndarray, terminated: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]
+    ) -> None:
+        reward = reward.reshape(-1, self.totals.shape[1]).astype(np.float64)
+        sums = np.empty(self.totals.shape)
+        sums[0], sums[1] = len(reward), np.count_nonzero(terminated)
+        sums[2], sums[3], sums[4] = reward.sum(0), np.square(reward).sum(0), terminated @ reward
+        self._add(sums, sum_over_ranks)
+
+    def take(self, totals: Tensor) -> None:
+        self._on_host, gamma, sums = totals, self._gamma, totals.numpy()
+        _, ends, mean, square, at_ends = sums / max(sums[0, 0], 1)
+        stop = 1 - gamma * (1 - ends[0])
+        baseline = mean / stop if stop else 0 * mean
+        lost = gamma * baseline  # By a termination.
+        variance = square - mean**2 - 2 * lost * (at_ends - mean * ends)
+        variance = (variance + lost**2 * ends * (1 - ends)).mean()
+        if variance <= _ROUNDING * square.mean():  # Every step has been the same.
+            variance = square.mean() or 1.0
+        horizon = 1 / max(1 - gamma**2 * (1 - ends[0]), 1 / _LONGEST_HORIZON)
+        self.size = float(variance * (horizon if self._of_returns else 1)) ** 0.5
+        if self._optimistic and stop:
+            baseline = np.clip(0, baseline, baseline + variance**0.5 / stop)
+        self.baseline = baseline if len(baseline) > 1 else baseline.item()
 
 
 class BoundingScale(RewardScale):

@@ -6,4 +6,15 @@ of an algorithm's or a buffer's class, and holds for its subclasses unless they 
 
 from typing import Any
 
-ADDED_SETTINGS: dict[str, dict[str, Any]] = {}
+ADDED_SETTINGS: dict[str, dict[str, Any]] = {
+    "Algorithm": {"clip_observations": 10.0, "center_rewards": False, "average_updates": None},
+    "QLearner": {"correct_returns": False},
+    "ValueLearner": {"normalize_layers": False},
+    "DQN": {"longest_hold": 1, "act_on_mean": False},
+    "PPO": {"kl_limit": None},
+    "PQN": {"correct_returns": False},
+    "ActorCritic": {"longest_noise": 1},
+    "SAC": {"act_on_mean": False},
+    "BehaviorCloning": {"components": 1},
+    "IQL": {"normalize_advantages": False, "follow_policy": False},
+}

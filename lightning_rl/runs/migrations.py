@@ -25,7 +25,11 @@ def upgrade_info(info: dict[str, Any]) -> None:
     if info["format_version"] < 4:
         info.setdefault("action_masks", None)  # Format 1 did not say.
         info.setdefault("deterministic", True)
+        info.setdefault("may_draw", False)
         _keep_first_action_range(info)
+        env = info.get("env") or {}
+        if "find_masks" not in env and "NormalizeReward" in repr(env.get("wrappers")):
+            info.pop("eval_return", None)  # It was not in the game's units.
 
 
 def upgrade_weights(checkpoint: dict[str, Any], version: int, module: nn.Module) -> None:

@@ -80,8 +80,11 @@ def recording_settings(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def record(self: Any, *args: Any, **kwargs: Any) -> None:
         if "settings" not in vars(self):
-            construction = vars(self).get(_KEY) or _Construction(args, kwargs)
             parameters, defaults = init_parameters(type(self)), {}
+            for name in kwargs.keys() & parameters.keys():  # A schedule may be given in part.
+                if completed := getattr(parameters[name].default, "changed_by", None):
+                    kwargs[name] = completed(kwargs[name])
+            construction = vars(self).get(_KEY) or _Construction(args, kwargs)
             for name, x in parameters.items():
                 if x.default is not x.empty:
                     defaults[name] = x.default

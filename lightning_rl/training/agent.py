@@ -1,6 +1,7 @@
 """An algorithm as the loop's callbacks see it. `Algorithm` documents each member."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -60,6 +61,7 @@ class Agent(Protocol):
     reward_scale: RewardScale | None
     sequences: Sequences | None
     state_size: int
+    reads_inner_steps: bool
 
     @property
     def loss_specs(self) -> Mapping[str, Any]: ...
@@ -90,7 +92,11 @@ class Agent(Protocol):
     def updates_per_round(self) -> int: ...
     def start_learning(self, rounds: int) -> int: ...
     def after_collect(self) -> None: ...
-    def measure_rewards(self, reward: np.ndarray, steps: Steps | None = None) -> None: ...
+    def measure_rewards(self, steps: Steps | None) -> None: ...
+    def as_learned(self, batch: Batch) -> Batch: ...
+    def in_game_units(self, values: np.ndarray) -> np.ndarray: ...
+    def scores_in_game_units(self, scores: np.ndarray, obs: Tree) -> np.ndarray: ...
+    def served(self) -> AbstractContextManager[None]: ...
     def logged_extras(self, rows: int) -> dict[str, np.ndarray]: ...
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]: ...
 
@@ -100,19 +106,22 @@ class Agent(Protocol):
     def load_rank_state(self, state: dict[str, Any]) -> None: ...
 
 
-def prepare(agent: Agent, batch: Batch, sampler: str) -> None:
-    """Make a batch of tensors ready for the agent's losses. Replay keeps the game's own rewards."""
-    if agent.reward_scale is not None:
-        batch.reward = batch.reward / agent.reward_unit
+def prepare(agent: Agent, batch: Batch, sampler: str) -> Batch:
+    """Return a batch of tensors as the agent's losses take it."""
+    batch = agent.as_learned(batch)
     batch.extras |= agent.prepare(batch, sampler)
+    return batch
 
 
 def values_of(agent: Agent, obs: Tree, action_mask: Tensor | None) -> np.ndarray:
     """Return `value` in the game's units."""
-    return (agent.value(obs, action_mask) * agent.reward_unit).numpy(force=True)
+    return agent.in_game_units(agent.value(obs, action_mask).numpy(force=True))
 
 
 def scores_of(agent: Agent, obs: Tree, action_mask: Tensor | None) -> np.ndarray | None:
     """Return `action_scores`, with values in the game's units."""
-    scores, unit = agent.action_scores(obs, action_mask), agent.reward_unit
-    return None if scores is None else (scores * unit**agent.scores_are_values).numpy(force=True)
+    if (scores := agent.action_scores(obs, action_mask)) is None:
+        return None
+    if agent.scores_are_values:
+        return agent.scores_in_game_units(scores.numpy(force=True), obs)
+    return scores.numpy(force=True)

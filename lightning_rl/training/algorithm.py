@@ -16,17 +16,16 @@ from torchmetrics import Metric
 from lightning_rl import memory
 from lightning_rl.actions import action_shape, amount_count, choice_counts
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.envs.records import View, stack_views
 from lightning_rl.errors import UsageError, describe, notices
 from lightning_rl.functional.branches import best_choices, by_branch
+from lightning_rl.functional.distributions import gumbel_like
 from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder, has_vectors
 from lightning_rl.networks.frozen import keep_eval_mode
 from lightning_rl.networks.images import CHANNEL_ORDERS, ImagePlan
-from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
 from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
@@ -36,15 +35,16 @@ from lightning_rl.settings.defaults import recording_settings
 from lightning_rl.spaces import Spaces, without_keys
 from lightning_rl.training import compatibility, internals, refusals
 from lightning_rl.training.agent import Actions, prepare
+from lightning_rl.training.averaged import Averaged
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, data_of, timing
 from lightning_rl.training.data_defaults import DEFAULT_PACE, DEFAULT_TOTAL_STEPS
 from lightning_rl.training.dataset import Item
-from lightning_rl.training.ranks import Ranks, leave_group_at_exit
+from lightning_rl.training.ranks import leave_group_at_exit
 from lightning_rl.training.reporting.defaults import default_reports
 from lightning_rl.training.reporting.evaluator import log_score, score_episodes
 from lightning_rl.training.reporting.log import log_charts, log_config
-from lightning_rl.training.restorable import Restorable
+from lightning_rl.training.reward_units import RewardUnits
 from lightning_rl.training.run_config import config_of
 from lightning_rl.training.saving import weights
 from lightning_rl.training.update.auto_compiling import compiles
@@ -54,7 +54,7 @@ from lightning_rl.training.update.updater import Updater
 from lightning_rl.transfers import send
 
 
-class Algorithm(Restorable, ABC):
+class Algorithm(Averaged, RewardUnits, ABC):
     """A subclass gives its networks, its way to act and its losses; the loop does the rest.
 
     Its constructor's arguments are recorded for checkpoints, so they should be plain values.
@@ -71,11 +71,18 @@ class Algorithm(Restorable, ABC):
             the Nature CNN, or one small layer for a tiny grid.
         image_features: The width of a fully connected layer after each image's convolutions.
         normalize_observations: Standardise vector observations by their running statistics. "auto"
-            does so for those that are badly scaled, unless the `encoder` is your own.
-        normalize_rewards: Learn from rewards divided by their running size. Values are still given
-            in the game's units. "auto" does so if they are badly scaled, unless another setting is
-            in those units.
+            does so where there are any, unless the `encoder` is your own.
+        clip_observations: If set, standardised numbers are cut to this size. Otherwise those past
+            10 grow by their logarithm.
         normalize_images: Standardise each pixel likewise, so that small moving things stand out.
+            "auto" only rescales an image that is far dimmer or brighter than its space suggests.
+        normalize_rewards: Learn from rewards divided by their running size. Values are still given
+            in the game's units. "auto" does so unless another setting is in those units.
+        center_rewards: With that, also take a running baseline off the values, so that an offset
+            in the rewards does not matter either.
+        average_updates: The policy that is evaluated and saved is the average of the weights over
+            about this many updates, or over the last tenth of the run if that is less. None gives
+            the latest weights.
         warm_start: A checkpoint whose weights a new run starts from.
 
     Examples:
@@ -102,6 +109,8 @@ class Algorithm(Restorable, ABC):
     # If set, this is its budget instead, where it is given a dataset.
     default_total_updates: ClassVar[int | None] = None
 
+    # Whether "auto" leaves well scaled observations alone, since a random prior grows with them.
+    keeps_good_units: ClassVar[bool] = False
     # Whether the layers that read an image are normalised.
     layer_norm: ClassVar[bool] = False
     # Whether `action_scores` are values, and not chances.
@@ -120,6 +129,8 @@ class Algorithm(Restorable, ABC):
     # With a memory: the runs of steps that it learns from, and the length of its state.
     sequences: Sequences | None = None
     state_size = 0
+    # Whether `as_learned` needs the steps inside each n-step window.
+    reads_inner_steps = False
     most_updates_per_item: int | None = None
     has_action_masks: bool | None = False
     # Whether it is scored and served by its best actions, or by its draws. Evaluations decide.
@@ -142,8 +153,11 @@ class Algorithm(Restorable, ABC):
         convolutions: Sequence[Sequence[int]] | None = None,
         image_features: int | None = None,
         normalize_observations: bool | str = AUTO,
+        clip_observations: float | None = None,
+        normalize_images: bool | str = AUTO,
         normalize_rewards: bool | str = AUTO,
-        normalize_images: bool = False,
+        center_rewards: bool = True,
+        average_updates: int | None = 2000,
         warm_start: str | None = None,
     ) -> None:
         super().__init__()
@@ -162,7 +176,10 @@ class Algorithm(Restorable, ABC):
         scaling = weights.scaling_for(given, warm_start)
         self.settings |= {name: x for name, x in scaling.items() if x != given[name]}
         self._normalize, self._scales_rewards = scaling.values()
-        self.reward_scale: RewardScale | None = None
+        self._clip_observations = checks.limit("model.clip_observations", clip_observations)
+        self._centers_rewards = checks.flag("model.center_rewards", center_rewards)
+        self.reward_scale = None
+        self.average_updates = checks.optional_count("model.average_updates", average_updates)
         self.hparams.update(self.settings)
 
         self.clock = Clock()
@@ -263,7 +280,7 @@ class Algorithm(Restorable, ABC):
         if amount_count(space := self.spaces.action):
             raise NotImplementedError(f"{type(self).__name__} has no `draw` for continuous actions")
         log_p = self.action_chances(obs, action_mask).log()
-        noisy = log_p - (-torch.rand_like(log_p).clamp(1e-10, 1 - 1e-7).log()).log()
+        noisy = log_p + gumbel_like(log_p)
         return by_branch(noisy, choice_counts(space), action_mask, -torch.inf).argmax(dim=2)
 
     @property
@@ -284,7 +301,7 @@ class Algorithm(Restorable, ABC):
 
     @classmethod
     def default_buffer(cls) -> Buffer:
-        return PrioritizedReplayBuffer(capacity=100_000)
+        return PrioritizedReplayBuffer(capacity=100_000, alpha=0.4)
 
     # What a subclass is given.
 
@@ -299,16 +316,6 @@ class Algorithm(Restorable, ABC):
     def greedy_actions(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
         """`greedy`, from arrays to an array."""
         return self.greedy(*self.tensors((obs, action_mask))).numpy(force=True)
-
-    def greedy_action(self, view: View) -> Any:
-        """`greedy` for a single observation, as plain numbers."""
-        obs, action_mask, _ = stack_views([view])
-        return self.greedy_actions(obs, action_mask).tolist()[0]
-
-    @property
-    def reward_unit(self) -> float:
-        """What turns the results of `value`, and Q-values, into the game's units."""
-        return 1.0 if self.reward_scale is None else self.reward_scale.size
 
     def updates_in(self, batch: Batch) -> int:
         """Return how many minibatches the `batch` given to `prepare` holds."""
@@ -328,6 +335,8 @@ class Algorithm(Restorable, ABC):
             self.spaces.observation,
             channels=self.channel_order,
             normalize=self._normalize if is_apt else self._normalize is True,
+            starts_on=not self.keeps_good_units,
+            clip=self._clip_observations,
             staged=self.on_policy,
             images=self._images,
             custom=custom,
@@ -335,15 +344,6 @@ class Algorithm(Restorable, ABC):
         )
 
     # What the loop asks.
-
-    def make_reward_scale(self) -> None:
-        self.reward_scale = RewardScale(if_needed=self._scales_rewards == AUTO)
-
-    def measure_rewards(self, reward: np.ndarray, steps: Steps | None = None) -> None:
-        """Show `reward_scale` the rewards of collected `steps`, or those that a run starts with."""
-        assert self.reward_scale is not None
-        counted = reward if steps is None or steps.valid is None else reward[steps.valid]
-        self.reward_scale.observe(counted, Ranks(self.trainer).sum)
 
     def updates_per_round(self) -> int:
         return cast(int, data_of(self.trainer).updates_per_round)
@@ -431,6 +431,7 @@ class Algorithm(Restorable, ABC):
         if self._compile == AUTO:
             self.compiled = compiles(self.trainer, self._was_compiled)
         self.start_from_weights()
+        self.start_averaging()
 
     def on_train_start(self) -> None:
         memory.keep_freed_memory()
@@ -455,6 +456,7 @@ class Algorithm(Restorable, ABC):
         self.compiled = False
 
     def on_train_end(self) -> None:
+        super().on_train_end()
         self._updater = None
 
     def training_step(self, item: Item, batch_idx: int) -> dict[str, float] | None:
@@ -465,18 +467,11 @@ class Algorithm(Restorable, ABC):
         with timing(self.trainer, "updating"), self._updater.best_library():
             with torch.no_grad():
                 for sampler, batch in item.batches.items():
-                    prepare(self, batch, sampler)
+                    item.batches[sampler] = prepare(self, batch, sampler)
             means = self._updater.learn(item, self.clock, due)
+            self.update_average(item.updates)
         self.after_item(means, item.updates)
-        return self._in_game_units(means) | held_out_losses(self, due, item.updates)
-
-    def _in_game_units(self, means: dict[str, float]) -> dict[str, float]:
-        if self.reward_scale is None:
-            return means
-        stems = tuple(f"train/{name}_" for name in self.value_metrics)
-        return {
-            k: x * self.reward_unit if f"{k}_".startswith(stems) else x for k, x in means.items()
-        }
+        return self._means_in_game_units(means) | held_out_losses(self, due, item.updates)
 
     def validation_step(self, seeds: range, batch_idx: int) -> Any:
         log_score(self, "validation", score := score_episodes(self, seeds, as_evaluation=True))

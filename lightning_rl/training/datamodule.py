@@ -317,10 +317,12 @@ class RLDataModule(pl.LightningDataModule):
             )
         if module.sequences is not None and not module.on_policy:
             samplers = dict.fromkeys(samplers, SEQUENCE_START)
+        # A return that cannot be corrected for exploring is only right over one step.
+        is_single = module.reads_inner_steps and not buffer.gives_inner_steps
         buffer.attach(
             BufferNeeds(
                 gamma=module.gamma,
-                n_step=module.n_step,
+                n_step=1 if is_single else module.n_step,
                 samplers=samplers,
                 num_envs=self.env.num_envs,
                 batch_size=self.batch_size,
@@ -332,11 +334,14 @@ class RLDataModule(pl.LightningDataModule):
                 follows=follows,
                 compressible_bytes=least_bytes(layout) - least_bytes(layout, compress=True),
                 sequences=module.sequences,
+                inner_steps=module.reads_inner_steps and not is_single,
                 goals=partial(GoalRules, self.env, self.spaces),
             )
         )
         runs = None if module.on_policy else module.sequences
-        observations = 2 if runs is None else runs.burn_in + runs.length + module.n_step
+        observations = 1 + (module.n_step if module.reads_inner_steps else 1)
+        if runs is not None:
+            observations = runs.burn_in + runs.length + module.n_step
         update_bytes = observations * layout.nbytes * self.batch_size * len(samplers)
         fitting = 1 if is_trial else max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
         max_updates = min(

@@ -11,7 +11,7 @@ import torch
 
 from lightning_rl import nested
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Steps
+from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.rollout import RolloutBuffer
 from lightning_rl.errors import UsageError
 from lightning_rl.functional.policy_gradient import generalized_advantages
@@ -64,8 +64,14 @@ class OnPolicyAlgorithm(Algorithm):
         self.return_scale: ReturnScale | None = None
 
     def make_reward_scale(self) -> None:
-        """A rollout is scaled once, as it is assessed, and `value` undoes that itself."""
-        self.return_scale = ReturnScale()
+        """A rollout is scaled once, as it is assessed. `unscaled` undoes a `return_scale`."""
+        if self.centers_rewards:
+            super().make_reward_scale()
+        else:
+            self.return_scale = ReturnScale()
+
+    def as_learned(self, batch: Batch) -> Batch:
+        return batch
 
     @abstractmethod
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
@@ -95,10 +101,12 @@ class OnPolicyAlgorithm(Algorithm):
         value: np.ndarray,
         state_value: Callable[[nested.Tree, Any], torch.Tensor],
         gae_lambda: float,
+        gaps: np.ndarray | None = None,
     ) -> np.ndarray:
         """Return how far each row's λ-return lies above its `value`.
 
-        `state_value` takes observations and action masks that no row starts from.
+        `state_value` takes observations and action masks that no row starts from. With `gaps`,
+        by which each row's action is worse than the best, a return leaves later actions' out.
         """
         num_envs = data_of(self.trainer).env.num_envs
         # A next observation is the following row's, except at a time limit and at the last step.
@@ -106,15 +114,22 @@ class OnPolicyAlgorithm(Algorithm):
         apart = np.flatnonzero(rollout.truncated | (np.arange(len(value)) >= len(value) - num_envs))
         last = nested.take_rows((rollout.next_obs, rollout.next_action_mask), apart)
         next_value[apart] = self.in_pieces(state_value, *last)
-        return generalized_advantages(
-            reward=rollout.reward.reshape(-1, num_envs),
+        reward, is_cut = rollout.reward, rollout.truncated
+        if gaps is not None:
+            reward = reward + gaps
+            errors = reward + self.gamma * np.where(rollout.terminated, 0, next_value) - value
+            tolerance = np.abs(errors if rollout.valid is None else errors[rollout.valid]).mean()
+            is_cut = is_cut | np.roll(gaps > tolerance, -num_envs)
+        advantages = generalized_advantages(
+            reward=reward.reshape(-1, num_envs),
             value=value.reshape(-1, num_envs),
             next_value=next_value.reshape(-1, num_envs),
             terminated=rollout.terminated.reshape(-1, num_envs),
-            truncated=rollout.truncated.reshape(-1, num_envs),
+            truncated=is_cut.reshape(-1, num_envs),
             gamma=self.gamma,
             gae_lambda=gae_lambda,
         ).ravel()
+        return advantages if gaps is None else advantages - gaps
 
     def unscaled(self, value: torch.Tensor) -> torch.Tensor:
         """Return learned values in the game's units."""
@@ -142,6 +157,10 @@ class OnPolicyAlgorithm(Algorithm):
                 reward, ended, self.gamma, Ranks(self.trainer).sum, rollout.valid
             )
             rollout.reward = rollout.reward / self.return_scale().item()
+        if self.reward_scale is not None:
+            discount = torch.from_numpy(self.gamma * ~rollout.terminated)
+            reward = self.reward_scale.apply_to(torch.from_numpy(rollout.reward).double(), discount)
+            rollout.reward = reward.float().numpy()
         if self.sequences is not None and not self.clock.round_start:
             refresh_states(self, rollout, num_envs)  # The observations' statistics have changed.
         seen = seen_steps(self, rollout, partial(self.in_pieces, self.remember))

@@ -30,7 +30,7 @@ _ARGUMENTS: dict[str, tuple[tuple[Any, ...], str]] = {
 }
 _BY_EPOCHS = "it goes by epochs, and a run is only one"
 _NO_SEARCH = "a loss says little of how well a policy learns. Compare values with `sweep --grid`"
-_NO_AVERAGE = "acting, evaluation and saved policies would not use the same weights"
+_NO_AVERAGE = "the policy is an average of the weights already. See model.average_updates"
 _NO_RESCUE = "it could save half an update. rl.Trainer saves after a failure by itself"
 _CALLBACKS: dict[type, str] = {
     callbacks.BaseFinetuning: f"{_BY_EPOCHS}. Use model.warm_start, and a frozen encoder",
@@ -41,8 +41,8 @@ _CALLBACKS: dict[type, str] = {
     callbacks.ModelPruning: f"{_BY_EPOCHS}. Prune a loaded policy's `module`",
     callbacks.OnExceptionCheckpoint: _NO_RESCUE,
     callbacks.SpikeDetection: "losses here jump by nature. Use EarlyStopping on eval/return",
-    callbacks.StochasticWeightAveraging: f"{_NO_AVERAGE}. Let a schedule take model.lr to 0",
-    callbacks.WeightAveraging: f"{_NO_AVERAGE}. Let a schedule take model.lr to 0",
+    callbacks.StochasticWeightAveraging: _NO_AVERAGE,
+    callbacks.WeightAveraging: _NO_AVERAGE,
 }
 
 

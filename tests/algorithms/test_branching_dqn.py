@@ -7,14 +7,13 @@ from pytest import approx
 import lightning_rl as rl
 from lightning_rl.functional.branches import branching_loss, explore_branches
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import ROSTER, small_branching
+from tests.support.algorithms import RAW, ROSTER, small_branching
 from tests.support.tiny_envs import Dials, one_hot
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dueling", [False, True])
 def test_it_finds_the_best_of_30_joint_actions_and_its_true_value(dueling):
-    """A branch's values include what the other branches explore, so exploring must end."""
     epsilon, lr = rl.Schedule(1.0, 0.0, steps=800), rl.Schedule(5e-3, 1e-4, steps=2400)
     model = small_branching(gamma=0.9, epsilon=epsilon, lr=lr, dueling=dueling)
     run = runs.train(model, Dials, total_steps=2400, buffer=rl.PrioritizedReplayBuffer(500))
@@ -36,7 +35,8 @@ def test_it_finds_the_best_of_30_joint_actions_and_its_true_value(dueling):
     ],
 )
 def test_the_loss_by_hand(settings, target, loss):
-    model = rl.BranchingDQN(hidden_sizes=[], **({"double": False, "loss": "mse"} | settings))
+    plain = RAW | {"double": False, "dueling": False, "joint_loss": False}
+    model = rl.BranchingDQN(hidden_sizes=[], **plain | settings)
     model.build_for(rl.Spaces(spaces.Box(0, 1, (2,)), spaces.MultiDiscrete([3, 2])))
     for network, table in [
         (model.online, [[1, 2, 3, 4, 5], [9, 0, 0, 9, 0]]),
@@ -52,11 +52,11 @@ def test_the_loss_by_hand(settings, target, loss):
 
 @pytest.mark.parametrize("advantage_learning", [0, 0.5])
 def test_a_joint_loss_finds_the_true_values_while_exploring_goes_on(advantage_learning):
-    settings = {"epsilon": 1.0, "joint_loss": True, "advantage_learning": advantage_learning}
+    settings = {"epsilon": 1.0, "advantage_learning": advantage_learning}
     policy = runs.learned_policy(ROSTER["branching_dqn"], Dials, total_steps=1600, **settings)
     states = [one_hot(0, 3), one_hot(1, 3)]
     assert [policy.value(state) for state in states] == approx([3 + 0.9 * 3, 3], abs=0.1)
-    q = policy.module.online(torch.tensor(states[1][None]))[0, :3]
+    q = policy.module.online(torch.tensor(states[1][None]))[0, :3] * policy.module.reward_unit
     assert (q.max() - q.min()).item() / 3 == approx(1 / (1 - advantage_learning), abs=0.1)
 
 

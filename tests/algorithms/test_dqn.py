@@ -5,7 +5,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import ROSTER, small_dqn
+from tests.support.algorithms import RAW, ROSTER, small_dqn
 from tests.support.tiny_envs import one_hot
 
 
@@ -19,7 +19,7 @@ from tests.support.tiny_envs import one_hot
     ],
 )
 def test_the_loss_by_hand(settings, target, loss):
-    model = rl.DQN(hidden_sizes=[], **settings)
+    model = rl.DQN(hidden_sizes=[], dueling=False, **RAW | settings)
     model.build_for(rl.Spaces(spaces.Box(0, 1, (2,)), spaces.Discrete(2)))
     for network, table in [
         (model.online, [[0, 3], [2, 1]]),
@@ -37,7 +37,7 @@ def test_the_loss_by_hand(settings, target, loss):
     "settings",
     [
         {"double": False, "loss": "mse"},
-        {"dueling": True},
+        {"dueling": False, "normalize_layers": False, "center_rewards": False},
         {"target_tau": 0.1},
         {"optimizer": "rmsprop", "lr": 2e-3},
         {"optimizer": "sgd", "optimizer_kwargs": {"momentum": 0.9}, "lr": 2e-2},

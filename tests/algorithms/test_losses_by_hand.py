@@ -67,7 +67,7 @@ def test_td3s_actor_and_targets_wait_for_every_third_update():
 
 def test_tqc_drops_the_highest_of_the_pooled_quantiles():
     """Of 0, 2, 4 and 9 the first two are kept, which makes targets of 1 and 2."""
-    model = built("tqc", quantiles=2, temperature=1e-9)
+    model = built("tqc", quantiles=2, temperature=1e-9, act_on_mean=False)
     giving(model.target.network, [[0.0, 9.0, 2.0], [4.0, 2.0, 6.0]])
     giving(model.critics, [[1.0, 2.0, 3.0], [1.0, 2.0, 1.0]])
     loss = model.truncated_loss(step([0.0], next_noise=[0.0]))
@@ -75,8 +75,22 @@ def test_tqc_drops_the_highest_of_the_pooled_quantiles():
     assert loss.value.item() == approx(2 * each + of_plain_values)
 
 
+@pytest.mark.parametrize(("means", "later"), [((10.0, 2.0), 6 - 2.75), ((5.0, 3.0), 3)])
+def test_tqcs_mean_loses_what_is_dropped_but_stays_above_the_lower_critic(means, later):
+    """The quantiles' mean is 3.75, and that of the two that are kept is 1."""
+    model = built("tqc", quantiles=2, temperature=1e-9)
+    giving(model.target.network, [[means[0], 0.0, 9.0, 2.0], [means[1], 4.0, 2.0, 6.0]])
+    giving(model.critics, [[0.0, 1.0, 2.0, 3.0], [-2.0, 1.0, 2.0, 1.0]])
+    batch = step([0.0], noise=[0.0], next_noise=[0.0])
+    assert model.truncated_loss(batch).errors[0].item() == approx(1 + 0.5 * later + 1)
+    model.log_temperature.data.zero_()
+    before = model.actor_loss(batch).value.item()
+    giving(model.critics, [[4.0, 9.0, 9.0, 9.0], [0.0, 9.0, 9.0, 9.0]])
+    assert model.actor_loss(batch).value.item() == approx(before - 3, abs=1e-5)
+
+
 def test_munchausen_adds_the_log_chance_and_backs_up_the_soft_value():
-    model = built("munchausen", munchausen_temperature=0.5, loss="mse")
+    model = built("munchausen", munchausen_temperature=0.5, dueling=False)
     giving(model.online, [0.0, 0.0])
     giving(model.target.network, [1.0, 1 + 0.5 * math.log(3)])
     soft_value = 1 + 0.5 * math.log(1 + 3)
@@ -85,21 +99,29 @@ def test_munchausen_adds_the_log_chance_and_backs_up_the_soft_value():
 
 
 def test_the_quantile_head_backs_up_the_action_with_the_best_mean():
-    model = built("quantiles", quantiles=2, dueling=False, double=False)
+    model = built("quantiles", quantiles=2, dueling=False, double=False, act_on_mean=False)
     giving(model.online, [0.0] * 4)
     giving(model.target.network, [[-4.0, 5.0], [0.0, 2.0]])
     loss = model.q_loss(step(0))
     assert loss.value.item() == approx((0.25 + 0.75) * (0.5 + 1.5) / 2)
 
 
-def test_pqns_returns_stop_at_a_termination_and_bootstrap_at_a_time_limit():
-    model = built("pqn", gamma=0.5, q_lambda=0.5)
-    giving(model.head, [4.0, 0.0])
+@pytest.mark.parametrize(
+    ("corrects", "taken", "followed"),
+    # The next step returns 1, where the best action is worth 4. The errors' mean size is 1.25 with
+    # a gap of 0.25, which is refunded, and 2.5 with one of 4, which ends the sum.
+    [(False, 0.0, 1), (True, 3.75, 1.25), (True, 0.0, 4)],
+)
+def test_pqns_returns_stop_at_a_termination_and_bootstrap_at_a_time_limit(
+    corrects, taken, followed
+):
+    model = built("pqn", gamma=0.5, q_lambda=0.5, correct_returns=corrects)
+    giving(model.head, [4.0, taken])
     obs, flags = np.ones((4, 1), "f"), np.eye(4, dtype=bool)
-    rollout = Steps(obs, np.ones(4, int), np.ones((4, 1), "f"), obs, flags[1], flags[2])
-    first = 1 + 0.5 * (0.5 * 1 + 0.5 * 4)
+    rollout = Steps(obs, np.ones(4, int), np.ones(4, "f"), obs, flags[1], flags[2])
+    first = 1 + 0.5 * (0.5 * followed + 0.5 * 4)
     assert model.assess(rollout, 1)["target"] == approx([first, 1, 3, 3])
-    assert model.q_loss(step(1, target=3.0)).value.item() == approx(4.5)
+    assert model.q_loss(step(1, target=3.0)).value.item() == approx((3 - taken) ** 2 / 2)
 
 
 def test_flash_sac_takes_the_whole_distribution_of_the_lower_critic():
@@ -117,7 +139,11 @@ def test_flash_sac_takes_the_whole_distribution_of_the_lower_critic():
 
 
 def test_flash_sacs_weights_keep_their_norms():
-    runs.train(model := FEATURES["flash_sac"].make(lr=0.1), "Pendulum-v1", total_steps=80)
+    runs.train(
+        model := FEATURES["flash_sac"].make(lr=0.1, average_updates=None),
+        "Pendulum-v1",
+        total_steps=80,
+    )
     for network in (model.actor_head, *model.critics.heads):
         linear, norm, *_ = network.blocks[0]
         torch.testing.assert_close(linear.weight.norm(dim=1), torch.ones(len(linear.weight)))
@@ -127,7 +153,11 @@ def test_flash_sacs_weights_keep_their_norms():
 @pytest.mark.parametrize(("value", "share"), [(1.0, 0.7), (3.0, 0.3)])
 def test_iql_weighs_by_the_expectile_and_clones_by_the_advantage(value, share):
     data = {"dataset": logged(tiny_envs.Tiny()), "total_updates": 8, "total_steps": None}
-    runs.train(model := small_iql(beta=2.0), tiny_envs.Tiny, **data)
+    runs.train(
+        model := small_iql(beta=2.0, normalize_advantages=False, follow_policy=False),
+        tiny_envs.Tiny,
+        **data,
+    )
     giving(model.target.network, [2.0, 7.0])
     giving(model.critics, [0.0, 0.0])
     giving(model.state_value, [value])

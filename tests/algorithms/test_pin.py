@@ -11,7 +11,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import small_bootstrapped, small_pin
+from tests.support.algorithms import RAW, small_bootstrapped, small_pin
 
 
 def set_table(network, table, *, positive=False):
@@ -46,7 +46,7 @@ def test_both_losses_by_hand():
 
 def test_the_uncertainty_settles_at_the_discounted_sum_of_the_noise():
     lr = rl.Schedule(2e-2, 1e-4, steps=1500)
-    model = small_pin(gamma=0.9, lr=lr, sigma=2, index_std=1.5, uncertainty_prior_scale=1)
+    model = small_pin(gamma=0.9, lr=lr, sigma=2, index_std=1.5, uncertainty_prior_scale=1, **RAW)
     run = runs.train(model, tiny_envs.Chain, total_steps=1500)
     true = [3 * sum(0.9**k for k in range(5 - state)) for state in range(5)]
     learned = model.uncertainty(torch.eye(6)[:5]).numpy(force=True)
@@ -71,7 +71,10 @@ class Changes(rl.Listener):
 
 @pytest.mark.parametrize("redraw", [None, 7])
 def test_priors_get_no_gradient_and_targets_and_redraws_keep_their_periods(redraw):
-    changes, model = Changes(), small_pin(target_sync_episodes=4, redraw_prior_episodes=redraw)
+    changes, model = (
+        Changes(),
+        small_pin(target_sync_episodes=4, redraw_prior_episodes=redraw, **RAW),
+    )
     pace = {"steps_per_round": None, "total_steps": None, "warmup_steps": 0, "batch_size": 4}
     runs.train(model, tiny_envs.Chain, total_episodes=15, callbacks=[changes], **pace)
     for network in ("mean", "uncertainty"):

@@ -11,7 +11,7 @@ import lightning_rl as rl
 from lightning_rl.functional.distributions import Categoricals, Gaussians
 from lightning_rl.functional.policy_gradient import generalized_advantages, value_error
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import ROSTER, small_ppo
+from tests.support.algorithms import RAW, ROSTER, small_ppo
 from tests.support.tiny_envs import one_hot
 
 
@@ -38,7 +38,7 @@ class Recorder(rl.PPO):
 
 
 def test_a_time_limit_bootstraps_from_the_true_last_observation():
-    model = Recorder(lr=0, gamma=0.5, gae_lambda=1)
+    model = Recorder(lr=0, gamma=0.5, gae_lambda=1, **RAW)
     env = rl.EnvConfig(
         factory=tiny_envs.Chain,
         num_envs=2,

@@ -49,10 +49,17 @@ class Pays(tiny_envs.Tiny):
 )
 def test_the_learned_distribution_is_the_true_one(rewards, expected):
     env = rl.EnvConfig(factory=Pays, kwargs={"rewards": rewards})
-    module = runs.learned_policy(ROSTER["rainbow"], env, total_steps=800).module
+    module = runs.learned_policy(ROSTER["rainbow"], env, total_steps=800, act_on_mean=False).module
     chances = module.online.log_probabilities(torch.ones(1, 1)).exp()[0].mean(dim=0)
     learned = dict(zip(module.online.support.tolist(), chances.tolist(), strict=True))
     assert {atom: learned[atom] for atom in expected} == approx(expected, abs=0.07)
+
+
+@pytest.mark.parametrize("head", [{}, {"distributional": False, "quantiles": 3}], ids=str)
+def test_the_value_is_the_expected_return_also_past_the_range(head):
+    env = rl.EnvConfig(factory=Pays, kwargs={"rewards": (50, 50)})
+    policy = runs.learned_policy(ROSTER["rainbow"], env, total_steps=800, lr=5e-2, **head)
+    assert policy.value(np.ones(1)) == approx(50, abs=0.5)
 
 
 def test_a_noisy_layer_has_the_weights_of_the_paper():

@@ -10,7 +10,7 @@ from lightning_rl.envs.checked_env import CheckedEnv
 from lightning_rl.functional.exploration import HeldExploration
 from lightning_rl.training.saving.warm_start import load_members
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import small_dqn, small_w_learning
+from tests.support.algorithms import RAW, small_dqn, small_w_learning
 from tests.support.tiny_envs import one_hot, wrapper
 
 
@@ -53,8 +53,10 @@ def trained(total_steps=1600, scale=1.0, **settings):
 def test_each_q_and_each_w_reaches_its_true_value_and_the_larger_loss_wins(settings):
     run, policy = trained(**settings)
     true_q = [[[3 + 0.9, 0.9], [1.8, 1 + 1.8]], [[1, 0], [0, 2]]]
-    assert policy.module.online(STATES).numpy(force=True) == approx(np.array(true_q), abs=0.05)
-    assert policy.module.bids(STATES).numpy(force=True) == approx(
+    module = policy.module
+    q = module.in_game_units(module.online(STATES).mT.numpy(force=True)).swapaxes(1, 2)
+    assert q == approx(np.array(true_q), abs=0.05)
+    assert module.reward_unit * module.bids(STATES).numpy(force=True) == approx(
         np.array([[3, 1], [1, 2]]), abs=0.05
     )
     assert policy.value(one_hot(0, 3)) == approx([3.9, 2.8], abs=0.05)
@@ -163,7 +165,9 @@ def test_the_w_loss_sends_no_gradient_into_q():
 @pytest.mark.parametrize("settings", [{"train_w": False}, {"w_start_steps": 129}], ids=str)
 def test_w_keeps_its_first_weights_while_it_is_frozen_or_waiting(settings):
     first, later = (
-        runs.weight_bytes(runs.train(small_w_learning(**settings), Quarrel, total_steps=steps))
+        runs.weight_bytes(
+            runs.train(small_w_learning(**RAW | settings), Quarrel, total_steps=steps)
+        )
         for steps in (16, 128)
     )
     assert {name.split(".")[0] for name in first if first[name] != later[name]} == {

@@ -45,7 +45,7 @@ def test_stacks_survive_episode_starts_and_the_rings_wrap(wrappers, num_envs):
     seen, buffer = Seen(), rl.PrioritizedReplayBuffer(16)
     env = rl.EnvConfig(factory=Film, num_envs=num_envs, wrappers=wrappers)
     pace = {"warmup_steps": 9, "steps_per_round": 3, "updates_per_round": 1, "batch_size": 2}
-    runs.train(small_dqn(), env, buffer=buffer, callbacks=[seen], total_steps=240, **pace)
+    runs.train(small_dqn(n_step=1), env, buffer=buffer, callbacks=[seen], total_steps=240, **pace)
     assert seen.compared > 1000
     assert buffer.state_dict()["arrays"]["states"].shape[1] < 16 * 16
 

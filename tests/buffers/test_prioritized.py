@@ -80,7 +80,7 @@ def test_weights_are_relative_to_the_smallest_priority_stored_now():
 
 
 def test_beta_rises_by_one_step_a_minibatch():
-    buffer = holding([1, 1, 1, 1000], alpha=1, beta=0.4, beta_steps=3)
+    buffer = holding([1, 1, 1, 1000], alpha=1, beta=0.4, beta_steps=3, normalize_weights="buffer")
     weights = [
         *buffer.sample_many(2, 4).weight.reshape(2, 4),
         *(buffer.sample(4).weight for _ in "abc"),

@@ -157,7 +157,10 @@ def test_gradient_hooks_see_and_may_change_each_updates_gradients():
     assert runs.curves(run)["norm"][0][1] > 0
     assert runs.weight_bytes(run) == runs.weight_bytes(train(total_steps=160))
 
-    first, later = (runs.weight_bytes(train(model=Frozen(), total_steps=x)) for x in (16, 160))
+    first, later = (
+        runs.weight_bytes(train(model=Frozen(normalize_observations=False), total_steps=x))
+        for x in (16, 160)
+    )
     same = {name for name in first if name.startswith("online") and first[name] == later[name]}
     assert same == {"online.head.layers.0.weight"}
     with pytest.raises(rl.UsageError, match=r"Watches\.on_before_backward .* compiled"):

@@ -46,8 +46,8 @@ def test_a_sound_environment_has_nothing_to_fix(report, vectorized):
     ("config", "env", "expected"),
     [
         (
-            "dqn_cartpole",
-            {"id": f"{__name__}.Prices"},
+            "ppo_cartpole_batched",
+            {"id": f"{__name__}.Prices", "num_envs": 1, "vectorized": False},
             ["normalize_observations", "reward from 3000", "leaves its space", "as truncated"],
         ),
         ("sac", {"id": f"{AWKWARD}.Thermostat"}, ["actions from -1 to 1", "env.action_range"]),

@@ -116,7 +116,7 @@ def test_a_resume_takes_the_saved_config_and_each_change_or_refuses_it(capsys):
     resume = ["fit", "--ckpt_path", "run/last.ckpt", "--data.total_steps", "1e3"]
     for flag, value in [
         ("seed_everything", "1"),
-        ("model.dueling", "true"),
+        ("model.dueling", "false"),
         ("data.env.kwargs.sutton_barto_reward", "true"),
     ]:
         assert main([*resume, f"--{flag}", value]) == 2

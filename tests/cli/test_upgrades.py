@@ -34,19 +34,19 @@ def test_a_run_keeps_the_shipped_settings_that_it_started_with(improve_dqn):
     improve_dqn("lr: 1.0e-3", "lr: 2.0e-3")
     assert main([*JOB, "straight"]) == 0
     assert main([*JOB, "run", "--data.total_steps", "320"]) == 0
-    improve_dqn("dueling: false", "dueling: true")
+    improve_dqn("gamma: 0.99", "dueling: false")
     assert main(["fit", "--ckpt_path", "run/last.ckpt", "--data.total_steps", "416"]) == 0
     assert main([*JOB, "run"]) == 0
     assert runs.weight_bytes("run") == runs.weight_bytes("straight")
-    assert (setting("run", "lr"), setting("run", "dueling")) == (2e-3, False)
+    assert (setting("run", "lr"), setting("run", "dueling")) == (2e-3, True)
     assert main([*JOB, "new"]) == 0
-    assert setting("new", "dueling") is True
+    assert setting("new", "dueling") is False
 
 
 def test_so_does_a_run_from_before_runs_kept_them(improve_dqn):
     pytest.importorskip("bsuite")
     shutil.copytree(runs.ROOT / "tests/training/format_2/job", "run")
-    improve_dqn("dueling: false", "dueling: true")
+    improve_dqn("gamma: 0.99", "dueling: true")
     for steps in (192, 224):
         assert main([*STORED_JOB, "--data.total_steps", str(steps)]) == 0
         assert (runs.clock("run")["steps"], setting("run", "dueling")) == (steps, False)
@@ -62,7 +62,7 @@ def test_the_line_still_says_what_changes(capsys):
 
 def test_a_finished_sweep_stays_finished(improve_dqn, capsys):
     assert main([*JOB, "sweep/seed=0"]) == 0
-    improve_dqn("dueling: false", "dueling: true")
+    improve_dqn("gamma: 0.99", "dueling: false")
     assert main(["sweep", *SHORT, "--seeds", "1", "--run_dir", "sweep"]) == 0
     assert "seed=0  finished" in capsys.readouterr().out
 

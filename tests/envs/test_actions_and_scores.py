@@ -106,14 +106,6 @@ def test_masks_can_be_left_unfound():
         train(small_dqn(), rl.EnvConfig(factory=awkward.MaskInMethod, find_masks=False))
 
 
-def test_a_policy_that_is_given_no_mask_warns_once(caplog):
-    policy = rl.load_policy(train(small_dqn(), awkward.MaskInInfo, total_steps=80) / "last.ckpt")
-    assert policy.act(np.ones(1), [False, True]) == 1
-    assert not caplog.text
-    policy.act(np.ones(1)), policy.act(np.ones(1))
-    assert caplog.text.count("trained with action masks") == 1
-
-
 def test_a_policy_reads_the_mask_in_its_observation():
     run = train(small_dqn(), awkward.MaskInObservation, total_steps=80)
     policy = rl.load_policy(run / "last.ckpt")

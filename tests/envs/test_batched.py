@@ -299,7 +299,13 @@ def test_ales_batched_games_keep_their_own_scores(capsys):
         rl.EnvConfig("ALE/Asterix-v5", 2, kwargs, vectorized=True),
         rl.PrioritizedReplayBuffer(2000),
     )
-    run = train(small_dqn(epsilon=1), env, buffer=buffer, total_steps=900, warmup_steps=2000)
+    run = train(
+        small_dqn(epsilon=1, n_step=1, longest_hold=1),
+        env,
+        buffer=buffer,
+        total_steps=900,
+        warmup_steps=2000,
+    )
     returns = [row["return"] for row in runs.episodes(run)]
     assert max(returns) >= 50 and not any(x % 50 for x in returns)
     stored = buffer.get(np.arange(len(buffer)))

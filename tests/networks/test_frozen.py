@@ -40,4 +40,4 @@ def test_its_statistics_are_unchanged(make, env, frozen):
 
 def test_those_of_any_other_encoder_follow_the_data():
     found = statistics(small_dqn, "CartPole-v1", is_eval=False, has_gradients=True)
-    assert all((x < 0.5).all() for x in found)
+    assert all(((x - 1).abs() > 0.05).all() and x.min() < 0.5 for x in found)

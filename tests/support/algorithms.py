@@ -100,6 +100,10 @@ class NoisyEncoder(nn.Module):
         return self.layers(obs)
 
 
+# For a test that reads a network's own numbers, or a reward as a loss gets it.
+RAW = {"normalize_observations": False, "normalize_rewards": False}
+
+
 def small_dqn(**kwargs):
     defaults = {"hidden_sizes": [32, 32], "target_sync_steps": 16}
     return rl.DQN(**(defaults | {"epsilon": rl.Schedule(1.0, 0.3, steps=600)} | kwargs))

@@ -48,6 +48,7 @@ needs_compiler = pytest.mark.skipif(
 def train(model, env, *, run_dir=None, seed=0, ckpt_path=None, callbacks=(), trainer=None, **data):
     """Train with a real Trainer, and return the run's folder."""
     pace = {"total_steps": 800, "warmup_steps": 64, "steps_per_round": 16, "batch_size": 32}
+    model.default_num_envs = 1
     pace["updates_per_round"] = None if model.on_policy else 8
     if not any(isinstance(callback, rl.Evaluator) for callback in callbacks):
         callbacks = [*callbacks, rl.Evaluator(every_steps=0)]

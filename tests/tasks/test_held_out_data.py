@@ -49,7 +49,7 @@ class Contrary(rl.DQN):
 def test_the_best_checkpoint_follows_the_held_out_data(env):
     config = rl.EnvConfig(Market, kwargs={"prize": 3.0})
     run = train(
-        Contrary(hidden_sizes=[8]),
+        Contrary(hidden_sizes=[8], dueling=False),
         config,
         callbacks=[rl.Evaluator(48, 1, env=env)],
         total_steps=1600,

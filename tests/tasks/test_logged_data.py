@@ -72,7 +72,7 @@ def test_a_share_of_each_minibatch_is_logged_and_never_overwritten():
                 shares.extend((batch.reward == 7).view(-1, 32).sum(dim=1).tolist())
 
     data = {"dataset": steps, "dataset_share": 0.25, "buffer": rl.PrioritizedReplayBuffer(64)}
-    runs.train(small_dqn(), tiny_envs.Tiny, total_steps=160, callbacks=[Count()], **data)
+    runs.train(small_dqn(n_step=1), tiny_envs.Tiny, total_steps=160, callbacks=[Count()], **data)
     assert set(shares) == {8}
 
 

@@ -12,6 +12,7 @@ from lightning_rl.algorithms.sequence_replay import as_transitions
 from lightning_rl.buffers.sequences import EPISODE_START, RESTART, STATE, VALID
 from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
+from tests.support.algorithms import RAW
 from tests.support.batched import synced
 from tests.support.features import FEATURES, over
 
@@ -27,7 +28,13 @@ def first_batch(feature, env, **data):
         def on_train_batch_start(self, trainer, module, item, _):
             batches.extend(item.batches.values())
 
-    runs.train(model := feature.make(lr=0), env, total_steps=64, callbacks=[Keep()], **data)
+    runs.train(
+        model := feature.make(lr=0, n_step=1, **RAW),
+        env,
+        total_steps=64,
+        callbacks=[Keep()],
+        **data,
+    )
     return model, batches[0]
 
 

@@ -11,7 +11,7 @@ from pytest import approx
 import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import awkward_envs, runs, tiny_envs
-from tests.support.algorithms import SCALED, every_algorithm, small_dqn, small_sac
+from tests.support.algorithms import RAW, SCALED, every_algorithm, small_dqn, small_hyper, small_sac
 from tests.support.runs import BRIEF, train
 
 
@@ -65,11 +65,12 @@ def test_a_general_config_still_takes_choices_and_images(env):
         ({"observations": 1e4}, True),
         ({"observations": 1e-4}, True),
         ({"shift": 20}, True),
+        ({"observations": 1e-3, "shift": 1}, True),
     ],
 )
-def test_auto_standardises_only_what_needs_it(units, is_on):
+def test_beside_a_random_prior_auto_standardises_only_what_needs_it(units, is_on):
     def weights(setting):
-        model = small_dqn(normalize_observations=setting, normalize_rewards=setting)
+        model = small_hyper(normalize_observations=setting, normalize_rewards=False)
         train(
             model, scaled(rl.EnvConfig("CartPole-v1"), **units), warmup_steps=256, total_steps=320
         )
@@ -103,7 +104,7 @@ def test_a_range_of_returns_that_is_given_stays_in_the_games_units():
 def test_huge_numbers_are_named_once_with_their_setting(units, words, caplog):
     env = scaled(rl.EnvConfig("CartPole-v1"), **units)
     for steps in (640, 1280):
-        train(small_dqn(lr=0.0), env, total_steps=steps, run_dir="run", ckpt_path="last")
+        train(small_dqn(lr=0.0, **RAW), env, total_steps=steps, run_dir="run", ckpt_path="last")
     assert caplog.text.count(words) == 1
 
 
@@ -113,7 +114,7 @@ def test_so_are_values_beyond_what_the_rewards_allow(caplog):
             super().build(spaces)
             self.online.head.layers[-1].bias.data.fill_(900)
 
-    train(Inflated(lr=0.0), "CartPole-v1", total_steps=1100)
+    train(Inflated(lr=0.0, **RAW), "CartPole-v1", total_steps=1100)
     assert caplog.text.count("rewards of at most 1 allow only 100. Set model.normalize") == 1
 
 
@@ -125,14 +126,14 @@ def test_and_a_policy_that_stays_at_a_bound(caplog):
 
     pace = {"total_steps": 4600, "steps_per_round": 50, "updates_per_round": 1}
     env = rl.EnvConfig(awkward_envs.Thermostat, kwargs={"low": -1, "high": 1, "best": 0})
-    train(small_sac(), env, **pace)
+    train(small_sac(**RAW), env, **pace)
     assert not caplog.text
-    train(Stuck(hidden_sizes=[8]), env, **pace)
+    train(Stuck(hidden_sizes=[8], **RAW), env, **pace)
     assert caplog.text.count("stayed at one bound") == 1
 
 
 def test_acting_without_torch_agrees_under_normalization():
-    run = train(small_dqn(normalize_observations=True), "CartPole-v1", total_steps=160)
+    run = train(small_dqn(dueling=False), "CartPole-v1", total_steps=160)
     module = rl.load_policy(Path(run, "last.ckpt")).module
     obs = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
     expected = module.online(torch.from_numpy(obs)).detach()
@@ -152,5 +153,11 @@ def test_a_value_far_above_what_the_rewards_allow_is_said_once(value, said, capl
         def value(self, obs, action_mask):
             return torch.full((len(obs),), value)
 
-    runs.train(Stuck(), Finish, total_steps=11_000, steps_per_round=1000, updates_per_round=1)
+    runs.train(
+        Stuck(loss="huber", **RAW),
+        Finish,
+        total_steps=11_000,
+        steps_per_round=1000,
+        updates_per_round=1,
+    )
     assert caplog.text.count("allow only 100. Set model.loss to mse") == said

@@ -138,7 +138,7 @@ def test_the_collector_and_the_buffer(
         return made[-1]
 
     capacity = 2 + (n_step - 1) * num_envs + spare
-    model = Witness(gamma=GAMMA, n_step=n_step)
+    model = Witness(gamma=GAMMA, n_step=n_step, normalize_rewards=False)
     data = rl.RLDataModule(
         rl.EnvConfig(factory=make, num_envs=num_envs),
         rl.PrioritizedReplayBuffer(capacity),

@@ -10,7 +10,7 @@ import torch
 import lightning_rl as rl
 from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import ROSTER, NoisyEncoder, every_algorithm, small_dqn
+from tests.support.algorithms import RAW, ROSTER, NoisyEncoder, every_algorithm, small_dqn
 from tests.support.runs import StopAfter, assert_same_run, train
 
 # Items until each stop: in warm-up, in mid-round, at a round's end, and straight after a resume.
@@ -143,9 +143,8 @@ def test_an_environment_that_cannot_be_restored_is_truncated_and_named_once(capl
 @pytest.mark.parametrize("lost", ["state", "replay", "never_saved"])
 def test_without_its_replay_a_run_refills_and_makes_no_burst(lost, caplog):
     saver = rl.Checkpointer(save_replay=lost != "never_saved")
-    run = train(
-        small_dqn(), "CartPole-v1", callbacks=[StopAfter(30), saver], max_updates_per_item=4
-    )
+    data = {"max_updates_per_item": 4, "buffer": rl.PrioritizedReplayBuffer(1000, beta=0.4)}
+    run = train(small_dqn(), "CartPole-v1", callbacks=[StopAfter(30), saver], **data)
     before = runs.clock(run)
     assert before["updates_owed"]
     if lost == "state":
@@ -174,7 +173,10 @@ def test_a_resume_with_longer_rounds_runs_past_lightnings_epoch_to_the_end(stop)
 
 
 def test_changed_settings_take_effect():
-    run = train(small_dqn(), "CartPole-v1", total_steps=160)
+    first = small_dqn(n_step=1, average_updates=None, **RAW)
+    run = train(
+        first, "CartPole-v1", total_steps=160, buffer=rl.PrioritizedReplayBuffer(100_000, beta=0)
+    )
     before = runs.weight_bytes(run)
     model = small_dqn(lr=0, gamma=0.5, optimizer_kwargs={"eps": 0.5}, target_sync_steps=10**6)
     buffer = rl.PrioritizedReplayBuffer(100_000, beta=1)
@@ -248,7 +250,7 @@ def test_a_newer_format_is_refused():
     saved = runs.checkpoint(train(small_dqn(), "CartPole-v1", total_steps=16))
     saved["lightning_rl"]["format_version"] += 1
     torch.save(saved, "newer.ckpt")
-    with pytest.raises(rl.UsageError, match="format version 4, which is newer"):
+    with pytest.raises(rl.UsageError, match="format version 5, which is newer"):
         rl.load_policy("newer.ckpt")
 
 

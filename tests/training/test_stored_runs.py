@@ -64,6 +64,7 @@ def test_it_keeps_its_defaults_once_it_is_saved_in_todays_format(name, go_on, tr
     unpack(name)
     rl.resume("run", total_steps=224, allow_import="tests")
     assert runs.checkpoint("run")["lightning_rl"]["format_version"] > 3
+    assert runs.checkpoint("run")["lightning_rl"]["may_draw"] is False
     go_on(name)
     assert_as_released(name, trainers[-1])
 

@@ -100,7 +100,7 @@ def test_the_time_curves_add_up_to_the_runs_time_and_blame_the_slow_part(monkeyp
 )
 def test_any_number_of_environments_gets_8_updates_for_16_steps(num_envs, steps, idle_rounds):
     env = rl.EnvConfig("CartPole-v1", num_envs=num_envs)
-    clock = runs.clock(train(small_dqn(), env, total_steps=300, max_updates_per_item=5))
+    clock = runs.clock(train(small_dqn(n_step=1), env, total_steps=300, max_updates_per_item=5))
     assert (clock["steps"], clock["updates"]) == (steps, (steps // 16 - idle_rounds) * 8)
 
 

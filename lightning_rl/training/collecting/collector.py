@@ -158,8 +158,7 @@ class Collector(pl.Callback):
         for position in range(*self._ranks.max(len(pieces) * bool(self._normalizers))):
             self._update_statistics(pieces[position]() if position < len(pieces) else nothing)
         if self._module.reward_scale is not None:
-            rewards = self._buffer.stored_rewards() if pieces else None
-            self._module.measure_rewards(np.zeros(0) if rewards is None else rewards)
+            self._module.measure_rewards(None)
 
     def _require_fitting_buffer(self, runner: Runner) -> None:
         if runner.has_idle_rows and not self._buffer.skips_idle_rows:
@@ -336,7 +335,7 @@ class Collector(pl.Callback):
         self._logs.require_same_extras(steps)
         self._buffer.extend(steps, self._data.env.num_envs)
         if self._module.reward_scale is not None:
-            self._module.measure_rewards(reward, steps)
+            self._module.measure_rewards(steps)
         if self._normalizers:
             self._update_statistics(obs if valid is None else nested.take_rows(obs, valid))
         return steps

@@ -246,7 +246,7 @@ def _score_on(
 @contextmanager
 def _apart(module: Agent) -> Iterator[None]:
     """An environment may draw from the global generators, which training must find untouched."""
-    with isolate_rng(), torch.autocast(module.device.type, enabled=False):
+    with module.served(), isolate_rng(), torch.autocast(module.device.type, enabled=False):
         yield
 
 

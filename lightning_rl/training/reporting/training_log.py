@@ -124,9 +124,8 @@ class TrainingLog(Listener):
         module, clock = agent_of(trainer), clock_of(trainer)
         train = module.metrics() | {"updates": clock.updates}
         for name, spec in module.loss_specs.items():
-            train["lr" if len(module.loss_specs) == 1 else f"lr_{name}"] = spec.optimizer.lr.at(
-                clock
-            )
+            tag = "lr" if len(module.loss_specs) == 1 else f"lr_{name}"
+            train[tag] = spec.optimizer.lr_at(clock)
         dataset = data_of(trainer).dataset
         steps, self._logged_steps = clock.steps - self._logged_steps, clock.steps
         seconds = dataset.stopwatch.take()

@@ -27,7 +27,7 @@ from lightning_rl.networks.normalizer import Normalizer
 # The settings that shape an encoder, so that the teacher's can be the student's start.
 ENCODER_SETTINGS = (
     *("encoder", "channels", "convolutions", "image_features"),
-    *("normalize_observations", "normalize_images"),
+    *("normalize_observations", "clip_observations", "normalize_images"),
 )
 # Each round plays some steps, and then learns from all so far.
 _ROUNDS, _STEPS, _LONGEST_EPISODE, _MOST_BYTES = 4, 2048, 1000, 64 << 20

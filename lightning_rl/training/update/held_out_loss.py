@@ -29,7 +29,7 @@ def held_out_losses(module: Agent, names: list[str], updates: int) -> dict[str, 
             return {}
         drawn = [buffer.sample_many(count, data.batch_size, sampler) for sampler in samplers]
         batch = (side_by_side(drawn) if spec.copies else drawn[0]).map(module.tensors)
-        prepare(module, batch, spec.sampler)
+        batch = prepare(module, batch, spec.sampler)
         losses = [spec.function(Batch(*x)).value for x in split_evenly(batch.as_tree(), count)]
         means[name] = torch.stack(losses).mean().item()
     return loss_tags("val", means, module.loss_specs)

@@ -12,7 +12,7 @@ from torch.optim.sgd import sgd
 
 from lightning_rl import kernels
 from lightning_rl.errors import UsageError
-from lightning_rl.schedules import ScheduleLike, as_schedule
+from lightning_rl.schedules import Clock, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.ranks import laid_out_like
 
@@ -50,6 +50,7 @@ class OptimizerSpec:
     ) -> None:
         self._class, known = _OPTIMIZERS[checks.choice("model.optimizer", name, _OPTIMIZERS)]
         self.lr = as_schedule("model.lr", lr)
+        self.lr_share = 1.0  # An algorithm may lower it as it goes.
         self.max_grad_norm = checks.limit("model.max_grad_norm", max_grad_norm)
         self.max_grad_value = checks.limit("model.max_grad_value", max_grad_value)
         self._kwargs = dict(kwargs or {})
@@ -60,6 +61,9 @@ class OptimizerSpec:
         except (ValueError, TypeError, IndexError) as error:
             cause = str(error).partition("\n")[0]
             raise UsageError(f"model.optimizer_kwargs={kwargs} is not allowed: {cause}") from error
+
+    def lr_at(self, clock: Clock) -> float:
+        return self.lr.at(clock) * self.lr_share
 
     def build(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
         fused = {"fused": True} if "fused" in inspect.signature(self._class).parameters else {}

@@ -82,7 +82,7 @@ class Updater:
     def learn(self, item: Item, clock: Clock, due: Sequence[str]) -> dict[str, float]:
         """Update by the losses `due`, write the priorities back, and return means to log."""
         for step in self._steps.values():
-            step.stepper.set_lr(step.spec.optimizer.lr.at(clock))
+            step.stepper.set_lr(step.spec.optimizer.lr_at(clock))
         self._set_training(True)
         try:
             # Lightning's autocast spans the whole step, but only a loss's forward pass needs one.
