@@ -13,6 +13,7 @@ from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.lookup import batched_linear
 from lightning_rl.networks.mlp import in_float32, standardized
 from lightning_rl.networks.q_network import dueling_sum
+from lightning_rl.networks.spikes import SPIKE_INPUTS, with_spike_inputs
 
 
 class BatchedMLP(nn.Module):
@@ -28,7 +29,8 @@ class BatchedMLP(nn.Module):
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        self._layer_norm = layer_norm
+        self._layer_norm = layer_norm and bool(hidden_sizes)
+        inputs += self._layer_norm * SPIKE_INPUTS
 
         def uniform(fan_in: int, *shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(members, *shape).uniform_(-1, 1) * fan_in**-0.5)
@@ -46,6 +48,7 @@ class BatchedMLP(nn.Module):
             weight, bias = layers[0]
             rest = in_float32(batched_linear, further, weight[:, -further.shape[2] :], bias)
             layers[0] = (weight, rest)
+        x = with_spike_inputs(x) if self._layer_norm else x
         *hidden, last = layers
         for weight, bias in hidden:
             x = batched_linear(x, weight, bias)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lightning_rl import kernels
 from lightning_rl.networks.lookup import is_index, linear
+from lightning_rl.networks.spikes import SPIKE_INPUTS, arrays_with_spike_inputs, with_spike_inputs
 
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
@@ -77,7 +78,8 @@ class MLP(nn.Module):
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        sizes = list(pairwise([inputs, *hidden_sizes, outputs]))
+        layer_norm = layer_norm and bool(hidden_sizes)
+        sizes = list(pairwise([inputs + layer_norm * SPIKE_INPUTS, *hidden_sizes, outputs]))
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in sizes)
         self._activation, self._layer_norm = activation, layer_norm
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
@@ -89,6 +91,7 @@ class MLP(nn.Module):
         self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
 
     def forward(self, x: Tensor) -> Tensor:
+        x = with_spike_inputs(x) if self._layer_norm else x
         if any(self._additions):
             return self._call_layers(x)
         *hidden, last = self._weights
@@ -130,6 +133,8 @@ class MLP(nn.Module):
             weight, bias = self._arrays[0]
             x = np.ascontiguousarray(weight.T[x] + bias)
             _activate(x, is_tanh, self._layer_norm)
+        elif self._layer_norm:
+            x = arrays_with_spike_inputs(x)
         outputs: np.ndarray = _layers(x, self._arrays[looks_up:], is_tanh, self._layer_norm)
         return outputs
 

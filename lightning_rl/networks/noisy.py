@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lightning_rl.networks.lookup import is_index, linear
 from lightning_rl.networks.mlp import in_float32, standardized
+from lightning_rl.networks.spikes import SPIKE_INPUTS, with_spike_inputs
 
 
 def draw_noise(rng: np.random.Generator, rows: int, size: int) -> np.ndarray:
@@ -55,7 +56,8 @@ class NoisyMLP(nn.Module):
         layer_norm: bool = False,
     ) -> None:
         super().__init__()
-        self._layer_norm = layer_norm
+        self._layer_norm = layer_norm and bool(hidden_sizes)
+        inputs += self._layer_norm * SPIKE_INPUTS
         layers = [NoisyLinear(*pair, sigma) for pair in pairwise([inputs, *hidden_sizes, outputs])]
         self.layers = nn.ModuleList(layers)
         self._sizes = [layer.noise_size for layer in layers]
@@ -63,6 +65,7 @@ class NoisyMLP(nn.Module):
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         parts = [None] * len(self._sizes) if noise is None else noise.split(self._sizes, dim=1)
+        x = with_spike_inputs(x) if self._layer_norm else x
         *hidden, last = self.layers
         for layer, part in zip(hidden, parts, strict=False):
             x = layer(x, part)

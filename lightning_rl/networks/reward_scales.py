@@ -92,7 +92,8 @@ class CenteredScale(RewardScale):
             )
         elif reward.ndim > discount.ndim:
             discount = discount[..., None]
-        return (reward - (1 - discount) * baseline) / self.size
+        centered: Tensor = reward - (1 - discount) * baseline
+        return centered / self.size
 
     def observe(
         self, reward: np.ndarray, terminated: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]

@@ -96,7 +96,7 @@ def test_only_a_dim_image_is_brightened(peak, seen):
     assert brightness(torch.from_numpy(image)).max().item() == approx(seen)
 
 
-@pytest.mark.parametrize("inputs", [np.float32([[1, -2, 3], [0, 5, 1]]), np.array([2, 0])])
+@pytest.mark.parametrize("inputs", [np.float32([[1, -2, 3], [0, -40, 1]]), np.array([2, 0])])
 def test_normalised_layers_agree_without_torch(inputs):
     network = MLP(3, [16, 8], 2, layer_norm=True)
     expected = network(torch.from_numpy(inputs)).detach()
