@@ -37,7 +37,8 @@ def test_the_maze_is_solved_by_a_shortest_path(capsys):
     )
     assert set(score(capsys)["returns"]) <= {-6, -7, -8}
     policy, cells = rl.load_policy("run/best.ckpt"), [(0, 0), (0, 1), (1, 1)]
-    assert all(policy.act({"cell": cell}) in (1, 3) for cell in cells)  # Down or right.
+    masks = [(row > 0, True, column > 0, True) for row, column in cells]
+    assert set(policy.act_batch([{"cell": x} for x in cells], masks)) <= {1, 3}  # Down or right.
 
 
 @pytest.mark.slow

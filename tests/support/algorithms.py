@@ -110,7 +110,7 @@ def small_dqn(**kwargs):
 
 
 def small_rainbow(**kwargs):
-    parts = {"noisy": True, "noisy_sigma": 0.1, "dueling": True, "distributional": True}
+    parts = {"noisy": True, "noisy_sigma": 0.05, "dueling": True, "distributional": True}
     return small_dqn(**(parts | {"atoms": 25, "value_range": (-1, 11)} | kwargs))
 
 

@@ -7,6 +7,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from tests.support import runs, tiny_envs
+from tests.support.algorithms import RAW
 from tests.support.features import FEATURES, ONLINE, over
 from tests.support.tiny_envs import one_hot
 
@@ -60,5 +61,5 @@ def test_actions_are_scaled_to_their_bounds(feature):
 @over({name: FEATURES[name] for name in ("pqn", "quantiles", "munchausen", "dqn_lstm")})
 def test_the_mask_holds_in_acting_and_targets(feature):
     """Without the mask, the value would be 90."""
-    policy = runs.learned_policy(feature, tiny_envs.MaskTrap, lr=2e-2, total_steps=1200)
+    policy = runs.learned_policy(feature, tiny_envs.MaskTrap, lr=2e-2, total_steps=1200, **RAW)
     assert policy.value(one_hot(0, 2), [1, 1, 1]) == approx(0.9, abs=0.6)

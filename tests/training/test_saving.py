@@ -119,7 +119,8 @@ def test_a_full_disk_ends_the_run_with_the_last_checkpoint_whole():
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (24_000, 24_000))  # Replay outgrows this.
 
-    line = ("fit", *SHORT, "--checkpoint.every_steps", "96", "--ckpt_path", "last", "--run_dir")
+    small = ("--model.average_updates=null", "--model.normalize_observations=false")
+    line = ("fit", *SHORT, *small, "--checkpoint.every_steps=96", "--ckpt_path=last", "--run_dir")
     assert main([*line, "straight"]) == 0
     result = runs.run_program(*line, "run", status=1, preexec_fn=small_disk)
     assert "Could not write run/state" in result.stderr

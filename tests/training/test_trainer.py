@@ -134,6 +134,7 @@ def short_data(env, total_steps=320, **given):
 def test_a_stock_trainer_fits_validates_and_tests_like_ours(member):
     data = short_data(member.classic, updates_per_round=None if member.on_policy else 8)
     model, trainer = member.make(), stock_trainer()
+    model.default_num_envs = 1
     trainer.fit(model, datamodule=data)
     ours = train(member.make(), member.classic, total_steps=320)
     assert_close(model.state_dict(), runs.checkpoint(ours)["state_dict"], rtol=0, atol=0)
