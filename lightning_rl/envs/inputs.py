@@ -35,7 +35,8 @@ class Inputs:
     def batch(self, observations: Any, masks: Any) -> Rows:
         with _as_usage_error():
             if isinstance(observations, list) and self._space.shape is None and observations:
-                observations = nested.join([self._seen(x) for x in observations])
+                # Each is read first, or a tuple of numbers would be joined as a branch.
+                observations = nested.join([self._read(self._seen(x)) for x in observations])
             batch = self._seen(observations)
             if not (rows := np.shape(nested.leaves(batch)[0])[:1]) or not rows[0]:
                 raise BadOutput("it is not a batch of one or more observations")

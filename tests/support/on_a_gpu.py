@@ -136,7 +136,8 @@ def attempt(function, *arguments):
 if __name__ == "__main__":
     with device.emulated() if IS_EMULATED else nullcontext():
         report = {case: attempt(train_and_resume, case, *x) for case, x in CASES.items()}
-        defaults = [(rl.DQN(), "CartPole-v1"), (rl.DQN(), PIXELS), (rl.SAC(), "Pendulum-v1")]
+        wide = rl.SAC(hidden_sizes=[400, 400])
+        defaults = [(rl.DQN(), "CartPole-v1"), (rl.DQN(), PIXELS), (wide, "Pendulum-v1")]
         report["simulator"] = attempt(simulator_on_the_gpu)
         report["left_deterministic"] = torch.are_deterministic_algorithms_enabled()
         report["auto"] = [attempt(device_by_default, *x) for x in defaults]
