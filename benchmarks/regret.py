@@ -16,26 +16,29 @@ import numpy as np
 import torch
 
 from benchmarks.mdps import CONTINUOUS, MDP, Decisions, learned, random_mdp
-from benchmarks.pitfalls import ALL, STEPS
+from benchmarks.pitfalls import ALL
 
 CONFIGS = ALL
 PEERS = ("sb3_dqn", "sb3_ppo", "sb3_sac")
 RESULTS = Path(__file__).with_name("results") / "regret.json"
 GOOD = 0.05
+STEPS = (
+    dict.fromkeys(ALL, 16_000) | dict.fromkeys(CONTINUOUS, 6000) | {"ppo": 32_000, "pqn": 64_000}
+)
 
 
-def regret_of(name: str, mdp: MDP, seed: int) -> float:
+def regret_of(name: str, mdp: MDP, seed: int, budgets: dict[str, int] = STEPS) -> float:
     """Each learner is judged at its own discount. A peer gets the budget of our config."""
     torch.set_num_threads(1)
     config = name.removeprefix("sb3_")
     make = partial(Decisions, mdp, "continuous" if config in CONTINUOUS else "discrete")
     if name not in PEERS:
-        policy = learned(config, make, STEPS[config], seed)
+        policy = learned(config, make, budgets[config], seed)
         return mdp.regret(make().table_of(policy.act), policy.module.gamma)
     import stable_baselines3
 
     model = getattr(stable_baselines3, config.upper())("MlpPolicy", make(), seed=seed, device="cpu")
-    model.learn(STEPS[config])
+    model.learn(budgets[config])
     actions = make().table_of(lambda obs: model.predict(obs, deterministic=True)[0])
     return mdp.regret(actions, model.gamma)
 

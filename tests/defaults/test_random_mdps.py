@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.mdps import random_mdp, table
+from benchmarks.pitfalls import STEPS
 from benchmarks.regret import CONFIGS, regret_of
 
 
@@ -17,4 +18,5 @@ def test_regret_runs_from_the_best_policy_to_a_random_one():
 @pytest.mark.slow
 @pytest.mark.parametrize(("seed", "config"), list(enumerate(CONFIGS, start=1000)))
 def test_its_regret_is_a_small_share_of_random_plays(seed, config):
-    assert regret_of(config, random_mdp(seed), seed) < 0.1
+    """The budgets are a quarter to a half of the benchmark's."""
+    assert regret_of(config, random_mdp(seed), seed, STEPS) < 0.1
