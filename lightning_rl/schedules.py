@@ -123,7 +123,7 @@ class Schedule:
         """Return what is `given` in place of this default, with any fields that it leaves out."""
         if not isinstance(given, Mapping):
             return given
-        kept = ("start", "end") if given.keys() & {"steps", "episodes"} else vars(self)
+        kept = ("start", "end", "shape") if given.keys() & {"steps", "episodes"} else vars(self)
         return {name: x for name, x in vars(self).items() if name in kept and x is not None} | {
             **given
         }

@@ -67,6 +67,7 @@ class CenteredScale(RewardScale):
         of_returns: The size is that of a return's sum of such rewards, and not of one.
         optimistic: A negative mean reward is left in, up to one deviation. Untried actions then
             start out looking best, which is how epsilon-greedy finds a goal that only ends a cost.
+            So it is for any learner while all steps have paid the same, with nothing else to go by.
     """
 
     def __init__(
@@ -112,11 +113,11 @@ class CenteredScale(RewardScale):
         lost = gamma * baseline  # By a termination.
         variance = square - mean**2 - 2 * lost * (at_ends - mean * ends)
         variance = (variance + lost**2 * ends * (1 - ends)).mean()
-        if variance <= _ROUNDING * square.mean():  # Every step has been the same.
+        if is_flat := variance <= _ROUNDING * square.mean():  # Every step has been the same.
             variance = square.mean() or 1.0
         horizon = 1 / max(1 - gamma**2 * (1 - ends[0]), 1 / _LONGEST_HORIZON)
         self.size = float(variance * (horizon if self._of_returns else 1)) ** 0.5
-        if self._optimistic and stop:
+        if (self._optimistic or is_flat) and stop:
             baseline = np.clip(0, baseline, baseline + variance**0.5 / stop)
         self.baseline = baseline if len(baseline) > 1 else baseline.item()
 

@@ -15,7 +15,7 @@ from tests.support.tiny_envs import Dials, one_hot
 @pytest.mark.parametrize("dueling", [False, True])
 def test_it_finds_the_best_of_30_joint_actions_and_its_true_value(dueling):
     epsilon, lr = rl.Schedule(1.0, 0.0, steps=800), rl.Schedule(5e-3, 1e-4, steps=2400)
-    model = small_branching(gamma=0.9, epsilon=epsilon, lr=lr, dueling=dueling)
+    model = small_branching(gamma=0.9, epsilon=epsilon, lr=lr, dueling=dueling, **RAW)
     run = runs.train(model, Dials, total_steps=2400, buffer=rl.PrioritizedReplayBuffer(500))
     policy, states = rl.load_policy(run / "last.ckpt"), [one_hot(0, 3), one_hot(1, 3)]
     assert tuple(tuple(policy.act(state)) for state in states) == Dials.best

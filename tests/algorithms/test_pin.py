@@ -76,6 +76,7 @@ def test_priors_get_no_gradient_and_targets_and_redraws_keep_their_periods(redra
         small_pin(target_sync_episodes=4, redraw_prior_episodes=redraw, **RAW),
     )
     pace = {"steps_per_round": None, "total_steps": None, "warmup_steps": 0, "batch_size": 4}
+    pace["episodes_per_round"] = 1
     runs.train(model, tiny_envs.Chain, total_episodes=15, callbacks=[changes], **pace)
     for network in ("mean", "uncertainty"):
         assert changes.at.pop(f"{network}.online") == set(range(2, 16))

@@ -49,7 +49,7 @@ def trained(total_steps=1600, scale=1.0, **settings):
     return run, rl.load_policy(run / "last.ckpt")
 
 
-@pytest.mark.parametrize("settings", [{}, {"target_tau": 0.1, "dueling": False}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"target_tau": 0.1, "dueling": False} | RAW], ids=str)
 def test_each_q_and_each_w_reaches_its_true_value_and_the_larger_loss_wins(settings):
     run, policy = trained(**settings)
     true_q = [[[3 + 0.9, 0.9], [1.8, 1 + 1.8]], [[1, 0], [0, 2]]]
@@ -87,7 +87,7 @@ class Tolls(tiny_envs.Tiny):
 @pytest.mark.parametrize("n_step", [1, 4])
 def test_an_objective_is_not_charged_for_the_others_actions(n_step):
     lr = rl.Schedule(5e-3, 1e-4, steps=1600)
-    model = small_w_learning(gamma=1, n_step=n_step, lr=lr, w_epsilon=0.3, epsilon=0.2)
+    model = small_w_learning(gamma=1, n_step=n_step, lr=lr, w_epsilon=0.3, epsilon=0.2, **RAW)
     buffer = rl.PrioritizedReplayBuffer(400, normalize_weights="batch")
     policy = rl.load_policy(runs.train(model, Tolls, total_steps=1600, buffer=buffer) / "last.ckpt")
     values = policy.value_batch(np.eye(5, dtype="f")[:4])

@@ -52,6 +52,6 @@ def test_they_make_the_same_run(name):
 
 def test_a_part_of_a_schedule_is_laid_over_the_default(capsys):
     config = printed(capsys, "--config=dqn", "--model.epsilon.steps=500")
-    assert config["model"]["init_args"]["epsilon"] == {"start": 1.0, "end": 0.05, "steps": 500}
+    assert rl.Schedule(**config["model"]["init_args"]["epsilon"]) == rl.Schedule(1, 0.05, 500)
     assert rl.DQN(epsilon={"episodes": 7}).epsilon == rl.Schedule(1.0, 0.05, episodes=7)
     assert rl.DQN(epsilon={"end": 0}).epsilon == rl.Schedule(1.0, 0, steps=10_000)
