@@ -128,7 +128,8 @@ def test_a_policy_reads_the_mask_in_its_observation():
 )
 def test_scores_are_in_the_games_units_under_a_reward_normalizer(config):
     env, buffer = rl.EnvConfig("MountainCar-v0", **config), rl.PrioritizedReplayBuffer(1000)
-    run = train(small_dqn(), env, total_steps=416, buffer=buffer, callbacks=[rl.Evaluator(999, 2)])
+    model = small_dqn(n_step=1, longest_hold=1)  # Held actions may reach the goal.
+    run = train(model, env, total_steps=416, buffer=buffer, callbacks=[rl.Evaluator(999, 2)])
     assert {row["return"] for row in runs.episodes(run)} == {-200}
     assert runs.checkpoint(run, "best.ckpt")["lightning_rl"]["eval_return"] == -200
     assert rl.load_policy(run / "last.ckpt").score(range(4)).returns == [-200] * 4

@@ -13,7 +13,7 @@ from lightning_rl.cli.main import main
 from lightning_rl.functional.returns import observed_returns
 from lightning_rl.media.window import Window
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import small_dqn, small_ppo
+from tests.support.algorithms import RAW, small_dqn, small_ppo
 from tests.support.tiny_envs import Film
 
 
@@ -28,7 +28,7 @@ def test_an_observed_return_leaves_out_the_steps_own_reward_as_the_predicted_one
 
 
 def test_with_true_values_there_is_no_surprise():
-    model = small_dqn(gamma=0.9, lr=rl.Schedule(5e-3, 1e-4, steps=1000))
+    model = small_dqn(gamma=0.9, lr=rl.Schedule(5e-3, 1e-4, steps=1000), **RAW)
     run = runs.train(model, tiny_envs.Chain, total_steps=1040, callbacks=[rl.Diagnostics(80)])
     curves = runs.curves(run)
     true_mean = sum(0.9**k for k in range(1, 5)) / 5
