@@ -90,7 +90,7 @@ def named_code(settings: Any, key: str = "") -> Iterator[Code]:
             yield from named_code(variables.value_of(key, settings), key)
     elif isinstance(settings, dict):
         for name, value in settings.items():
-            if name not in _DATA_KEYS:
+            if name not in _DATA_KEYS and (key, name) != ("data", "dataset"):
                 yield from named_code(value, str(name))
     elif isinstance(settings, list | tuple):
         for value in settings:

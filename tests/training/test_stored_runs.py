@@ -117,3 +117,11 @@ def test_a_setting_added_since_has_the_earlier_behaviour(monkeypatch, capsys):
         config = capsys.readouterr().out
         assert "munchausen_temperature: 0.5" in config
         assert "hindsight_share: 0.25" in config
+
+
+def test_a_folder_named_like_the_dataset_does_not_make_it_code(trainers, tmp_path, monkeypatch):
+    (tmp_path / "logs").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    unpack("iql")
+    stored_runs.resume("iql")
+    assert_as_released("iql", trainers[-1])
