@@ -74,6 +74,19 @@ def rock(obs: np.ndarray) -> int:
     return 2 * int(obs[1] >= 0)
 
 
+def as_columns(rows: list[tuple[Any, ...]]) -> dict[str, np.ndarray]:
+    """Turn steps, each with these fields in order, into a dataset's arrays."""
+    keys = (
+        "observations",
+        "actions",
+        "rewards",
+        "next_observations",
+        "terminations",
+        "truncations",
+    )
+    return dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
 def write_logs(path: Path, env_id: str, rule: Callable, episodes: int, at_random: float) -> float:
     """Log `rule`, with a share of its actions taken `at_random`, and return its mean return."""
     env, rng, rows = gym.make(env_id), np.random.default_rng(0), []
@@ -85,13 +98,5 @@ def write_logs(path: Path, env_id: str, rule: Callable, episodes: int, at_random
             next_obs, reward, *ends, _ = env.step(action)
             rows.append((obs, action, reward, next_obs, *ends))
             obs = next_obs
-    keys = (
-        "observations",
-        "actions",
-        "rewards",
-        "next_observations",
-        "terminations",
-        "truncations",
-    )
-    np.savez(path, **dict(zip(keys, zip(*rows, strict=True), strict=True)))
+    np.savez(path, **as_columns(rows))
     return sum(row[2] for row in rows) / episodes

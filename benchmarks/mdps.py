@@ -11,6 +11,7 @@ import yaml
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import lightning_rl as rl
+from benchmarks.hard_tasks import as_columns
 from lightning_rl.cli.configs import find_config
 from lightning_rl.training.trainer import quiet_lightning
 
@@ -168,15 +169,7 @@ def logs_of(env: gym.Env, steps: int, seed: int, rule: Any = None) -> dict[str, 
         next_obs, reward, *ends, _ = env.step(action)
         rows.append((obs, action, reward, next_obs, *ends))
         obs = env.reset()[0] if any(ends) else next_obs
-    keys = [
-        "observations",
-        "actions",
-        "rewards",
-        "next_observations",
-        "terminations",
-        "truncations",
-    ]
-    return dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
+    return as_columns(rows)
 
 
 def learned(config: str, make: Any, steps: int, seed: int, rule: Any = None, **model: Any) -> Any:
