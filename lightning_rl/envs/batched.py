@@ -1,7 +1,7 @@
 """What makes any Gymnasium `VectorEnv` look alike to the runner."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -35,8 +35,24 @@ def all_layers(env: Any) -> list[Any]:
     return [*stack, *layers(stack[-1].envs[0])] if isinstance(stack[-1], SyncVectorEnv) else stack
 
 
+def with_own_metadata(make: Callable[[], Any]) -> Any:
+    """A simulator with no `metadata` of its own writes its mode into that of `VectorEnv` itself.
+
+    ALE's does. Every later simulator that names no mode would then seem to have that one.
+    """
+    shared, own = VectorEnv.metadata, dict[str, Any]()
+    VectorEnv.metadata = own
+    try:
+        env = make()
+        if isinstance(env, VectorEnv) and env.unwrapped.metadata is own:
+            env.unwrapped.metadata = own
+        return env
+    finally:
+        VectorEnv.metadata = shared
+
+
 def declared_mode(env: Batched) -> AutoresetMode | None:
-    """An instance's own word counts first, since ALE's instances all share one `metadata`."""
+    """An instance's own word counts first, since a class's instances may share one `metadata`."""
     for layer in layers(env):
         metadata = layer._metadata if isinstance(layer, VectorWrapper) else layer.metadata
         mode = vars(layer).get("autoreset_mode") or (metadata or {}).get("autoreset_mode")

@@ -22,6 +22,7 @@ from lightning_rl.envs.batched import (
     keep_final_observations,
     keep_fractions,
     layers,
+    with_own_metadata,
 )
 from lightning_rl.envs.config import NO_ENV, TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.game_reward import with_game_rewards
@@ -71,7 +72,7 @@ def _unwrapped(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     arguments = variables.revealed("data.env.kwargs", kwargs)
     try:
-        env = _call(config.factory or _maker(config), config, arguments)
+        env = with_own_metadata(partial(_call, config.factory or _maker(config), config, arguments))
         if isinstance(env, VectorEnv):
             env = _adapted(env)
         elif not isinstance(env, gym.Env) and hasattr(env, "observation_spec"):

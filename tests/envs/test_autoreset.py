@@ -51,6 +51,22 @@ def test_an_undeclared_reset_in_the_next_step_trains():
     assert {(x["length"], x["return"]) for x in runs.episodes(run)} == {(5, 1)}
 
 
+class Careful(Clock):
+    """Declares its mode as ALE does, in the `metadata` that it shares with every other class."""
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs, key="final_obs")
+        self.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
+
+
+def test_one_simulators_mode_is_not_taken_for_anothers(monkeypatch):
+    monkeypatch.setattr(VectorEnv, "metadata", {"autoreset_mode": AutoresetMode.NEXT_STEP})
+    for factory in (Careful, lambda num_envs: Clock(num_envs, same_step=False)):
+        assert {x["length"] for x in runs.episodes(collected(factory)[0])} == {5}
+    with pytest.raises(rl.RunError, match=r"Set its metadata\['autoreset_mode'\]"):
+        collected(lambda num_envs: Clock(num_envs))
+
+
 def declared_clock(num_envs, key="final_obs"):
     (env := Clock(num_envs, key=key)).metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
     return env
