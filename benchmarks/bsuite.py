@@ -25,7 +25,7 @@ import lightning_rl as rl
 from lightning_rl.cli.configs import find_config
 from lightning_rl.cli.main import main as lightning_rl
 from lightning_rl.experiments.runs import Run
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 
 BAD_SHARE, FORGIVEN_EPISODES = 0.9, 100
 GOOD_RETURN, PERFECT_RETURN = 100, 700

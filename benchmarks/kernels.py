@@ -1,6 +1,6 @@
-"""What each private part of torch in `lightning_rl.kernels` saves over the public way.
+"""What each private part of torch in `lightning_rl.system.torch_private` saves over the public way.
 
-    python benchmarks/kernels.py
+    python benchmarks/torch_private.py
 
 The network is 64x64 and the batch 32, where a whole eager update takes a few hundred µs.
 """
@@ -12,9 +12,9 @@ from unittest.mock import patch
 
 import torch
 
-from lightning_rl import kernels
 from lightning_rl.networks.mlp import MLP
-from lightning_rl.text import aligned
+from lightning_rl.system import torch_private
+from lightning_rl.system.text import aligned
 
 CALLS, REPEATS = 300, 30
 ADAM = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
@@ -38,9 +38,12 @@ def main() -> None:
     }
     rows = [("kernel", "private, µs", "public, µs")]
     for name, given in arguments.items():
-        ways, options = (getattr(kernels, name), kernels.PUBLIC[name]), ADAM if given[3:] else {}
+        ways, options = (
+            (getattr(torch_private, name), torch_private.PUBLIC[name]),
+            ADAM if given[3:] else {},
+        )
         rows.append((name, *(microseconds(partial(way, *given, **options)) for way in ways)))
-    with patch.object(kernels, "live_parameters", kernels.PublicParameters):
+    with patch.object(torch_private, "live_parameters", torch_private.PublicParameters):
         networks = network, MLP(4, [64, 64], 2)
     times = [microseconds(partial(x.forward, torch.rand(32, 4))) for x in networks]
     rows.append(("live_parameters, in a forward pass", *times))

@@ -14,8 +14,8 @@ import zlib
 import numpy as np
 
 import lightning_rl as rl
-from lightning_rl.envs.make import make_env
-from lightning_rl.memory import resident_bytes
+from lightning_rl.envs.building.make import make_env
+from lightning_rl.system.ram import resident_bytes
 
 
 def play(game: str, buffer: rl.PrioritizedReplayBuffer, steps: int) -> float:

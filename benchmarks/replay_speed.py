@@ -8,7 +8,7 @@ import cpprb
 import numpy as np
 
 import lightning_rl as rl
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 
 CYCLES, TURNS = 500, 10
 Cycle = Callable[[int, int], None]

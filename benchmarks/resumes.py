@@ -16,9 +16,9 @@ from contextlib import suppress
 import gymnasium as gym
 
 import lightning_rl as rl
-from lightning_rl.envs.optional_packages import load_extra
-from lightning_rl.envs.survey import read_spaces
-from lightning_rl.envs.trial import Trial
+from lightning_rl.envs.building.inspection import read_spaces
+from lightning_rl.envs.building.optional_packages import load_extra
+from lightning_rl.envs.resume_check import Trial
 
 EXACT, SAID, SILENT, UNUSABLE = (
     "exact",

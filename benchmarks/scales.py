@@ -19,7 +19,7 @@ import tasks
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main as lightning_rl
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 
 EPISODES = 50
 STEPS = {"dqn": 12_000, "rainbow": 12_000, "branching_dqn": 12_000, "ppo": 30_000, "sac": 3_000}

@@ -18,7 +18,7 @@ from workloads import WORKLOADS
 
 import lightning_rl as rl
 from lightning_rl.experiments.runs import Run
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 
 TENTH, CAPACITY = 50_000, 10_000
 

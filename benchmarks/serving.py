@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import lightning_rl as rl
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 
 PRETRAINED = Path(__file__).parents[1] / "checkpoints" / "pretrained"
 NAMES = ("ppo_cartpole", "w_learning_mountaincar", "sac_pendulum")

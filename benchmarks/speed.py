@@ -20,7 +20,7 @@ from replay_speed import compare_replay
 from sides import PEERS, SIDES, Side, take_turns
 from workloads import WORKLOADS, CartPoleDQN, ManyCartPolesPPO, RecurrentPPO, SmallSAC, Workload
 
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 
 
 def compare_training(workload: str, names: Sequence[str], repeats: int) -> None:

@@ -21,7 +21,7 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 import lightning_rl as rl
 from lightning_rl.envs.runner import open_runner
 from lightning_rl.networks.mlp import MLP
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 from lightning_rl.training.update.updater import Updater
 
 TICKS, WARMUP_ROUNDS, ROUNDS = 32, 2, 16

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main as lightning_rl
-from lightning_rl.text import aligned
+from lightning_rl.system.text import aligned
 
 CAR = "--config=w_learning_mountaincar"
 PLAIN_DQN = ["--model.class_path=DQN", "--model.longest_hold=1", "--model.correct_returns=false"]

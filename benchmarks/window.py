@@ -16,8 +16,8 @@ from PIL import Image
 
 import lightning_rl as rl
 from lightning_rl.media.figures import tiles
-from lightning_rl.networks.transformer import Locator
-from lightning_rl.text import aligned
+from lightning_rl.networks.vision.transformer import Locator
+from lightning_rl.system.text import aligned
 
 SEEDS, LONGEST, TILES = range(10), 1000, 6
 WHOLE_FRAME = [1.0, 0.0, 0.0]

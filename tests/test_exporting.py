@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import lightning_rl as rl
-from lightning_rl import nested
 from lightning_rl.cli.main import main
+from lightning_rl.core import nested
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER, small_branching, small_dqn, small_ppo, small_sac
 from tests.support.features import FEATURES, over

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 import lightning_rl as rl
-from lightning_rl.serialization import from_plain, to_plain
+from lightning_rl.core.tensor_codec import from_plain, to_plain
 from tests.support.tiny_envs import SHOWN
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.core.nested import Tree, leaves
 from lightning_rl.functional.exploration import HeldNoise
-from lightning_rl.nested import Tree, leaves
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.training.agent import Actions

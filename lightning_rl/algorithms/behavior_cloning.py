@@ -8,17 +8,17 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor
 
-from lightning_rl.actions import action_shape, choice_counts
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.core.actions import action_shape, choice_counts
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.distributions import distribution_for
 from lightning_rl.functional.mixture import Mixture
 from lightning_rl.functional.q_learning import td_loss
-from lightning_rl.nested import Tree
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.losses import Loss, LossSpec

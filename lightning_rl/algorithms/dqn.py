@@ -10,16 +10,24 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from lightning_rl.actions import choice_counts
-from lightning_rl.algorithms.q_heads import CategoricalHead, Head, MeanHead, QuantileHead, WithMean
-from lightning_rl.algorithms.q_learner import corrected
+from lightning_rl.algorithms.parts.q_heads import (
+    CategoricalHead,
+    Head,
+    MeanHead,
+    QuantileHead,
+    WithMean,
+)
+from lightning_rl.algorithms.parts.q_learner import corrected
+from lightning_rl.algorithms.parts.sequence_replay import as_transitions, by_sequence
 from lightning_rl.algorithms.remembering import Remembering
-from lightning_rl.algorithms.sequence_replay import as_transitions, by_sequence
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.buffers.windows import INNER
-from lightning_rl.errors import UsageError
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.categorical import (
     distribution_of,
 )
@@ -29,14 +37,12 @@ from lightning_rl.functional.q_learning import (
     soft_policy,
     value_of,
 )
-from lightning_rl.nested import Tree
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.recurrent import Recurrent
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
 

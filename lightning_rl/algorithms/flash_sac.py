@@ -7,21 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import nested
-from lightning_rl.actions import amount_count
 from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.buffers.batch import Batch, Steps
-from lightning_rl.errors import UsageError
+from lightning_rl.core import nested
+from lightning_rl.core.actions import amount_count
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.categorical import categorical_loss, categorical_target
 from lightning_rl.functional.distributions import squashed_action, squashed_sample
-from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import UnitNormCritics
 from lightning_rl.networks.reward_scales import BoundingScale, running_sums
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.networks.unit_norm import UnitNormNetwork
 from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.context import data_of
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.losses import Loss, LossSpec

@@ -9,18 +9,18 @@ import torch.nn.functional as F
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
-from lightning_rl.actions import choice_counts
-from lightning_rl.algorithms.q_learner import QLearner
+from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import any_best, kept_per_episode
 from lightning_rl.functional.q_learning import best_action, td_target, value_of
-from lightning_rl.nested import Tree
 from lightning_rl.networks.prior import WithPrior
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import predict
 from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_rl.actions import amount_count
 from lightning_rl.algorithms.behavior_cloning import BehaviorCloning
 from lightning_rl.buffers.batch import Batch
+from lightning_rl.core.actions import amount_count
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.policy_gradient import standardized
-from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.target import predict
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 _LARGEST_WEIGHT = 100.0

@@ -7,24 +7,24 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from lightning_rl.actions import choice_counts
-from lightning_rl.algorithms.q_learner import QLearner
+from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import any_best, kept_per_episode
 from lightning_rl.functional.q_learning import best_action, td_loss, value_of
-from lightning_rl.nested import Tree
 from lightning_rl.networks.prior import WithPrior
 from lightning_rl.schedules import ScheduleLike, as_schedule
-from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
+from lightning_rl.system.transfers import fetch
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.context import data_of
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
-from lightning_rl.transfers import fetch
 
 _LOSS_MEMORY = 0.99
 

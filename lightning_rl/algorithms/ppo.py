@@ -11,6 +11,8 @@ from torch import Tensor
 
 from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.distributions import distribution_for
 from lightning_rl.functional.policy_gradient import (
     clipped_surrogate,
@@ -19,11 +21,9 @@ from lightning_rl.functional.policy_gradient import (
     value_error,
     weighted_mean,
 )
-from lightning_rl.nested import Tree
 from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.on_policy import OnPolicyAlgorithm
 from lightning_rl.training.ranks import Ranks

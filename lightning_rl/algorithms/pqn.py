@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from lightning_rl.actions import choice_counts
-from lightning_rl.algorithms.epsilon_greedy import EpsilonGreedy
+from lightning_rl.algorithms.parts.epsilon_greedy import EpsilonGreedy
 from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.buffers.batch import Batch, Steps
-from lightning_rl.errors import UsageError
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import epsilon_greedy
 from lightning_rl.functional.policy_gradient import weighted_mean
 from lightning_rl.functional.q_learning import best_action, value_of
-from lightning_rl.nested import Tree
 from lightning_rl.networks.mlp import LayerNormMLP
 from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Actions
 from lightning_rl.training.on_policy import OnPolicyAlgorithm
 from lightning_rl.training.update.losses import Loss, LossSpec

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.sequences import EPISODE_START, STATE, Sequences
-from lightning_rl.errors import UsageError
-from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.recurrent import CELLS, Recurrent
 from lightning_rl.settings import checks

@@ -10,10 +10,12 @@ import torch
 from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
-from lightning_rl.actions import amount_count, choice_counts
 from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.errors import UsageError
+from lightning_rl.core.actions import amount_count, choice_counts
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.distributions import (
     Categoricals,
     joint_index,
@@ -22,12 +24,10 @@ from lightning_rl.functional.distributions import (
     squashed_sample,
 )
 from lightning_rl.functional.quantiles import quantile_loss
-from lightning_rl.nested import Tree
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 _MOST_COMBINATIONS = 1024

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.actions import amount_count
 from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.nested import Tree
+from lightning_rl.core.actions import amount_count
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict_with_gradients
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lightning_rl.algorithms.epsilon_greedy import EpsilonGreedy
-from lightning_rl.algorithms.q_learner import QLearner
+from lightning_rl.algorithms.parts.epsilon_greedy import EpsilonGreedy
+from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree
 from lightning_rl.functional.q_learning import TD_LOSSES
-from lightning_rl.nested import Tree
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks

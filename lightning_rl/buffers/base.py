@@ -11,7 +11,7 @@ from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.held_out import HeldOut
 from lightning_rl.buffers.hindsight import Goals
 from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.nested import Tree
+from lightning_rl.core.nested import Tree
 
 DEFAULT_SAMPLER = "default"
 

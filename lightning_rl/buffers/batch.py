@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.nested import Tree, map_leaves, take_rows
+from lightning_rl.core.nested import Tree, map_leaves, take_rows
 
 
 @dataclass

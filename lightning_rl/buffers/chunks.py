@@ -14,7 +14,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from lightning_rl.files import sync_folder
+from lightning_rl.system.files import sync_folder
 
 _CHUNK_BYTES, _SMALLEST_CHUNKED_BYTES = 4 << 20, 16 << 10
 # A chunk's file name and its CRC-32.

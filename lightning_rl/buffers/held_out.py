@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import checks
 
 PERIOD = 1000

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import nested
-from lightning_rl.errors import UsageError
+from lightning_rl.core import nested
+from lightning_rl.core.errors import UsageError
 
 _BYTE = np.dtype(np.uint8)
 

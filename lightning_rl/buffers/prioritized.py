@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl import memory
 from lightning_rl.buffers import archive, frames, ring
 from lightning_rl.buffers.archived import ArchivedBuffer, Contents
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, BufferNeeds
@@ -19,11 +18,12 @@ from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
 from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.buffers.storage import Storage
 from lightning_rl.buffers.windows import INNER, inner_steps
-from lightning_rl.errors import UsageError, notices, suggest
-from lightning_rl.nested import Tree
-from lightning_rl.seeds import spawn_seed
+from lightning_rl.core.errors import UsageError, notices, suggest
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.settings import checks
 from lightning_rl.settings.recording import refuse_changes, settings_of
+from lightning_rl.system import ram
 
 _KEY = "data.buffer."
 # The other settings are baked into the stored priorities and windows.
@@ -494,7 +494,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
     def _check_memory(self, transition_bytes: int) -> None:
         slot_bytes = transition_bytes + _SLOT_BYTES + _SAMPLER_BYTES * len(self._specs)
         slot_bytes *= self._per_machine
-        needed, limit = self.capacity * slot_bytes, memory.limit_bytes()
+        needed, limit = self.capacity * slot_bytes, ram.limit_bytes()
         if needed > limit:
             raise UsageError(
                 f"{_KEY}capacity={self.capacity} needs {needed / 1e9:,.1f} GB, but this machine "

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_rl.nested import Tree
+from lightning_rl.core.nested import Tree
 
 # The extra field that holds what `inner_steps` gives.
 INNER = "window.inner"

@@ -3,11 +3,11 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from lightning_rl.memory import importing_torch
 from lightning_rl.settings import checks
+from lightning_rl.system.ram import importing_torch
 
 if TYPE_CHECKING:
-    from lightning_rl.policy import Policy
+    from lightning_rl.serving.policy import Policy
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -96,7 +96,7 @@ def load_for_playing(args: argparse.Namespace) -> "Policy":
     with importing_torch():
         import torch
 
-        from lightning_rl.policy import load_policy
+        from lightning_rl.serving.policy import load_policy
 
     torch.set_num_threads(1)  # One observation at a time gains nothing from more.
     return load_policy(args.ckpt_path, allow_import=args.allow_import)

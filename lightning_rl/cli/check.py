@@ -8,7 +8,7 @@ It takes the configs and keys of `fit`, plays at random, and keeps nothing.
 import argparse
 
 from lightning_rl.cli.arguments import add_allow_import, add_config
-from lightning_rl.memory import importing_torch
+from lightning_rl.system.ram import importing_torch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with importing_torch():
-        from lightning_rl.cli.check_launch import launch_check
+        from lightning_rl.cli.launching.check import launch_check
 
     launch_check(args)

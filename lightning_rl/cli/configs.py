@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from lightning_rl.errors import UsageError, suggest
-from lightning_rl.text import say
+from lightning_rl.core.errors import UsageError, suggest
+from lightning_rl.system.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

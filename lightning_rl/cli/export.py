@@ -14,7 +14,7 @@ from lightning_rl.cli.arguments import (
     add_overwrite,
     load_for_playing,
 )
-from lightning_rl.text import say
+from lightning_rl.system.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,7 @@ LightningCLI's forms work too: --model.help, --trainer.callbacks+=NAME, --traine
 import argparse
 
 from lightning_rl.cli.arguments import add_allow_import, add_config
-from lightning_rl.memory import importing_torch
+from lightning_rl.system.ram import importing_torch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with importing_torch():
-        from lightning_rl.cli.launch import launch
+        from lightning_rl.cli.launching.fit import launch
 
     launch(args)

@@ -23,8 +23,8 @@ from lightning_rl.cli import (
     tune,
     validate,
 )
-from lightning_rl.errors import RunError, UsageError, is_command_line
-from lightning_rl.files import naming_unreadable
+from lightning_rl.core.errors import RunError, UsageError, is_command_line
+from lightning_rl.system.files import naming_unreadable
 
 _COMMANDS = {
     "fit": fit,

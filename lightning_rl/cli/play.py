@@ -20,7 +20,7 @@ from lightning_rl.cli.arguments import (
     number,
 )
 from lightning_rl.settings import checks
-from lightning_rl.text import say
+from lightning_rl.system.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

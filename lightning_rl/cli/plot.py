@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from lightning_rl.cli.arguments import add_allow_import, number
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import checks
-from lightning_rl.text import aligned, as_csv, say
+from lightning_rl.system.text import aligned, as_csv, say
 
 _FORMATS = (".png", ".svg", ".pdf")
 _HEADERS = (
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from lightning_rl.experiments import objective_plots, plots, runs, uncertainty_plot
-    from lightning_rl.files import write_output
+    from lightning_rl.system.files import write_output
 
     out = Path(args.out).expanduser()
     if out.suffix.lower() not in _FORMATS or out.is_dir():

@@ -38,6 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from lightning_rl.cli.sweep_launch import launch_sweep
+    from lightning_rl.cli.launching.sweep import launch_sweep
 
     launch_sweep(args)

@@ -16,12 +16,11 @@ from lightning_rl.cli.arguments import (
     episodes_asked,
     load_for_playing,
 )
-from lightning_rl.memory import importing_torch
-from lightning_rl.moved import forwarding
-from lightning_rl.text import as_json_data, say
+from lightning_rl.system.ram import importing_torch
+from lightning_rl.system.text import as_json_data, say
 
 if TYPE_CHECKING:
-    from lightning_rl.envs.episodes import Score
+    from lightning_rl.envs.playing import Score
 
 
 def add_arguments(parser: argparse.ArgumentParser, *, has_seed: bool = True) -> None:
@@ -41,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
             score: Score | None = policy.score(seeds, cap, env=env, deterministic=deterministic)
         else:
             with importing_torch():
-                from lightning_rl.cli.test_launch import launch_test
+                from lightning_rl.cli.launching.test import launch_test
 
             score = launch_test(args, seeds.start, cap)
     if score is not None:
@@ -67,6 +66,3 @@ def _as_text(score: "Score") -> str:
     if score.unfinished:
         lines.append(f"{score.unfinished} were cut off unfinished; see --max_episode_steps.")
     return "\n".join(lines)
-
-
-__getattr__ = forwarding(__name__)

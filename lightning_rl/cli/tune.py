@@ -35,6 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from lightning_rl.cli.tune_launch import launch_tune
+    from lightning_rl.cli.launching.tune import launch_tune
 
     launch_tune(args)

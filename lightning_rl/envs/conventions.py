@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lightning_rl.actions import action_shape, amount_count, choice_counts
-from lightning_rl.envs import global_generators
-from lightning_rl.envs.batched import layers
-from lightning_rl.envs.checked_env import CheckedEnv
+from lightning_rl.core.actions import action_shape, amount_count, choice_counts
+from lightning_rl.core.errors import RunError
+from lightning_rl.core.spaces import Spaces
+from lightning_rl.envs.building.make import close_env, make_env
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.local_runner import Copies
-from lightning_rl.envs.make import close_env, make_env
+from lightning_rl.envs.reading.batched import layers
 from lightning_rl.envs.records import EnvFailure
-from lightning_rl.envs.vector_runner import VectorRunner
+from lightning_rl.envs.runners.batched import VectorRunner
+from lightning_rl.envs.runners.checked_env import CheckedEnv
+from lightning_rl.envs.runners.local import Copies
+from lightning_rl.envs.state import global_generators
 from lightning_rl.envs.wrappers.rewards import RewardMap
-from lightning_rl.errors import RunError
-from lightning_rl.spaces import Spaces
 
 
 @dataclass(frozen=True)

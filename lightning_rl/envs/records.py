@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_rl.envs.readers import RESET_SIGNATURE, BadOutput
+from lightning_rl.core.errors import RunError, describe
+from lightning_rl.core.nested import Tree, join
+from lightning_rl.envs.reading.readers import RESET_SIGNATURE, BadOutput
 from lightning_rl.envs.timeout import Timeout
-from lightning_rl.errors import RunError, describe
-from lightning_rl.nested import Tree, join
 
 # An environment that calls `sys.exit` has failed too.
 ENV_ERRORS = (Exception, SystemExit)

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lightning_rl.envs.checked_env import CheckedEnv
+from lightning_rl.envs.building.make import make_copy, make_env
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.local_runner import Copies, LocalRunner
-from lightning_rl.envs.make import make_copy, make_env
 from lightning_rl.envs.records import LostEpisode, Tick, View
-from lightning_rl.envs.vector_runner import VectorRunner
-from lightning_rl.envs.worker_runner import WorkerRunner
+from lightning_rl.envs.runners.batched import VectorRunner
+from lightning_rl.envs.runners.checked_env import CheckedEnv
+from lightning_rl.envs.runners.local import Copies, LocalRunner
+from lightning_rl.envs.workers.runner import WorkerRunner
 
 
 class Runner(Protocol):

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 
 _SECONDS_BETWEEN_ALARMS = 1
 

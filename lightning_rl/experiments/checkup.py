@@ -8,15 +8,15 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit
 
-from lightning_rl import nested
-from lightning_rl.actions import action_parts, middle_and_reach, real_bounds
-from lightning_rl.envs.batched import all_layers
-from lightning_rl.envs.episodes import has_time_limit
+from lightning_rl.core import nested
+from lightning_rl.core.actions import action_parts, middle_and_reach, real_bounds
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.spaces import leaf_spaces
+from lightning_rl.envs.playing import has_time_limit
+from lightning_rl.envs.reading.batched import all_layers
 from lightning_rl.envs.records import Episode
+from lightning_rl.envs.resume_check import Trial
 from lightning_rl.envs.runner import open_for_playing
-from lightning_rl.envs.trial import Trial
-from lightning_rl.errors import UsageError
-from lightning_rl.spaces import leaf_spaces
 
 _STEPS, _SECONDS, _EPISODES = range(300, 3000), 0.7, 3
 _STEPS_AFTER_A_STOP = 300

@@ -11,11 +11,11 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from lightning_rl.algorithms.w_learning import WLearning
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.experiments.plots import Groups, add_legend, colour, new_figure
 from lightning_rl.experiments.runs import Run
-from lightning_rl.policy import Policy, load_policy
-from lightning_rl.training.checkpoint_file import BEST, LAST
+from lightning_rl.runs.checkpoint_file import BEST, LAST
+from lightning_rl.serving.policy import Policy, load_policy
 
 _SIDE, _EPISODES, _LONGEST_PATH = 150, 5, 2000
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
-from lightning_rl.errors import UsageError, suggest
+from lightning_rl.core.errors import UsageError, suggest
 from lightning_rl.experiments.runs import Curve, Run
 from lightning_rl.experiments.statistics import (
     Estimate,
@@ -23,7 +23,7 @@ from lightning_rl.experiments.statistics import (
     estimate,
     smoothed,
 )
-from lightning_rl.files import write_output
+from lightning_rl.system.files import write_output
 
 Groups = Mapping[str, Sequence[Run]]
 _X_LABELS = {"steps": "environment steps", "episodes": "episodes", "time": "seconds of training"}

@@ -15,9 +15,9 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lightning_rl
-from lightning_rl.errors import UsageError, notices
+from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.settings.recording import as_setting, init_parameters
-from lightning_rl.text import read_lines
+from lightning_rl.system.text import read_lines
 from lightning_rl.training.saving.run_folder import CONFIG, EPISODES
 
 # What does not change what is learned.

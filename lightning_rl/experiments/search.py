@@ -17,8 +17,8 @@ import pytorch_lightning as pl
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from lightning_rl.envs.episodes import Score
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.core.errors import RunError, UsageError
+from lightning_rl.envs.playing import Score
 from lightning_rl.experiments import sweep
 from lightning_rl.experiments.study import (
     FAILURE,
@@ -30,9 +30,9 @@ from lightning_rl.experiments.study import (
     score_of,
 )
 from lightning_rl.experiments.sweep import FAILED, FINISHED, WAITING, Member, Slot
-from lightning_rl.files import naming_bad_output
 from lightning_rl.settings import variables
 from lightning_rl.settings.recording import changes_between, is_kept_in
+from lightning_rl.system.files import naming_bad_output
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks

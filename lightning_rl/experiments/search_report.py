@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from lightning_rl.experiments.search import Search
 from lightning_rl.experiments.study import state_of
-from lightning_rl.files import write_output
-from lightning_rl.text import as_csv
+from lightning_rl.system.files import write_output
+from lightning_rl.system.text import as_csv
 
 PICTURE = "importance.png"
 _PANELS_A_ROW = 3

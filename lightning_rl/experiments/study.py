@@ -13,8 +13,8 @@ from optuna.distributions import BaseDistribution
 from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from lightning_rl.errors import UsageError
-from lightning_rl.files import naming_write_failure
+from lightning_rl.core.errors import UsageError
+from lightning_rl.system.files import naming_write_failure
 
 STUDY = "study.log"
 # Optuna cannot reopen a trial. So one that fails stays open, and is marked with this attribute.

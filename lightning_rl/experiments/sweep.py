@@ -16,9 +16,9 @@ import filelock
 import psutil
 import torch
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
+from lightning_rl.runs.checkpoint_file import LAST, STOPPED_EARLY_KEY, read_checkpoint, run_info
 from lightning_rl.schedules import Clock
-from lightning_rl.training.checkpoint_file import LAST, STOPPED_EARLY_KEY, read_checkpoint, run_info
 from lightning_rl.training.saving.run_folder import LOCK
 
 LOG = "fit.log"

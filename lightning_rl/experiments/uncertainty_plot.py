@@ -10,10 +10,10 @@ import torch
 from gymnasium.spaces import Box
 from matplotlib.figure import Figure
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.experiments.plots import Groups
-from lightning_rl.policy import Policy, load_policy
-from lightning_rl.training.checkpoint_file import LAST
+from lightning_rl.runs.checkpoint_file import LAST
+from lightning_rl.serving.policy import Policy, load_policy
 
 _STATES_AT_ONCE = 256
 

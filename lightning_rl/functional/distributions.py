@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_rl.actions import action_shape, amount_count, choice_counts
+from lightning_rl.core.actions import action_shape, amount_count, choice_counts
 from lightning_rl.functional.branches import best_choices, by_branch
-from lightning_rl.transfers import fetch
+from lightning_rl.system.transfers import fetch
 
 # Not minus infinity, whose product with a chance of 0 is NaN.
 IMPOSSIBLE = -1e9

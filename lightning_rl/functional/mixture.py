@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_rl.actions import amount_count, choice_counts
+from lightning_rl.core.actions import amount_count, choice_counts
 from lightning_rl.functional.branches import best_choices, by_branch
 from lightning_rl.functional.distributions import IMPOSSIBLE, LOG_ROOT_TWO_PI, gumbel_like
-from lightning_rl.transfers import fetch
+from lightning_rl.system.transfers import fetch
 
 # Where the bounds are ±1. Without a floor, a part could shrink onto one action without end.
 _LEAST_STD = 0.02

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
-from lightning_rl import nested
-from lightning_rl.actions import (
+from lightning_rl.buffers.batch import Steps
+from lightning_rl.core import nested
+from lightning_rl.core.actions import (
     action_encoder,
     action_parts,
     action_shape,
     choice_counts,
     real_bounds,
 )
-from lightning_rl.buffers.batch import Steps
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.logged.columns import (
     ACTIONS,
     LEARNING_REWARDS,
@@ -31,7 +32,6 @@ from lightning_rl.logged.columns import (
     Columns,
     is_field,
 )
-from lightning_rl.spaces import Spaces
 
 
 def as_steps(columns: Columns, spaces: Spaces, mask_key: str | None = None) -> Steps:

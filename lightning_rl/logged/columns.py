@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import memory
-from lightning_rl.errors import UsageError
-from lightning_rl.nested import Tree
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree
+from lightning_rl.system import ram
 
 Columns = dict[str, np.ndarray]
 OBSERVATIONS, ACTIONS, REWARDS = "observations", "actions", "rewards"
@@ -55,7 +55,7 @@ def fingerprint_of(columns: Columns) -> str:
 
 def require_room(nbytes: int, readers: int) -> None:
     """Refuse a dataset of `nbytes` that `readers` processes could not all hold."""
-    needed, limit = nbytes * _COPIES * readers, memory.limit_bytes()
+    needed, limit = nbytes * _COPIES * readers, ram.limit_bytes()
     if needed > limit:
         raise UsageError(
             f"It needs {needed / 1e9:,.1f} GB to read and keep, but this machine has "

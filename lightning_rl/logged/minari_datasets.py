@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, Tuple
 
-from lightning_rl import nested
-from lightning_rl.errors import RunError, UsageError, describe
-from lightning_rl.files import naming_bad_output, replacing_folder, require_disk_room, require_new
+from lightning_rl.core import nested
+from lightning_rl.core.errors import RunError, UsageError, describe
+from lightning_rl.core.spaces import LEAF_SPACES, Spaces, example_observation
 from lightning_rl.logged.columns import (
     ACTIONS,
     LEARNING_REWARDS,
@@ -26,7 +26,12 @@ from lightning_rl.logged.columns import (
     flattened,
     require_room,
 )
-from lightning_rl.spaces import LEAF_SPACES, Spaces, example_observation
+from lightning_rl.system.files import (
+    naming_bad_output,
+    replacing_folder,
+    require_disk_room,
+    require_new,
+)
 
 _PER_STEP = (ACTIONS, REWARDS, TERMINATIONS, TRUNCATIONS)
 # More than HDF5 keeps about an array. Its chunks may also double the data.

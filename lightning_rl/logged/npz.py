@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_rl.errors import UsageError, describe
-from lightning_rl.files import write_output
+from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.logged.columns import Columns, is_field, require_room
+from lightning_rl.system.files import write_output
 
 
 def read_npz(path: Path, readers: int) -> Columns:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import nested
-from lightning_rl.actions import action_decoder
-from lightning_rl.envs.episodes import Move
-from lightning_rl.files import require_new
+from lightning_rl.core import nested
+from lightning_rl.core.actions import action_decoder
+from lightning_rl.core.spaces import Spaces
+from lightning_rl.envs.playing import Move
 from lightning_rl.logged import columns
 from lightning_rl.logged.minari_datasets import require_writable_id, write_minari
 from lightning_rl.logged.npz import write_npz
 from lightning_rl.logged.source import is_npz
-from lightning_rl.spaces import Spaces
+from lightning_rl.system.files import require_new
 
 
 class Recording:

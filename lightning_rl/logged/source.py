@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.buffers.batch import Steps
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.spaces import Spaces, space_to_plain
 from lightning_rl.logged.checking import as_steps, require_same_bounds
 from lightning_rl.logged.columns import Columns, fingerprint_of, flattened
 from lightning_rl.logged.minari_datasets import open_minari, read_minari, readable_part
 from lightning_rl.logged.npz import read_npz
-from lightning_rl.spaces import Spaces, space_to_plain
 
 # What a run's settings say of arrays that were given from Python.
 _ARRAYS = "(arrays)"

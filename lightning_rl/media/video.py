@@ -11,9 +11,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lightning_rl.errors import RunError, UsageError
-from lightning_rl.files import naming_bad_output, replacing
+from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.media.pictures import encode
+from lightning_rl.system.files import naming_bad_output, replacing
 
 # OpenCV's wheels cannot write H.264, and browsers do not play its default, MPEG-4 part 2.
 _CODECS = {".mp4": "vp09", ".webm": "VP90", ".gif": ""}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.nested import Tree
+from lightning_rl.core.nested import Tree
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.ensemble import BatchedMLP
 from lightning_rl.networks.lookup import is_index

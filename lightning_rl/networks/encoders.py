@@ -9,10 +9,10 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-from lightning_rl import nested
-from lightning_rl.actions import choice_counts
-from lightning_rl.errors import UsageError, describe
-from lightning_rl.networks.images import ImageEncoder, ImagePlan, image_shape, pixel_scale
+from lightning_rl.core import nested
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.errors import UsageError, describe
+from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
 from lightning_rl.networks.normalizer import (
     Brightness,
     MomentsIfNeeded,
@@ -20,8 +20,8 @@ from lightning_rl.networks.normalizer import (
     PixelMoments,
     RunningMoments,
 )
+from lightning_rl.networks.vision.images import ImageEncoder, ImagePlan, image_shape, pixel_scale
 from lightning_rl.settings.checks import AUTO
-from lightning_rl.spaces import example_observation, leaf_spaces, without_keys
 
 # With fewer choices, a product is as quick as looking rows up.
 _FEWEST_LOOKED_UP = 64

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import kernels
-from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.lookup import batched_linear
 from lightning_rl.networks.mlp import in_float32, standardized
 from lightning_rl.networks.q_network import dueling_sum
 from lightning_rl.networks.spikes import SPIKE_INPUTS, with_spike_inputs
+from lightning_rl.system import torch_private
 
 
 class BatchedMLP(nn.Module):
@@ -39,7 +39,7 @@ class BatchedMLP(nn.Module):
         self.weights = nn.ParameterList(uniform(i, i, o) for i, o in sizes)
         self.biases = nn.ParameterList(uniform(i, 1, o) for i, o in sizes)
         # Walking a `ParameterList` takes longer than a small layer's arithmetic.
-        self._lists = tuple(map(kernels.live_parameters, (self.weights, self.biases)))
+        self._lists = tuple(map(torch_private.live_parameters, (self.weights, self.biases)))
 
     def forward(self, x: Tensor, further: Tensor | None = None) -> Tensor:
         """One-hot inputs may be indices [K, B], with the `further` inputs [K, B, rest] apart."""

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_rl import kernels
 from lightning_rl.networks.lookup import is_index, linear
 from lightning_rl.networks.spikes import SPIKE_INPUTS, arrays_with_spike_inputs, with_spike_inputs
+from lightning_rl.system import torch_private
 
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
@@ -83,8 +83,8 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in sizes)
         self._activation, self._layer_norm = activation, layer_norm
         # On small inputs, calling a layer and looking up its weights cost more than its arithmetic.
-        self._weights = [kernels.live_parameters(layer) for layer in self.layers]
-        self._additions = [x for layer in self.layers for x in kernels.live_additions(layer)]
+        self._weights = [torch_private.live_parameters(layer) for layer in self.layers]
+        self._additions = [x for layer in self.layers for x in torch_private.live_additions(layer)]
         self._products = [i * o for i, o in sizes]
         self._can_loop = activation in ACTIVATIONS.values()
         self._addresses: list[int] = []

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import nested
-from lightning_rl.moved import forwarding
-from lightning_rl.transfers import send
+from lightning_rl.core import nested
+from lightning_rl.system.transfers import send
 
 # Beyond this many deviations a number grows by its logarithm, so a spike is neither lost nor huge.
 _KNEE = 10.0
@@ -205,6 +204,3 @@ def _standardized(x: np.ndarray, mean: np.ndarray, variance: np.ndarray, clip: f
                     z = np.sign(z) * _KNEE * (1 + np.log(abs(z) / _KNEE))
                 standard[row, k] = z
     return standard
-
-
-__getattr__ = forwarding(__name__)

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_rl.nested import Tree
+from lightning_rl.core.nested import Tree
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target

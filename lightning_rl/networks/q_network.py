@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.nested import Tree
+from lightning_rl.core.nested import Tree
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.mlp import MLP
 from lightning_rl.networks.noisy import NoisyMLP

@@ -5,7 +5,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from lightning_rl.nested import Tree, map_leaves
+from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.mlp import in_float32
 

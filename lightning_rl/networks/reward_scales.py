@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.networks.normalizer import FIRST_LOOK, LARGE, RunningMoments
-from lightning_rl.transfers import send
+from lightning_rl.system.transfers import send
 
 _SMALL = 0.2
 _ROUNDING = 1e-13

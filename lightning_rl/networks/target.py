@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from lightning_rl import kernels
+from lightning_rl.system import torch_private
 
 _CHANGED_BY_TRAINING = tuple(
     layer
@@ -42,7 +42,7 @@ class Target(nn.Module):
     def follow(self, source: nn.Module, tau: float = 1.0) -> None:
         """Move the weights a share `tau` of the way to `source`'s, and copy its statistics."""
         weights: list[torch.Tensor] = list(self.network.parameters())
-        kernels.lerp(weights, list(source.parameters()), tau)
+        torch_private.lerp(weights, list(source.parameters()), tau)
         for mine, theirs in zip(self.network.buffers(), source.buffers(), strict=True):
             mine.copy_(theirs)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from lightning_rl.actions import FIRST_ACTION_RANGE
+from lightning_rl.core.actions import FIRST_ACTION_RANGE
 from lightning_rl.runs.added_settings import ADDED_SETTINGS
 from lightning_rl.settings.recording import init_parameters, is_ours
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
-from lightning_rl.errors import UsageError, suggest
-from lightning_rl.settings.other_names import instead_of
+from lightning_rl.core.errors import UsageError, suggest
+from lightning_rl.settings.sb3_hints import instead_of
 
 AUTO = "auto"
 

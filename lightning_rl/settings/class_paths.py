@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from lightning_rl.errors import UsageError, describe, suggest
+from lightning_rl.core.errors import UsageError, describe, suggest
 from lightning_rl.settings import checks, variables
 
 T = TypeVar("T")

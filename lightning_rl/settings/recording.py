@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import variables
 from lightning_rl.settings.class_paths import path_of
-from lightning_rl.settings.other_names import instead_of
+from lightning_rl.settings.sb3_hints import instead_of
 
 F = TypeVar("F", bound=Callable[..., None])
 _NO_POLICY_ARGUMENT = (

@@ -11,7 +11,7 @@ import secrets
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from lightning_rl.errors import UsageError, conceal
+from lightning_rl.core.errors import UsageError, conceal
 
 PIECES = "$variables"
 _ALLOW, _OUR_SEAL = "LIGHTNING_RL_ALLOW_VARIABLES", "_LIGHTNING_RL_SEAL"

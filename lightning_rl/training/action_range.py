@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from lightning_rl.actions import action_decoder, action_parts, middle_and_reach, real_bounds
-from lightning_rl.errors import UsageError, notices
+from lightning_rl.core.actions import action_decoder, action_parts, middle_and_reach, real_bounds
+from lightning_rl.core.errors import UsageError, notices
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.logged.source import Source
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Agent
 
 _FIX = (

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.nested import Tree
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
-from lightning_rl.spaces import Spaces
 
 
 class Actions(NamedTuple):

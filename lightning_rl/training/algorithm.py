@@ -13,26 +13,27 @@ from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from lightning_rl import memory
-from lightning_rl.actions import action_shape, amount_count, choice_counts
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.errors import UsageError, describe, notices
+from lightning_rl.core.actions import action_shape, amount_count, choice_counts
+from lightning_rl.core.errors import UsageError, describe, notices
+from lightning_rl.core.nested import Tree, map_leaves
+from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.core.spaces import Spaces, without_keys
 from lightning_rl.functional.branches import best_choices, by_branch
 from lightning_rl.functional.distributions import gumbel_like
-from lightning_rl.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder, has_vectors
 from lightning_rl.networks.frozen import keep_eval_mode
-from lightning_rl.networks.images import CHANNEL_ORDERS, ImagePlan
+from lightning_rl.networks.vision.images import CHANNEL_ORDERS, ImagePlan
 from lightning_rl.schedules import Clock
-from lightning_rl.seeds import spawn_seed
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.class_paths import ClassSpec
 from lightning_rl.settings.defaults import recording_settings
-from lightning_rl.spaces import Spaces, without_keys
+from lightning_rl.system import ram
+from lightning_rl.system.transfers import send
 from lightning_rl.training import compatibility, internals, refusals
 from lightning_rl.training.agent import Actions, prepare
 from lightning_rl.training.averaged import Averaged
@@ -51,7 +52,6 @@ from lightning_rl.training.update.auto_compiling import compiles
 from lightning_rl.training.update.held_out_loss import held_out_losses
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.updater import Updater
-from lightning_rl.transfers import send
 
 
 class Algorithm(Averaged, RewardUnits, ABC):
@@ -434,7 +434,7 @@ class Algorithm(Averaged, RewardUnits, ABC):
         self.start_averaging()
 
     def on_train_start(self) -> None:
-        memory.keep_freed_memory()
+        ram.keep_freed_memory()
         if self.trainer.is_global_zero:
             log_charts(self.trainer)
         if self.trainer.enable_autolog_hparams and self.trainer.is_global_zero:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl import kernels
-from lightning_rl.training.checkpoint_file import INFO_KEY
+from lightning_rl.runs.checkpoint_file import INFO_KEY
+from lightning_rl.system import torch_private
 from lightning_rl.training.restorable import Restorable
 
 # Early in a run the weights change fast, so the average reaches back only this share of it.
@@ -52,7 +52,9 @@ class Averaged(Restorable):
         """Follow the latest `updates`."""
         if self.average_updates is not None:
             reach = max(min(self.average_updates, _LONGEST_SHARE * self.clock.updates), 1)
-            kernels.lerp(list(self._spare.values()), self._live, 1 - (1 - 1 / reach) ** updates)
+            torch_private.lerp(
+                list(self._spare.values()), self._live, 1 - (1 - 1 / reach) ** updates
+            )
 
     @contextmanager
     def served(self) -> Iterator[None]:

@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium as gym
 import pytorch_lightning as pl
 
-from lightning_rl.actions import is_mixed
-from lightning_rl.errors import UsageError
+from lightning_rl.core.actions import is_mixed
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.spaces import Spaces, are_alike, require_same_meaning
 from lightning_rl.settings.class_paths import path_of, public_objects
-from lightning_rl.spaces import Spaces, are_alike, require_same_meaning
 from lightning_rl.training import refusals
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule

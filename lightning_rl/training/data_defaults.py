@@ -6,16 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_rl.buffers.base import Buffer
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.spaces import Spaces
+from lightning_rl.envs.building.inspection import read_spaces
+from lightning_rl.envs.building.make import close_env, make_env
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.make import close_env, make_env
-from lightning_rl.envs.survey import read_spaces
-from lightning_rl.errors import UsageError
 from lightning_rl.runs.migrations import upgraded_settings
 from lightning_rl.settings.class_paths import import_class, path_of
 from lightning_rl.settings.defaults import take_stored
 from lightning_rl.settings.recording import refuse_placeholders
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.agent import Agent
 
 DEFAULT_PACE = {

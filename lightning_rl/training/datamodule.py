@@ -15,21 +15,22 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl import nested
 from lightning_rl.buffers.base import Buffer, BufferNeeds
 from lightning_rl.buffers.frames import least_bytes
 from lightning_rl.buffers.held_out import HeldOut, checked_ranges
 from lightning_rl.buffers.layout import Layout
 from lightning_rl.buffers.sequences import SEQUENCE_START
+from lightning_rl.core import nested
+from lightning_rl.core.errors import UsageError, notices
+from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.core.spaces import Spaces, example_observation, space_to_plain
+from lightning_rl.core.tensor_codec import to_plain
+from lightning_rl.envs.building.goals import GoalRules
+from lightning_rl.envs.building.inspection import read_spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig
-from lightning_rl.envs.goals import GoalRules
-from lightning_rl.envs.survey import read_spaces
-from lightning_rl.errors import UsageError, notices
 from lightning_rl.logged.source import Source
 from lightning_rl.runs.migrations import upgraded_settings
 from lightning_rl.schedules import Clock
-from lightning_rl.seeds import spawn_seed
-from lightning_rl.serialization import to_plain
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.recording import (
@@ -38,7 +39,6 @@ from lightning_rl.settings.recording import (
     init_parameters,
     refuse_changes,
 )
-from lightning_rl.spaces import Spaces, example_observation, space_to_plain
 from lightning_rl.training.action_range import range_for_new_run, unbounded_parts
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.data_defaults import (

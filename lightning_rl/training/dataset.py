@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from lightning_rl import nested
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.errors import UsageError
+from lightning_rl.core import nested
+from lightning_rl.core.errors import UsageError
 from lightning_rl.schedules import Clock
+from lightning_rl.system.transfers import send
 from lightning_rl.training.stopwatch import Stopwatch
-from lightning_rl.transfers import send
 
 _NO_INDEX = -1
 NO_LOADER_WORKERS = (

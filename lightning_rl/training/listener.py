@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import pytorch_lightning as pl
 
 from lightning_rl.buffers.batch import Steps
-from lightning_rl.envs.episodes import Score
+from lightning_rl.envs.playing import Score
 from lightning_rl.envs.records import Episode
-from lightning_rl.moved import forwarding
 
 
 class EpisodeEnd(NamedTuple):
@@ -57,6 +56,3 @@ class Listener(pl.Callback):
 
     def on_metrics(self, trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:
         """Called with the values of each point that the run logs."""
-
-
-__getattr__ = forwarding(__name__)

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.actions import action_decoder
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.mixed import MixedBuffer
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
-from lightning_rl.errors import UsageError
+from lightning_rl.core.actions import action_decoder
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.spaces import as_space, leaf_spaces
 from lightning_rl.logged.source import Source
-from lightning_rl.spaces import as_space, leaf_spaces
 from lightning_rl.training.agent import Agent
 
 _DEFAULT_SHARE = 0.5

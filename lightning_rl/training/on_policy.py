@@ -9,11 +9,11 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 
-from lightning_rl import nested
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.rollout import RolloutBuffer
-from lightning_rl.errors import UsageError
+from lightning_rl.core import nested
+from lightning_rl.core.errors import UsageError
 from lightning_rl.functional.policy_gradient import generalized_advantages
 from lightning_rl.networks.reward_scales import ReturnScale
 from lightning_rl.settings import checks

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.core.errors import RunError, UsageError
 
 T = TypeVar("T")
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.sequences import EPISODE_START, SEQUENCE_START, STATE
+from lightning_rl.core import nested
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.episodes import Move, play_episodes
+from lightning_rl.envs.playing import Move, play_episodes
 from lightning_rl.envs.records import Episode, View
-from lightning_rl.errors import UsageError
-from lightning_rl.nested import Tree
-from lightning_rl.seeds import spawn_seed
 from lightning_rl.training.agent import Agent
 
 

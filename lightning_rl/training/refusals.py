@@ -8,7 +8,7 @@ from pytorch_lightning import callbacks
 from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.training import internals
 from lightning_rl.training.context import callbacks_of
 from lightning_rl.training.update.updater import AUTOCAST_DTYPES

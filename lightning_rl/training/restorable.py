@@ -9,18 +9,18 @@ from typing import Any, ClassVar, cast
 import pytorch_lightning as pl
 from pytorch_lightning.trainer.states import TrainerFn
 
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.runs import migrations
+from lightning_rl.runs.checkpoint_file import INFO_KEY, check_resumable, run_info
 from lightning_rl.schedules import Clock
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.defaults import given_names, our_defaults, take_stored
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.spaces import Spaces
 from lightning_rl.training import internals
 from lightning_rl.training.agent import Agent
-from lightning_rl.training.checkpoint_file import INFO_KEY, check_resumable, run_info
 from lightning_rl.training.context import data_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.saving import weights

@@ -7,10 +7,10 @@ import pytorch_lightning as pl
 
 from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.windows import INNER
-from lightning_rl.nested import Tree
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.reward_scales import CenteredScale, RewardScale
 from lightning_rl.settings.checks import AUTO
-from lightning_rl.spaces import Spaces
 from lightning_rl.training.context import data_of
 from lightning_rl.training.ranks import Ranks
 

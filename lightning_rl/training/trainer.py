@@ -15,12 +15,12 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.strategies import SingleDeviceStrategy
 
-from lightning_rl.errors import RunError, UsageError
-from lightning_rl.files import naming_unreadable
+from lightning_rl.core.errors import RunError, UsageError
+from lightning_rl.runs.checkpoint_file import SafeCheckpointIO, read_checkpoint
 from lightning_rl.settings.recording import explaining_arguments
+from lightning_rl.system.files import naming_unreadable
 from lightning_rl.training import internals, refusals
 from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.checkpoint_file import SafeCheckpointIO, read_checkpoint
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.processes.child_ranks import Children, is_lost_peer

@@ -6,7 +6,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from lightning_rl.envs.checked_env import CheckedEnv
+from lightning_rl.envs.runners.checked_env import CheckedEnv
 from lightning_rl.functional.exploration import HeldExploration
 from lightning_rl.training.saving.warm_start import load_members
 from tests.support import runs, tiny_envs

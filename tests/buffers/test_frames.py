@@ -8,7 +8,8 @@ from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_equal
 
 import lightning_rl as rl
-from lightning_rl import memory, nested
+from lightning_rl.core import nested
+from lightning_rl.system import ram
 from tests.support import runs
 from tests.support.algorithms import small_dqn
 from tests.support.tiny_envs import Film, wrapper
@@ -91,7 +92,7 @@ def test_compressed_frames_come_back_whole_after_a_wrap_and_a_save(noisy_rows, m
 
 
 def test_frames_that_do_not_compress_are_counted_by_the_memory_check(monkeypatch):
-    monkeypatch.setattr(memory, "limit_bytes", lambda: 10**8)
+    monkeypatch.setattr(ram, "limit_bytes", lambda: 10**8)
     noise = np.random.default_rng(0).integers(256, size=(2049, 64, 64), dtype=np.uint8)
     plain = np.zeros_like(noise)
     plain[:, 0, :8] = noise[:, 0, :8]

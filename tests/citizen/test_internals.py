@@ -15,7 +15,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl import kernels
+from lightning_rl.system import torch_private
 from lightning_rl.training import internals
 from lightning_rl.training.update import compiling
 from tests.support import runs
@@ -148,7 +148,7 @@ def test_private_names_stand_nowhere_else():
     files = (runs.ROOT / "lightning_rl").rglob("*.py")
     users = {path.name for path in files if private.search(path.read_text())}
     those_that_compile = {"compiling.py", "cpu_graphs.py", "tiled_product.py"}
-    assert users == {"internals.py", "kernels.py"} | those_that_compile
+    assert users == {"internals.py", "torch_private.py"} | those_that_compile
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])
@@ -159,8 +159,10 @@ def test_the_public_fallbacks_give_the_same_run(name, monkeypatch):
         return model.state_dict()
 
     fast = weights()
-    for key, public in (kernels.PUBLIC | {"live_parameters": kernels.PublicParameters}).items():
-        monkeypatch.setattr(kernels, key, public)
+    for key, public in (
+        torch_private.PUBLIC | {"live_parameters": torch_private.PublicParameters}
+    ).items():
+        monkeypatch.setattr(torch_private, key, public)
     assert_close(weights(), fast)
 
 

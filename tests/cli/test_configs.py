@@ -10,7 +10,7 @@ import yaml
 import lightning_rl as rl
 from lightning_rl.cli.configs import shipped_configs
 from lightning_rl.cli.main import main
-from lightning_rl.envs.optional_packages import load_extra
+from lightning_rl.envs.building.optional_packages import load_extra
 from tests.support import runs
 from tests.support.features import logged
 

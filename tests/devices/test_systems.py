@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import lightning_rl as rl
-from lightning_rl import memory
 from lightning_rl.cli.main import main
-from lightning_rl.envs.worker_process import WorkerProcess
+from lightning_rl.envs.workers.process import WorkerProcess
 from lightning_rl.experiments import sweep
-from lightning_rl.text import shell_line
+from lightning_rl.system import ram
+from lightning_rl.system.text import shell_line
 
 LARGE = ("--config", "dqn", "--model.hidden_sizes", "[1024, 1024]")
 
@@ -29,9 +29,9 @@ def test_the_lowest_memory_limit_of_the_processs_groups_counts(own, limited, mon
     for name, text in {"own": own, "slurm/job_7/step_0/memory.max": "max", limited: "4096"}.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
-    monkeypatch.setattr(memory, "_CGROUPS", Path())
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", Path("own"))
-    assert memory.limit_bytes() == 4096
+    monkeypatch.setattr(ram, "_CGROUPS", Path())
+    monkeypatch.setattr(ram, "_OWN_CGROUPS", Path("own"))
+    assert ram.limit_bytes() == 4096
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 import lightning_rl as rl
 from lightning_rl.cli.configs import shipped_configs
 from lightning_rl.cli.main import main
-from lightning_rl.envs.make import make_env
-from lightning_rl.envs.survey import read_spaces
+from lightning_rl.envs.building.inspection import read_spaces
+from lightning_rl.envs.building.make import make_env
 from tests.support import runs
 from tests.support.algorithms import small_ppo
 from tests.support.tiny_envs import wrapper

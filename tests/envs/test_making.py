@@ -7,10 +7,10 @@ import pytest
 from gymnasium import spaces
 
 import lightning_rl as rl
-from lightning_rl.envs.checked_env import CheckedEnv
-from lightning_rl.envs.make import make_env
+from lightning_rl.envs.building.inspection import read_spaces
+from lightning_rl.envs.building.make import make_env
 from lightning_rl.envs.records import EnvFailure
-from lightning_rl.envs.survey import read_spaces
+from lightning_rl.envs.runners.checked_env import CheckedEnv
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER, ActorCritic, small_dqn
 

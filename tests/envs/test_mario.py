@@ -8,7 +8,7 @@ import pytest
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from lightning_rl.envs.make import make_env
+from lightning_rl.envs.building.make import make_env
 from tests.support import runs
 from tests.support.tiny_envs import pixels
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import lightning_rl as rl
-from lightning_rl.actions import choice_counts
-from lightning_rl.envs.adapters import ADAPTERS
-from lightning_rl.envs.restorable import RestorableEnv
-from lightning_rl.serialization import from_plain, to_plain
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.tensor_codec import from_plain, to_plain
+from lightning_rl.envs.runners.restorable import RestorableEnv
+from lightning_rl.envs.state.adapters import ADAPTERS
 from tests.support import awkward_envs as awkward, runs, tiny_envs
 from tests.support.algorithms import small_dqn, small_sac
 from tests.support.runs import StopAfter

@@ -15,7 +15,7 @@ def workers_left():
     return [
         x
         for x in children
-        if x.status() == "zombie" or "lightning_rl.envs.worker_main" in x.cmdline()
+        if x.status() == "zombie" or "lightning_rl.envs.workers.main" in x.cmdline()
     ]
 
 

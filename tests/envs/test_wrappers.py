@@ -8,9 +8,9 @@ from gymnasium.wrappers import AtariPreprocessing, TransformObservation
 from numpy.testing import assert_equal
 
 import lightning_rl as rl
-from lightning_rl.envs.checked_env import CheckedEnv
-from lightning_rl.envs.make import make_env
-from lightning_rl.envs.survey import read_spaces
+from lightning_rl.envs.building.inspection import read_spaces
+from lightning_rl.envs.building.make import make_env
+from lightning_rl.envs.runners.checked_env import CheckedEnv
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn
 from tests.support.tiny_envs import Film, pixels, wrapper

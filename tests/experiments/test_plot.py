@@ -13,7 +13,7 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main
 from lightning_rl.experiments.runs import Curve, Run, find_runs, grouped
 from lightning_rl.experiments.statistics import across, estimate, interquartile_mean, smoothed
-from lightning_rl.text import as_csv
+from lightning_rl.system.text import as_csv
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn, small_w_learning
 

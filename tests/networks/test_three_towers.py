@@ -6,7 +6,7 @@ from pytest import approx
 from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl.networks.transformer import sample_window
+from lightning_rl.networks.vision.transformer import sample_window
 from tests.support.tiny_envs import pixels
 
 SPACE = spaces.Dict(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lightning_rl as rl
-from lightning_rl import nested
+from lightning_rl.core import nested
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import Member, small_dqn, small_ppo, small_sac
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytorch_lightning as pl
 
 import lightning_rl as rl
-from lightning_rl import nested
 from lightning_rl.cli.main import main
+from lightning_rl.core import nested
 
 FOLDER = Path(__file__).parents[1] / "training"
 TREASURE = "deep-sea-treasure-v0"

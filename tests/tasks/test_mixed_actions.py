@@ -6,8 +6,8 @@ import torch
 from pytest import approx
 
 import lightning_rl as rl
-from lightning_rl import nested
 from lightning_rl.cli.main import main
+from lightning_rl.core import nested
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import REAL_TASKS, ROSTER, small_dqn
 from tests.support.batched import synced

@@ -9,7 +9,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from lightning_rl.envs.episodes import Score
+from lightning_rl.envs.playing import Score
 from lightning_rl.envs.records import Episode
 from lightning_rl.training.reporting.draws import draws_if_better
 from tests.support import runs, tiny_envs

@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 
 import lightning_rl as rl
-from lightning_rl.envs.survey import read_spaces
+from lightning_rl.envs.building.inspection import read_spaces
 from lightning_rl.experiments.runs import Run
 from lightning_rl.media import overlay
 from tests.support import runs, tiny_envs

@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lightning_rl.cli.parsing import references
 from lightning_rl.cli.parsing.yaml_reader import MAX_DEPTH, parse
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 
 Config = dict[str, Any]
 

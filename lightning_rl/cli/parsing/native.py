@@ -8,7 +8,7 @@ import jsonargparse
 from pytorch_lightning.cli import LightningArgumentParser
 
 from lightning_rl.cli.parsing.layers import Config, Flag
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import variables
 from lightning_rl.settings.trust import named_code
 from lightning_rl.training.algorithm import Algorithm

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lightning_rl.cli.parsing.yaml_reader import MAX_BYTES, MAX_DEPTH, MAX_VALUES
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import variables
 
 Key = tuple[Any, ...]

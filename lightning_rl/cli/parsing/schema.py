@@ -16,8 +16,8 @@ from torch import nn
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.cli.parsing.layers import Config, Merged, flag_layer, lookup, merge, read_flags
 from lightning_rl.cli.parsing.yaml_reader import as_number
+from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.config import NO_ENV, EnvConfig
-from lightning_rl.errors import UsageError
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_path, path_of
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders

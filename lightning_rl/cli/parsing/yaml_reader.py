@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32

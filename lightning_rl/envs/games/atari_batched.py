@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.envs.batched import BatchedWrapper
+from lightning_rl.envs.reading.batched import BatchedWrapper
 
 _FRAMES_PER_SECOND = 60
 

@@ -18,8 +18,8 @@ import filelock
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.wrappers.base import ResetResult, StepResult
-from lightning_rl.errors import UsageError
 from lightning_rl.settings import checks
 
 _FLAGS = ("round_done", "stage_done", "game_done", "episode_done", "env_done")

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.wrappers.base import ResetResult, StepResult
-from lightning_rl.errors import UsageError
 
 BSUITE_PREFIX = "bsuite_"
 # A difference of running totals has rounding errors that depend on the episodes before.

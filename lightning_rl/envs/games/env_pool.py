@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from lightning_rl.envs.batched import BatchedWrapper
+from lightning_rl.envs.reading.batched import BatchedWrapper
 
 ENVPOOL_PREFIX = "envpool/"
 _CHANGE_SCORES = ("reward_clip", "episodic_life")

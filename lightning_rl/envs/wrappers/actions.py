@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.actions import action_decoder, choice_counts
-from lightning_rl.envs.readers import read_mask
+from lightning_rl.core.actions import action_decoder, choice_counts
+from lightning_rl.envs.reading.readers import read_mask
 from lightning_rl.envs.wrappers.base import Env, Info, ResetResult, StepResult, Wrapper
 
 

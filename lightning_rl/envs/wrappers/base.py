@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.actions import action_decoder, action_shape
-from lightning_rl.errors import suggest
+from lightning_rl.core.actions import action_decoder, action_shape
+from lightning_rl.core.errors import suggest
 
 Env: TypeAlias = gym.Env[Any, Any]
 Wrapper: TypeAlias = gym.Wrapper[Any, Any, Any, Any]

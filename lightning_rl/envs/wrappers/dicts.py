@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from lightning_rl.actions import choice_counts
+from lightning_rl.core.actions import choice_counts
 from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrapper, dict_parts
 from lightning_rl.settings import checks
 

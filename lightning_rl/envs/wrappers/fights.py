@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_rl.core.errors import suggest
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
@@ -14,7 +15,6 @@ from lightning_rl.envs.wrappers.base import (
     dict_parts,
     learning_reward,
 )
-from lightning_rl.errors import suggest
 from lightning_rl.settings import checks
 
 _SIDES = ("own", "opp")

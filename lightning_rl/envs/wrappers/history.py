@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary
 
-from lightning_rl.actions import choice_counts
+from lightning_rl.core.actions import choice_counts
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,

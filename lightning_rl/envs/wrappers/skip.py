@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.envs.readers import read_events, read_numbers
+from lightning_rl.envs.reading.readers import read_events, read_numbers
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from lightning_rl.core.errors import suggest
 from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrapper
-from lightning_rl.errors import suggest
 from lightning_rl.settings import checks
 
 

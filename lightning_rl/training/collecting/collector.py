@@ -12,15 +12,15 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl import nested
-from lightning_rl.actions import action_encoder
 from lightning_rl.buffers.batch import Steps
+from lightning_rl.core import nested
+from lightning_rl.core.actions import action_encoder
+from lightning_rl.core.errors import RunError, UsageError, notices
+from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.core.spaces import example_observation
 from lightning_rl.envs.records import EnvFailure, Tick, with_like_rewards
 from lightning_rl.envs.runner import NoRunner, Runner, open_runner
-from lightning_rl.errors import RunError, UsageError, notices
 from lightning_rl.networks.normalizer import Normalizer
-from lightning_rl.seeds import spawn_seed
-from lightning_rl.spaces import example_observation
 from lightning_rl.training.collecting.logged_steps import LoggedSteps, as_learned
 from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun

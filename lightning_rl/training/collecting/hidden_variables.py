@@ -8,10 +8,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_rl.core.errors import SHORTEST_UNIQUE
+from lightning_rl.core.state_codec import KIND
+from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.errors import SHORTEST_UNIQUE
-from lightning_rl.savable import KIND
-from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.settings.variables import names_in
 
 

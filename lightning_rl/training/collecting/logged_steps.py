@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 
-from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.mixed import MixedBuffer
+from lightning_rl.core import nested
+from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.conventions import Conventions, find_conventions
-from lightning_rl.envs.masks import mask_key
+from lightning_rl.envs.reading.masks import mask_key
 from lightning_rl.envs.records import weigh
-from lightning_rl.errors import UsageError
 from lightning_rl.logged.columns import LEARNING_REWARDS, MASKS, NEXT_MASKS
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import agent_of, data_of

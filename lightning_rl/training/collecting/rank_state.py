@@ -17,13 +17,12 @@ import torch
 from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.chunks import Ledger
+from lightning_rl.core.errors import RunError, UsageError, notices
+from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode
 from lightning_rl.envs.runner import Runner
-from lightning_rl.errors import RunError, UsageError, notices
-from lightning_rl.files import naming_unreadable, write_atomically
-from lightning_rl.seeds import spawn_seed
-from lightning_rl.serialization import from_plain, to_plain
-from lightning_rl.training.checkpoint_file import (
+from lightning_rl.runs.checkpoint_file import (
     LAST,
     PREVIOUS,
     command_line,
@@ -32,6 +31,7 @@ from lightning_rl.training.checkpoint_file import (
     read_checkpoint,
     run_info,
 )
+from lightning_rl.system.files import naming_unreadable, write_atomically
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
 from lightning_rl.training.collecting.hidden_variables import with_values, without_values
 from lightning_rl.training.collecting.state_columns import as_columns, as_rows

@@ -2,7 +2,7 @@
 
 import threading
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 
 _ADVICE = "as they share the seed and the random generators. Give each a process, as `sweep` does."
 _lock = threading.Lock()

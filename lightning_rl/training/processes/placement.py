@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from lightning_rl.errors import notices
+from lightning_rl.core.errors import notices
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.processes.threads import WORK_A_THREAD, work_of

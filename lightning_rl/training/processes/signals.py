@@ -18,7 +18,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
-from lightning_rl.errors import notices
+from lightning_rl.core.errors import notices
 from lightning_rl.training import internals
 
 # A scheduler that signals a job and its processes reaches some of them twice at once.

@@ -6,11 +6,11 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.trainer.states import TrainerFn
 
+from lightning_rl.envs.building.optional_packages import BSUITE_SETTING
 from lightning_rl.envs.games.dm_env import BSUITE_PREFIX
-from lightning_rl.envs.optional_packages import BSUITE_SETTING
 from lightning_rl.envs.records import Episode
-from lightning_rl.files import write_atomically
-from lightning_rl.text import as_csv
+from lightning_rl.system.files import write_atomically
+from lightning_rl.system.text import as_csv
 from lightning_rl.training.context import clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.saving.run_folder import RunFolder

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl import nested
-from lightning_rl.actions import choice_counts
-from lightning_rl.envs.batched import layers
+from lightning_rl.core import nested
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.errors import UsageError, describe
+from lightning_rl.envs.building.naming import find_names
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.episodes import Game
-from lightning_rl.envs.naming import find_names
+from lightning_rl.envs.playing import Game
+from lightning_rl.envs.reading.batched import layers
 from lightning_rl.envs.records import Episode
 from lightning_rl.envs.runner import open_for_playing
-from lightning_rl.errors import UsageError, describe
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.training.agent import Agent, scores_of, values_of

@@ -2,7 +2,7 @@
 
 import pytorch_lightning as pl
 
-from lightning_rl.envs.optional_packages import BSUITE_SETTING
+from lightning_rl.envs.building.optional_packages import BSUITE_SETTING
 from lightning_rl.training.context import callbacks_of, data_of
 from lightning_rl.training.reporting.advice import Advice
 from lightning_rl.training.reporting.bsuite_results import BsuiteResults

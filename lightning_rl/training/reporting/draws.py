@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lightning_rl.envs.episodes import Score
+from lightning_rl.envs.playing import Score
 
 # Student's one-sided 0.05% point for the fewest episodes, and stricter for more. That leaves room
 # for looking at every doubling and at every evaluation.

@@ -14,16 +14,16 @@ from pytorch_lightning.trainer.states import TrainerFn
 from pytorch_lightning.utilities.seed import isolate_rng
 from torchmetrics import Metric
 
+from lightning_rl.core.errors import RunError, UsageError
+from lightning_rl.envs.building.inspection import require_spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig, settings_of_changes
-from lightning_rl.envs.episodes import Score, allow_restart
+from lightning_rl.envs.playing import Score, allow_restart
 from lightning_rl.envs.records import EnvFailure
-from lightning_rl.envs.survey import require_spaces
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.runs.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY, run_info
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training.agent import Agent
-from lightning_rl.training.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY, run_info
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl import nested
+from lightning_rl.core import nested
+from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.media import figures
-from lightning_rl.networks.images import as_images, image_shape, largest_image
-from lightning_rl.spaces import leaf_spaces
+from lightning_rl.networks.vision.images import as_images, image_shape, largest_image
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.recall import Recall
 

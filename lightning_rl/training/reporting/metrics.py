@@ -8,9 +8,9 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from lightning_rl.envs.readers import SUCCESS_RATE
+from lightning_rl.core.errors import UsageError
+from lightning_rl.envs.reading.readers import SUCCESS_RATE
 from lightning_rl.envs.records import Episode
-from lightning_rl.errors import UsageError
 from lightning_rl.functional.returns import interquartile_mean
 from lightning_rl.settings.class_paths import ClassSpec
 

@@ -8,7 +8,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 
-from lightning_rl.errors import UsageError, notices, suggest
+from lightning_rl.core.errors import UsageError, notices, suggest
 from lightning_rl.training import internals
 from lightning_rl.training.context import callbacks_of, clock_of, timing
 from lightning_rl.training.listener import Listener

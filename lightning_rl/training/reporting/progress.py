@@ -13,9 +13,9 @@ from rich import progress
 from rich.console import Console
 
 from lightning_rl.envs.config import NO_ENV
-from lightning_rl.envs.episodes import Score
-from lightning_rl.text import say, shell_line
-from lightning_rl.training.checkpoint_file import BEST, LAST, command_line
+from lightning_rl.envs.playing import Score
+from lightning_rl.runs.checkpoint_file import BEST, LAST, command_line
+from lightning_rl.system.text import say, shell_line
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.reporting.evaluator import Evaluator

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.media.window import Window
 from lightning_rl.settings import checks
 from lightning_rl.training.context import data_of

@@ -11,10 +11,10 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 from torchmetrics import MeanMetric
 
-from lightning_rl import memory
+from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.records import Episode
-from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.settings import checks
+from lightning_rl.system import ram
 from lightning_rl.training import internals
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
@@ -137,7 +137,7 @@ class TrainingLog(Listener):
             **{f"buffer/{name}": value for name, value in dataset.buffer.metrics().items()},
             **{f"time/{part}": value for part, value in seconds.items()},
             "episode/count": clock.episodes,
-            "memory/resident_gb": memory.resident_bytes() / 1e9,
+            "memory/resident_gb": ram.resident_bytes() / 1e9,
             "speed/steps_per_second": steps / sum(seconds.values()),
         }
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytorch_lightning as pl
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl import nested
-from lightning_rl.actions import action_decoder
 from lightning_rl.buffers.batch import Steps
-from lightning_rl.files import write_atomically
+from lightning_rl.core import nested
+from lightning_rl.core.actions import action_decoder
+from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.logged.columns import flattened
-from lightning_rl.serialization import from_plain, to_plain
 from lightning_rl.settings import checks
+from lightning_rl.system.files import write_atomically
 from lightning_rl.training.context import callbacks_of, data_of
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.saving.run_folder import RunFolder

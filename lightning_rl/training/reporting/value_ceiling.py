@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl import nested
 from lightning_rl.buffers.batch import Steps
+from lightning_rl.core import nested
 from lightning_rl.training.agent import Agent, values_of
 from lightning_rl.training.recall import seen_steps
 

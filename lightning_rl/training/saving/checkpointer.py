@@ -14,13 +14,9 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks.early_stopping import EarlyStopping, EarlyStoppingReason
 
-from lightning_rl import files
-from lightning_rl.envs.episodes import Score
-from lightning_rl.errors import UsageError, notices
-from lightning_rl.settings import checks, variables
-from lightning_rl.settings.recording import explaining_arguments
-from lightning_rl.training import internals
-from lightning_rl.training.checkpoint_file import (
+from lightning_rl.core.errors import UsageError, notices
+from lightning_rl.envs.playing import Score
+from lightning_rl.runs.checkpoint_file import (
     BEST,
     INFO_KEY,
     LAST,
@@ -31,6 +27,10 @@ from lightning_rl.training.checkpoint_file import (
     read_checkpoint,
     write_checkpoint,
 )
+from lightning_rl.settings import checks, variables
+from lightning_rl.settings.recording import explaining_arguments
+from lightning_rl.system import files
+from lightning_rl.training import internals
 from lightning_rl.training.collecting import rank_state
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, clock_of, timing

@@ -14,13 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_rl import nested
-from lightning_rl.actions import amount_count, choice_counts
+from lightning_rl.core import nested
+from lightning_rl.core.actions import amount_count, choice_counts
+from lightning_rl.core.nested import Tree
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.episodes import Game
+from lightning_rl.envs.playing import Game
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.functional.distributions import Gaussians
-from lightning_rl.nested import Tree
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.normalizer import Normalizer
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from lightning_rl.errors import UsageError, concealed, notices
-from lightning_rl.files import naming_unreadable, naming_write_failure, write_atomically
-from lightning_rl.text import as_csv, read_lines
+from lightning_rl.core.errors import UsageError, concealed, notices
+from lightning_rl.system.files import naming_unreadable, naming_write_failure, write_atomically
+from lightning_rl.system.text import as_csv, read_lines
 from lightning_rl.training.listener import EpisodeEnd, GameEvent
 
 _COLUMNS = ("step", "return", "length")

@@ -15,17 +15,17 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from lightning_rl import nested
-from lightning_rl.errors import UsageError, notices
-from lightning_rl.networks.images import pixel_scale
+from lightning_rl.core import nested
+from lightning_rl.core.errors import UsageError, notices
+from lightning_rl.core.spaces import Spaces, leaf_spaces, require_same_meaning
+from lightning_rl.networks.vision.images import pixel_scale
 from lightning_rl.runs import migrations
+from lightning_rl.runs.checkpoint_file import INFO_KEY, run_info
 from lightning_rl.settings.class_paths import import_class, path_of
 from lightning_rl.settings.defaults import remade
 from lightning_rl.settings.recording import is_placeholder, refuse_placeholders
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.spaces import Spaces, leaf_spaces, require_same_meaning
 from lightning_rl.training.agent import scores_of, values_of
-from lightning_rl.training.checkpoint_file import INFO_KEY, run_info
 from lightning_rl.training.recall import Recall
 
 _PROBES = 16

@@ -16,11 +16,8 @@ import yaml
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.errors import UsageError, notices, spelled
-from lightning_rl.files import write_atomically
-from lightning_rl.settings.recording import is_kept_in
-from lightning_rl.text import read_lines
-from lightning_rl.training.checkpoint_file import (
+from lightning_rl.core.errors import UsageError, notices, spelled
+from lightning_rl.runs.checkpoint_file import (
     BEST,
     INFO_KEY,
     LAST,
@@ -30,6 +27,9 @@ from lightning_rl.training.checkpoint_file import (
     read_checkpoint,
     run_info,
 )
+from lightning_rl.settings.recording import is_kept_in
+from lightning_rl.system.files import write_atomically
+from lightning_rl.system.text import read_lines
 from lightning_rl.training.collecting import rank_state
 from lightning_rl.training.context import callbacks_of, clock_of, data_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener

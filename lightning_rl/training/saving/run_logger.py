@@ -11,8 +11,8 @@ from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from lightning_rl.errors import notices
-from lightning_rl.files import naming_write_failure
+from lightning_rl.core.errors import notices
+from lightning_rl.system.files import naming_write_failure
 from lightning_rl.training.internals import event_writer
 from lightning_rl.training.saving.journals import Extent
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.config import NO_ENV
-from lightning_rl.errors import UsageError
 from lightning_rl.networks.ensemble import Ensemble
-from lightning_rl.seeds import spawn_seed
+from lightning_rl.runs.checkpoint_file import read_checkpoint
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.defaults import given_names, take_stored
-from lightning_rl.training.checkpoint_file import read_checkpoint
 from lightning_rl.training.context import data_of
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.saving.imitation import ENCODER_SETTINGS, can_imitate, imitate

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.core.errors import RunError, UsageError
+from lightning_rl.runs.checkpoint_file import read_checkpoint
 from lightning_rl.settings import checks
-from lightning_rl.training.checkpoint_file import read_checkpoint
 
 
 def require_finite(module: nn.Module, step: int) -> None:

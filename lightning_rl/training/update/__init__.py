@@ -1,5 +1,1 @@
 """From losses to new weights."""
-
-from lightning_rl.moved import forwarding
-
-__getattr__ = forwarding(__name__)

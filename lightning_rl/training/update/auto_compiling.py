@@ -3,7 +3,7 @@
 import pytorch_lightning as pl
 from torch import nn
 
-from lightning_rl.errors import notices
+from lightning_rl.core.errors import notices
 from lightning_rl.training.context import agent_of, data_of
 from lightning_rl.training.update.compiling import can_compile
 from lightning_rl.training.update.gradient_hooks import gradient_hooks

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl import memory, nested
-from lightning_rl.errors import RunError, UsageError, notices
-from lightning_rl.nested import Tree
+from lightning_rl.core import nested
+from lightning_rl.core.errors import RunError, UsageError, notices
+from lightning_rl.core.nested import Tree
+from lightning_rl.system import ram
 
 _DEFAULT_COMPILERS = {"darwin": "clang++", "win32": "cl"}
 _CALLS_PER_CHECK = 128
@@ -128,7 +129,7 @@ class _Graph:
         if self._shortcut is not None and self._calls % _CALLS_PER_CHECK:
             return self._shortcut(tensors)
         earlier = self._latest
-        with memory.one_collection() if self._calls == 1 else nullcontext():
+        with ram.one_collection() if self._calls == 1 else nullcontext():
             result = self._call_checked(arguments)
         if earlier is not None and self._latest is not None:
             if earlier.graph is not self._latest.graph:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.training import internals
 from lightning_rl.training.context import callbacks_of
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rl import kernels
 from lightning_rl.buffers.batch import Batch
-from lightning_rl.errors import RunError
-from lightning_rl.nested import Tree
+from lightning_rl.core.errors import RunError
+from lightning_rl.core.nested import Tree
+from lightning_rl.system import torch_private
 from lightning_rl.training.ranks import laid_out_like
 from lightning_rl.training.update.compiling import Compiled, OnFailure
 from lightning_rl.training.update.losses import LossSpec
@@ -109,9 +109,9 @@ def _clipped(gradients: list[Tensor], limit: float | None) -> list[Tensor]:
         squares = functools.reduce(torch.add, [gradient.square().sum() for gradient in gradients])
         share = (limit * squares.rsqrt()).clamp(max=1.0)
         return [gradient * share for gradient in gradients]
-    norms = kernels.norms(gradients)
+    norms = torch_private.norms(gradients)
     # On the CPU it costs nothing to look, and most gradients need no clipping.
     if norms[0].is_cpu and math.hypot(*[norm.item() for norm in norms]) <= limit:
         return gradients
     excess = (torch.linalg.vector_norm(torch.stack(list(norms))) / limit).clamp(min=1.0)
-    return list(kernels.divided(gradients, excess))
+    return list(torch_private.divided(gradients, excess))

@@ -10,10 +10,10 @@ from torch.optim.radam import radam
 from torch.optim.rmsprop import rmsprop
 from torch.optim.sgd import sgd
 
-from lightning_rl import kernels
-from lightning_rl.errors import UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.schedules import Clock, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
+from lightning_rl.system import torch_private
 from lightning_rl.training.ranks import laid_out_like
 
 _OPTIMIZERS: dict[str, tuple[type[torch.optim.Optimizer], tuple[str, ...]]] = {
@@ -132,7 +132,7 @@ class Stepper:
         options["beta1"], options["beta2"] = self._options["betas"]
         options["decoupled"] = self._options["decoupled_weight_decay"]
         tensors = (self.parameters, gradients, *self._state, self._counts)
-        kernels.adam_step(*tensors, lr=self._group["lr"], **options)
+        torch_private.adam_step(*tensors, lr=self._group["lr"], **options)
 
     def _radam(self, gradients: list[Tensor]) -> None:
         if torch.compiler.is_compiling():

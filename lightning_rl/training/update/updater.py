@@ -10,10 +10,11 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 
-from lightning_rl import nested
-from lightning_rl.errors import RunError, UsageError
+from lightning_rl.core import nested
+from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.networks.frozen import trained_layers
 from lightning_rl.schedules import Clock
+from lightning_rl.system.transfers import fetch
 from lightning_rl.training import internals
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import Item
@@ -24,7 +25,6 @@ from lightning_rl.training.update.loss_step import LossStep, Record
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
 from lightning_rl.training.update.wide_products import best_library
-from lightning_rl.transfers import fetch
 
 AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # On a small network, calling a graph costs a good part of an update. Several updates in one graph

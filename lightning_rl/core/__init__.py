@@ -1,0 +1,1 @@
+"""Spaces, actions, trees of arrays and errors: what every other folder speaks in."""

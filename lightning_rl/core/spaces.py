@@ -1,0 +1,202 @@
+"""An environment's spaces, and their plain form for checkpoints."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from lightning_rl.core import nested
+from lightning_rl.core.actions import action_parts, middle_and_reach
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.names import Names
+
+LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What an algorithm knows of its environment.
+
+    Attributes:
+        objectives: the length of its reward.
+        history_steps: how many earlier steps its wrappers show in an observation.
+        batch_size: the environments of a batched simulator, or None for a single one.
+        action_range: `EnvConfig.action_range`.
+        finds_masks: whether its masks come from elsewhere than `info`.
+        names: what its actions, objectives and observations are called.
+
+    Examples:
+        >>> rl.DQN().build_for(rl.Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Discrete(2)))
+    """
+
+    observation: gym.Space[Any]
+    action: gym.Space[Any]
+    objectives: int = 1
+    history_steps: int = field(default=0, compare=False)
+    batch_size: int | None = field(default=None, compare=False)
+    action_range: Any = field(default=None, compare=False)
+    finds_masks: bool = field(default=False, compare=False)
+    names: Names = field(default_factory=Names, compare=False)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "observation": space_to_plain(self.observation),
+            "action": space_to_plain(self.action),
+            "objectives": self.objectives,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
+        return cls(
+            _from_plain(plain["observation"]), _from_plain(plain["action"]), plain["objectives"]
+        )
+
+
+def as_space(key: str, given: Any) -> gym.Space[Any]:
+    """Take a space, or its plain form such as `{kind: Discrete, n: 3}`."""
+    try:
+        return given if isinstance(given, gym.Space) else _from_plain(given)
+    except (AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{key}={given!r} is not a space. Give one such as {{kind: Discrete, n: 3}} or "
+            "{kind: Box, low: -1, high: 1, shape: [2]}."
+        ) from error
+
+
+def leaf_spaces(space: gym.Space[Any], name: str = "observation") -> nested.Tree:
+    """Return `space` as a tree of its leaf spaces, refusing any that is not a fixed array."""
+    if isinstance(space, Dict) and len(space):
+        return {key: leaf_spaces(part, f"{name}[{key!r}]") for key, part in space.items()}
+    if isinstance(space, Tuple) and len(space):
+        return tuple(leaf_spaces(part, f"{name}[{i}]") for i, part in enumerate(space))
+    if isinstance(space, LEAF_SPACES):
+        return space
+    raise UsageError(
+        f"The space of {name} is {space}, which no algorithm can read. Use Box, Discrete, "
+        "MultiDiscrete, MultiBinary, or a Dict or Tuple of them; gymnasium.wrappers."
+        "FilterObservation in data.env.wrappers drops a key."
+    )
+
+
+def without_keys(space: gym.Space[Any], keys: Collection[str]) -> gym.Space[Any]:
+    if not keys:
+        return space
+    parts = space.spaces if isinstance(space, Dict) else {}
+    if not set(keys) < parts.keys():
+        raise UsageError(
+            f"model.critic_keys={list(keys)} must be some of the keys of a Dict observation, and "
+            f"not all. The observation has {list(parts) or 'none'}."
+        )
+    return Dict([(key, part) for key, part in parts.items() if key not in keys])
+
+
+def example_observation(space: gym.Space[Any]) -> nested.Tree:
+    """Return an observation with the shapes and dtypes of `space`."""
+    return nested.map_leaves(
+        lambda leaf: np.full(leaf.shape, getattr(leaf, "start", 0), leaf.dtype), leaf_spaces(space)
+    )
+
+
+def are_alike(first: gym.Space[Any], second: gym.Space[Any]) -> bool:
+    """Whether they hold arrays of the same shapes and dtypes."""
+    return bool(_without_bounds(space_to_plain(first)) == _without_bounds(space_to_plain(second)))
+
+
+def require_same_meaning(
+    made_for: Spaces, given: Spaces, source: str, place: str = "The environment"
+) -> None:
+    """Refuse spaces on which the policy of `source` would misread what it sees, or be misread."""
+    for name, layout in (("observation", _observed), ("action", _acted)):
+        then, now = (getattr(spaces, name) for spaces in (made_for, given))
+        if layout(then) != layout(now):
+            raise UsageError(
+                f"{place} has the {name} space {now}, but {source} was made for {then}. They must "
+                "agree."
+            )
+    for parts in zip(*(action_parts(x.action) for x in (made_for, given)), strict=True):
+        if isinstance(parts[0].space, Box):
+            then, now = (
+                _ends(part.space, x.action_range)
+                for part, x in zip(parts, (made_for, given), strict=True)
+            )
+            if not np.all(np.abs(then - now) <= 1e-6 * (then[1] - then[0])):
+                raise UsageError(
+                    f"{place} has the action space {given.action}, whose actions go from "
+                    f"{_bound(now[0])} to {_bound(now[1])}, but {source} was made for "
+                    f"{_bound(then[0])} to {_bound(then[1])}, and its actions would be rescaled. "
+                    "They must agree, by the bounds or by data.env.action_range."
+                )
+
+
+def _observed(space: gym.Space[Any]) -> Any:
+    return _without_bounds(space_to_plain(space), any_float=True)
+
+
+def _acted(space: gym.Space[Any]) -> Any:
+    """The order of a Dict counts, as it is that of the action's columns."""
+    return [(part.path, _observed(part.space)) for part in action_parts(space)]
+
+
+def _ends(space: Box, action_range: Any) -> np.ndarray:
+    middle, reach = middle_and_reach(space, action_range)
+    return np.stack([middle - reach, middle + reach])
+
+
+def _without_bounds(plain: Any, *, any_float: bool = False) -> Any:
+    if isinstance(plain, list):
+        return [_without_bounds(item, any_float=any_float) for item in plain]
+    if not isinstance(plain, dict):
+        return plain
+    dropped = ["low", "high"] * (plain.get("kind") == "Box")
+    dropped += ["dtype"] * (any_float and str(plain.get("dtype")).startswith("float"))
+    return {
+        k: _without_bounds(x, any_float=any_float) for k, x in plain.items() if k not in dropped
+    }
+
+
+def space_to_plain(space: gym.Space[Any]) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {
+            "kind": "Dict",
+            "spaces": {key: space_to_plain(part) for key, part in space.items()},
+        }
+    if isinstance(space, Tuple):
+        return {"kind": "Tuple", "spaces": [space_to_plain(part) for part in space]}
+    plain: dict[str, Any] = {"dtype": str(space.dtype), "shape": list(space.shape or ())}
+    if isinstance(space, Box):
+        return plain | {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high)}
+    if isinstance(space, Discrete):
+        return plain | {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, MultiDiscrete):
+        counts, start = space.nvec.tolist(), space.start.tolist()
+        return plain | {"kind": "MultiDiscrete", "n": counts, "start": start}
+    return plain | {"kind": "MultiBinary"}
+
+
+def _bound(values: np.ndarray) -> Any:
+    """An image's bound is one number, not a hundred thousand."""
+    unique = np.unique(values)
+    return unique.item() if len(unique) == 1 else values.tolist()
+
+
+def _from_plain(plain: dict[str, Any]) -> gym.Space[Any]:
+    kind = plain["kind"]
+    if kind == "Dict":
+        return Dict([(key, _from_plain(part)) for key, part in plain["spaces"].items()])
+    if kind == "Tuple":
+        return Tuple([_from_plain(part) for part in plain["spaces"]])
+    dtype = np.dtype(plain.get("dtype", "float32" if kind == "Box" else "int64")).type
+    if kind == "Discrete":
+        return Discrete(plain["n"], start=plain.get("start", 0), dtype=dtype)
+    if kind == "MultiDiscrete":
+        return MultiDiscrete(plain["n"], start=plain.get("start"), dtype=dtype)
+    shape = tuple(plain["shape"] if "shape" in plain else np.shape(plain["low"]))
+    if kind == "Box":
+        low = np.full(shape, plain.get("low", -np.inf), dtype)
+        return Box(low, np.full(shape, plain.get("high", np.inf), dtype), shape, dtype)
+    if kind == "MultiBinary":
+        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+    raise KeyError(kind)

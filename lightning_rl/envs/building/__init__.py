@@ -1,0 +1,1 @@
+"""From settings to an environment, and a first look at it."""

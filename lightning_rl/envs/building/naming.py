@@ -1,0 +1,84 @@
+"""Finding an environment's `Names`: in its config, in its attributes, or among those we know."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.names import Names
+from lightning_rl.envs.reading.batched import all_layers
+from lightning_rl.settings import checks
+
+_ATTRIBUTES = {
+    "actions": "action_names",
+    "branches": "branch_names",
+    "objectives": "objective_names",
+    "observations": "observation_names",
+}
+_CAR = {"actions": ["left", "coast", "right"], "observations": ["position", "velocity"]}
+_POLE = {"actions": ["left", "right"], "observations": ["x", "speed", "angle", "spin"]}
+# By the name of the environment's class.
+_KNOWN: dict[str, dict[str, Any]] = {
+    "CartPoleEnv": _POLE,
+    "CartPoleVectorEnv": _POLE,
+    "MountainCarEnv": _CAR,
+    "MOMountainCar": _CAR | {"objectives": ["time", "reverse", "forward"]},
+    "DeepSeaTreasure": {
+        "actions": ["up", "down", "left", "right"],
+        "objectives": ["treasure", "time"],
+        "observations": ["row", "column"],
+    },
+    "LunarLander": {"actions": ["idle", "left", "main", "right"]},
+}
+
+
+def find_names(env: Any, given: Mapping[str, Any] | None, objectives: int) -> Names:
+    """The `given` ones come first, and must fit. An environment's own are used only if they do."""
+    checks.known_keys("data.env.names.", given or {}, _ATTRIBUTES)
+    counts, shape = choice_counts(_space(env, "action")), _space(env, "observation").shape or ()
+    sizes = {"actions": counts, "branches": len(counts), "objectives": objectives}
+    sizes["observations"] = sum(shape) if len(shape) == 1 else 0
+    found = {}
+    for kind, size in sizes.items():
+        if (names := (given or {}).get(kind)) is None:
+            found[kind] = next(filter(None, (_fitted(x, size) for x in _offers(env, kind))), ())
+        elif fitted := _fitted(names, size):
+            found[kind] = fitted
+        else:
+            wanted = f"lists of {size} names, one list per branch" if kind == "actions" else ""
+            raise UsageError(
+                f"data.env.names.{kind}={names!r} does not fit the environment. Give "
+                f"{wanted or f'a list of {size} names'}."
+            )
+    return Names(**found)
+
+
+def _offers(env: Any, kind: str) -> Iterator[Any]:
+    """Yield the layers' names from the outside in, until one has changed the space they are for."""
+    side = "observation" if kind == "observations" else "action"
+    for layer in all_layers(env):
+        if kind != "objectives" and _space(layer, side) != _space(env, side):
+            return
+        yield getattr(layer, _ATTRIBUTES[kind], None)
+        yield _KNOWN.get(type(layer).__name__, {}).get(kind)
+        if kind == "actions" and hasattr(layer, "ale"):
+            yield [name.lower() for name in getattr(layer, "get_action_meanings", list)()]
+
+
+def _space(env: Any, side: str) -> Any:
+    single = getattr(env, f"single_{side}_space", None)
+    return getattr(env, f"{side}_space", None) if single is None else single
+
+
+def _fitted(names: Any, size: Any) -> Any:
+    """Return `names` as tuples of text, or () unless there are `size`: a list for branches."""
+    if not isinstance(names, list | tuple | np.ndarray):
+        return ()
+    if isinstance(size, int):
+        is_flat = not any(isinstance(name, list | tuple | dict) for name in names)
+        return tuple(map(str, names)) if is_flat and len(names) == size else ()
+    branches = [names] if len(size) == 1 and _fitted(names, size[0]) else names
+    fitted = tuple(map(_fitted, branches, size))
+    return fitted if len(branches) == len(size) and all(fitted) else ()

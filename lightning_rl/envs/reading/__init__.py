@@ -1,0 +1,1 @@
+"""What an environment returns, checked and brought into one form."""

@@ -1,0 +1,1 @@
+"""What an environment's state is made of, and how each part is saved."""

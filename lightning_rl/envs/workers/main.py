@@ -1,0 +1,103 @@
+"""The program of a worker process: a `LocalRunner` that takes its calls from standard input."""
+
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import IO, Any
+
+import gymnasium as gym
+
+from lightning_rl.core import nested
+from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.errors import RunError, UsageError, describe
+from lightning_rl.core.spaces import example_observation
+from lightning_rl.envs.building.optional_packages import load_extra
+from lightning_rl.envs.records import EnvFailure
+from lightning_rl.envs.runners.local import LocalRunner
+from lightning_rl.envs.state import global_generators
+from lightning_rl.envs.state.adapters import ADAPTERS
+from lightning_rl.envs.workers.shared_arrays import SharedArrays
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    def reply(message: Any) -> None:
+        replies.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+
+    with ExitStack() as opened, suppress(EOFError, BrokenPipeError):
+        try:
+            config, seeds, first_number, spec, adapters = pickle.loads(pickle.load(requests))
+            ADAPTERS.update(adapters)
+            if spec is not None:
+                load_extra(spec.id)  # Its own package would warn of finding the id taken.
+                gym.registry.setdefault(spec.id, spec)
+            runner = LocalRunner(config, seeds, None, first_number)
+            opened.callback(runner.close)
+            # The file has a name only until the trainer has opened it, so no kill leaves it behind.
+            with tempfile.NamedTemporaryFile(prefix="lightning-rl-") as file:
+                shared = SharedArrays.create(file, _bytes_of_a_step(runner))
+                reply(file.name)
+                pickle.load(requests)
+            draws = b""
+            while True:
+                method, arguments = pickle.load(requests)
+                result = getattr(runner, method)(*arguments)
+                if method == "step":
+                    # If this process dies, the trainer must know how far its episodes had got.
+                    rows = range(runner.size * runner.has_idle_rows)
+                    reply(shared.pack((result, runner.view, list(map(runner.episode, rows)))))
+                    continue
+                if method in ("start", "load_state_dict"):
+                    draws = global_generators.fingerprint()
+                reply((result, runner.view, global_generators.fingerprint() != draws))
+        except (UsageError, RunError) as error:
+            reply(error)
+        except Exception as error:
+            reply(EnvFailure(f"its worker process raised {describe(error)}"))
+
+
+def _bytes_of_a_step(runner: LocalRunner) -> int:
+    """Room for the observations and masks from before and after any resets, and the numbers."""
+    obs = nested.leaves(example_observation(runner.env.observation_space))
+    row = sum(leaf.nbytes for leaf in obs) + sum(choice_counts(runner.env.action_space))
+    return 2 * runner.size * (row + 64) + 128 * len(obs)
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A worker stuck inside a step would not notice its input closing."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _detach_fork(replies: int) -> None:
+    """An environment's helper must not hold the pipe open, which would hide this worker's death."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), replies)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def main() -> None:
+    # A scheduler signals every process of a job, and the trainer still has to save. Unlike SIG_IGN,
+    # a handler is not inherited by a simulator that the environment starts.
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: None)
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    # What the environment prints must not end up among the replies.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(_detach_fork, replies.fileno()))
+    serve(sys.stdin.buffer, replies)
+    with suppress(BrokenPipeError):
+        replies.close()
+
+
+if __name__ == "__main__":
+    main()

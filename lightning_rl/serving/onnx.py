@@ -1,0 +1,163 @@
+"""A policy as one ONNX graph, from the environment's observations to its actions."""
+
+import copy
+import importlib
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from lightning_rl.core import nested
+from lightning_rl.core.actions import action_parts, choice_counts, middle_and_reach
+from lightning_rl.core.errors import UsageError, describe, spelled
+from lightning_rl.core.spaces import example_observation, without_keys
+from lightning_rl.system.files import require_new, write_output
+from lightning_rl.system.text import aligned
+from lightning_rl.training.algorithm import Algorithm
+
+OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
+STATE, NEXT_STATE = "state", "next_state"
+_EXAMPLE_ROWS = 3
+
+
+class _Graph(nn.Module):
+    """Takes the observation's leaves, any mask and any state, and acts as `action_decoder`."""
+
+    def __init__(
+        self, module: Algorithm, example: nested.Tree, mask_key: str | None, deterministic: bool
+    ) -> None:
+        super().__init__()
+        assert module.spaces is not None
+        self.module, self._example = module, example
+        self._mask_key, self._deterministic = mask_key, deterministic
+        self._parts, self._range = action_parts(module.spaces.action), module.spaces.action_range
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        obs, mask, state = nested.with_leaves(self._example, inputs)
+        if mask is None and self._mask_key in (obs if isinstance(obs, dict) else ()):
+            mask = torch.cat([x.flatten(1) != 0 for x in nested.leaves(obs[self._mask_key])], dim=1)
+        if state is not None:
+            obs, state = self.module.remember(obs, state)
+        action = (self.module.greedy if self._deterministic else self.module.draw)(obs, mask)
+        action = action.reshape(-1, max(part.columns.stop for part in self._parts))
+        members = [self._member(action[:, x.columns], x.space) for x in self._parts]
+        return (*members, *nested.leaves(state))
+
+    def _member(self, action: Tensor, space: Any) -> Tensor:
+        action, dtype = action.reshape(-1, *space.shape), getattr(torch, space.dtype.name)
+        if not isinstance(space, Box):
+            return (action.long() + torch.tensor(getattr(space, "start", 0)).long()).to(dtype)
+        middle, reach, low, high = (
+            torch.tensor(x, dtype=torch.float64)
+            for x in (*middle_and_reach(space, self._range), space.low, space.high)
+        )
+        action = middle + reach * action.double()
+        action = action if dtype.is_floating_point else action.round()
+        return action.maximum(low).minimum(high).to(dtype)
+
+
+def export_onnx(
+    module: Algorithm,
+    path: Path,
+    *,
+    masked: bool,
+    mask_key: str | None,
+    deterministic: bool,
+    overwrite: bool,
+) -> str:
+    """Write the graph, and return a table of its inputs and its outputs.
+
+    If it is `masked` it has an input for masks, and else it obeys the observation's `mask_key`.
+    """
+    assert module.spaces is not None
+    choices = sum(choice_counts(module.spaces.action))
+    _check_exportable(module, path, masked and not choices)
+    require_new(path, overwrite=overwrite)
+    seen, parts = (
+        without_keys(module.spaces.observation, module.critic_keys),
+        action_parts(module.spaces.action),
+    )
+    outputs = [".".join(map(str, (ACTION, *part.path))) for part in parts]
+    obs, remembers = example_observation(seen), module.sequences is not None
+    mask = np.ones(choices, bool) if masked else None
+    state = np.zeros(module.state_size, np.float32) if remembers else None
+    example = nested.join([(obs, mask, state)] * _EXAMPLE_ROWS)
+    arrays, further = nested.leaves(example), [MASK] * masked + [STATE] * remembers
+    names, outputs = [*_input_names(obs), *further], outputs + [NEXT_STATE] * remembers
+    # A Dict may itself have a key such as "action".
+    if len({*names, *outputs}) < len(names) + len(outputs):
+        names = [*(f"{OBSERVATION}.{x}" for x in _input_names(obs)), *further]
+    batch = torch.export.Dim("batch")
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                # Tracing leaves stand-ins in a network that keeps references to its weights.
+                _Graph(copy.deepcopy(module), example, mask_key, deterministic).eval(),
+                tuple(map(torch.from_numpy, arrays)),
+                dynamic_shapes=(tuple({0: batch} for _ in arrays),),
+                verbose=False,
+            )
+    except Exception as error:
+        cause = describe(error.__cause__ or error).partition("\n")[0]
+        raise UsageError(f"This {type(module).__name__} cannot be exported: {cause}") from error
+    assert program is not None
+    _tidy(program.model.graph, [*names, *outputs])
+    write_output(path, lambda file: file.write(program.model_proto.SerializeToString()))
+    rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
+    results = [part.space for part in parts] + nested.leaves(state)
+    rows += [("output", name, x.dtype, x.shape) for name, x in zip(outputs, results, strict=True)]
+    return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])
+
+
+def _tidy(graph: Any, names: list[str]) -> None:
+    """Name the inputs and the output, whatever the exporter has called the values between them."""
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with the paths of the machine that exports.
+        for value in (*node.inputs, *node.outputs):
+            while value is not None and value.name in names:
+                value.name += "_"
+    for value, name in zip([*graph.inputs, *graph.outputs], names, strict=True):
+        value.name = name
+
+
+def _check_exportable(module: Algorithm, path: Path, masks_a_box: bool) -> None:
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise UsageError(f"{path} is not an ONNX file's name. End it in .onnx.")
+    if module.is_baseline:
+        raise UsageError(f"A {type(module).__name__} has no greedy policy to export.")
+    if masks_a_box:
+        raise UsageError(f"Box actions have no mask. Leave {spelled('action_mask')} out.")
+    try:
+        importlib.import_module("onnxscript")
+    except ImportError as error:
+        raise UsageError(
+            f"Exporting needs the 'export' extra ({error}). Install it: pip install onnx onnxscript"
+        ) from error
+
+
+def _input_names(tree: nested.Tree, path: tuple[Any, ...] = ()) -> list[str]:
+    """Return each leaf's keys joined by dots, in the order of `nested.leaves`."""
+    if not isinstance(tree, dict | tuple):
+        return [".".join(map(str, path)) or OBSERVATION]
+    keys = nested.sorted_keys(tree) if isinstance(tree, dict) else range(len(tree))
+    return [name for key in keys for name in _input_names(tree[key], (*path, key))]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of packages that it could use and of its own deprecations."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,319 @@
+"""A trained policy, from a checkpoint alone."""
+
+import copy
+import os
+import typing
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightning_rl.core import nested
+from lightning_rl.core.actions import action_decoder, choice_counts
+from lightning_rl.core.errors import UsageError
+from lightning_rl.core.names import Names
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.tensor_codec import from_plain
+from lightning_rl.envs.building.inspection import names_of, require_spaces
+from lightning_rl.envs.building.make import make_env
+from lightning_rl.envs.config import EnvChanges, EnvConfig, settings_of_changes
+from lightning_rl.envs.conventions import find_conventions
+from lightning_rl.envs.playing import Move, Score
+from lightning_rl.envs.reading.inputs import Inputs
+from lightning_rl.logged.recording import Recording
+from lightning_rl.runs.checkpoint_file import read_checkpoint, run_info
+from lightning_rl.serving.onnx import export_onnx
+from lightning_rl.settings import checks
+from lightning_rl.settings.class_paths import import_class, import_module
+from lightning_rl.settings.recording import init_parameters, refuse_placeholders
+from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
+from lightning_rl.training.agent import values_of
+from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.recall import Recall, play
+from lightning_rl.training.reporting.camera import Camera
+
+
+class Policy:
+    """Acts on the CPU, on observations as the environment gives them.
+
+    It takes its best actions, unless its run chose draws (see `Evaluator`). The attribute
+    `deterministic` says which, and the argument of that name overrides it for a call.
+
+    With a memory, `act` takes each observation in, and `reset` forgets them. `value` and
+    `probabilities` take nothing in, so ask them about an observation before acting on it.
+
+    Examples:
+        >>> policy = rl.load_policy("checkpoints/pretrained/ppo_cartpole.ckpt")
+        >>> observation, info = policy.make_env().reset(seed=0)
+        >>> action = policy.act(observation)
+    """
+
+    def __init__(
+        self,
+        module: Algorithm,
+        *,
+        allow_import: Collection[str] = (),
+        max_episode_steps: int | None = None,
+    ) -> None:
+        assert module.spaces is not None
+        self.module, self._spaces = module.eval(), module.spaces
+        self.observation_space = module.spaces.observation
+        self.action_space = module.spaces.action
+        self._allow_import = allow_import
+        self._max_episode_steps = max_episode_steps
+        finds_masks = (module.env_settings or {}).get("find_masks") is not False
+        reader = partial(Inputs, module.spaces, finds_masks=finds_masks)
+        self._for_values, self._for_acting = reader(), reader(unseen=module.critic_keys)
+        decoder = partial(action_decoder, self.action_space, module.spaces.action_range)
+        self._decode, self._decode_batch = decoder(), decoder(batched=True)
+        self.deterministic = module.deterministic
+        self._rng = np.random.default_rng()
+        self._recall = Recall()
+
+    def act(
+        self, observation: Any, action_mask: Any = None, *, deterministic: bool | None = None
+    ) -> Any:
+        """Return the best legal action, or one drawn from the policy: a member of its space."""
+        obs, mask = self._for_acting.single(observation, action_mask)
+        self._require_masks(mask)
+        return self._decode(self._actions(self._seen(obs), mask, deterministic).tolist()[0])
+
+    def act_batch(
+        self,
+        observations: Any,
+        action_masks: Any = None,
+        *,
+        deterministic: bool | None = None,
+        episode_starts: Any = False,
+    ) -> Any:
+        """`act` for a list of observations, or for a batch as a Gymnasium `VectorEnv` gives it.
+
+        Returns a batch as that takes it: an array [N, ...], or a dict or tuple of them. A memory
+        forgets the past of the rows whose `episode_starts` [N] is true.
+        """
+        obs, masks = self._for_acting.batch(observations, action_masks)
+        self._require_masks(masks)
+        return self._decode_batch(
+            self._actions(self._seen(obs, episode_starts), masks, deterministic)
+        )
+
+    def value(self, observation: Any, action_mask: Any = None) -> Any:
+        """Return the state's value in the game's units: a float, or one for each objective."""
+        (value,) = self._values(*self._for_values.single(observation, action_mask))
+        return value.item() if value.ndim == 0 else value
+
+    def value_batch(self, observations: Any, action_masks: Any = None) -> np.ndarray:
+        """Return [N], or [N, objectives]."""
+        return self._values(*self._for_values.batch(observations, action_masks))
+
+    @torch.no_grad()
+    def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """Return each choice's chance under `deterministic=False`, laid out as a mask is."""
+        if not choice_counts(self.action_space):
+            raise UsageError(
+                f"The actions {self.action_space} are continuous, and so have no probabilities."
+            )
+        obs, mask = self._for_acting.single(observation, action_mask)
+        self._require_masks(mask)
+        seen = self._seen(obs, keep=False)
+        return self.module.action_chances(*self.module.tensors((seen, mask)))[0].numpy()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Call it between episodes. With a `seed`, the draws that follow can be repeated."""
+        self._recall = Recall()
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    @property
+    def names(self) -> Names:
+        """What the actions, objectives and observations are called. It makes the environment."""
+        return names_of(self._env_config())
+
+    def make_env(self, **kwargs: Any) -> Any:
+        """Make the environment as it was trained on. `kwargs` add to its own, as `render_mode`.
+
+        A batched simulator comes as a `VectorEnv`, whose observations `act_batch` takes.
+        """
+        return make_env(self._env_config().for_playing(), **kwargs)
+
+    def score(
+        self,
+        seeds: Iterable[int],
+        max_episode_steps: int | None = None,
+        *,
+        env: EnvChanges = None,
+        deterministic: bool | None = None,
+    ) -> Score:
+        """Play one episode per seed. `env` is laid over the settings that it trained on."""
+        return self._play(seeds, max_episode_steps, self._env_config(env), deterministic)
+
+    def record(
+        self,
+        out: str | os.PathLike[str],
+        seeds: Iterable[int],
+        max_episode_steps: int | None = None,
+        *,
+        env: EnvChanges = None,
+        deterministic: bool | None = None,
+        overwrite: bool = False,
+    ) -> Score:
+        """`score`, which also writes the steps to a `.npz` file or a Minari dataset."""
+        config = self._env_config(env)
+        recording = Recording(
+            os.fspath(out), self._spaces, config.reward_weights, overwrite=overwrite
+        )
+        score = self._play(seeds, max_episode_steps, config, deterministic, recording.add_game)
+        recording.write()
+        return score
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        action_mask: bool | None = None,
+        deterministic: bool | None = None,
+        overwrite: bool = False,
+    ) -> str:
+        """Write the policy as ONNX, and return a table of its inputs and its output.
+
+        By default it takes an action mask if the run had masks. Without that input, it obeys one
+        in the observation.
+        """
+        had_masks, key = self.module.has_action_masks, self._for_acting.mask_key
+        if had_masks is None and action_mask is None:  # The oldest checkpoints do not say.
+            had_masks = find_conventions(self._env_config(), self._spaces).has_masks
+        masked = bool(had_masks if action_mask is None else action_mask)
+        if had_masks and not masked and key is None:
+            raise UsageError(
+                "This policy was trained with action masks, and without them it could choose an "
+                "illegal action. Export it with that input, as is the default."
+            )
+        return export_onnx(
+            self.module,
+            Path(path).expanduser(),
+            masked=masked,
+            mask_key=key,
+            deterministic=self._is_greedy(deterministic),
+            overwrite=overwrite,
+        )
+
+    def camera(
+        self, *, overlay: bool = True, env: EnvChanges = None, deterministic: bool | None = None
+    ) -> Camera:
+        """Return what films its episodes. Close it afterwards."""
+        config, is_greedy = self._env_config(env), self._is_greedy(deterministic)
+        return Camera(
+            self.module, config, self._max_episode_steps, overlay=overlay, deterministic=is_greedy
+        )
+
+    def _play(
+        self,
+        seeds: Iterable[int],
+        cap: int | None,
+        env: EnvConfig,
+        deterministic: bool | None,
+        record: Callable[[list[Move]], None] | None = None,
+    ) -> Score:
+        if not (seeds := [checks.count("seeds", seed, low=0) for seed in seeds]):
+            raise UsageError(
+                "There is no episode to play. Give at least one seed, as in range(10)."
+            )
+        cap = checks.optional_count("max_episode_steps", cap) or self._max_episode_steps
+        is_greedy = self._is_greedy(deterministic)
+        episodes = play(self.module, env, seeds, cap, deterministic=is_greedy, record=record)
+        return Score(episodes, is_greedy)
+
+    def _is_greedy(self, asked: bool | None) -> bool:
+        return self.deterministic if asked is None else checks.flag("deterministic", asked)
+
+    def _env_config(self, changes: EnvChanges = None) -> EnvConfig:
+        # Checked only now, since acting needs none of the environment's code.
+        settings = dict(self.module.env_settings or {})
+        if self.module.env_kwargs is not None:
+            settings["kwargs"] = from_plain(self.module.env_kwargs)
+        given = settings_of_changes(changes) or {}
+        # What is replaced is not used, and so may be what a file cannot hold.
+        settings |= {k: x for k, x in {"id": "", "wrappers": []}.items() if k in given}
+        config = EnvConfig.from_settings(settings)
+        require_trusted(settings, self._allow_import)
+        if given:
+            require_spaces(config := config.changed(changes), self._spaces, "That environment")
+        return config
+
+    def _seen(self, obs: Tree, episode_starts: Any = False, *, keep: bool = True) -> Tree:
+        if self.module.sequences is None:
+            return obs
+        rows, state = len(nested.leaves(obs)[0]), self._recall.state
+        if state is not None and len(state) != rows:
+            raise UsageError(
+                f"The policy remembers {len(state)} episode(s), and is given {rows} "
+                "observation(s). Call reset() first."
+            )
+        if np.shape(episode_starts) not in ((), (rows,)):
+            raise UsageError(f"episode_starts needs one flag for each of {rows} observation(s).")
+        recall = self._recall if keep else copy.copy(self._recall)
+        return recall.see(self.module, obs, np.broadcast_to(episode_starts, rows))
+
+    def _actions(
+        self, obs: Tree, masks: np.ndarray | None, deterministic: bool | None
+    ) -> np.ndarray:
+        if self._is_greedy(deterministic):
+            return self.module.greedy_actions(obs, masks)
+        with torch.no_grad():
+            return self.module.sampled_actions(self._rng, obs, masks)
+
+    @torch.no_grad()
+    def _values(self, obs: Tree, masks: np.ndarray | None) -> np.ndarray:
+        self._require_masks(masks)
+        return values_of(self.module, *self.module.tensors((self._seen(obs, keep=False), masks)))
+
+    def _require_masks(self, masks: np.ndarray | None) -> None:
+        if masks is None and self.module.has_action_masks:
+            raise UsageError(
+                "This policy was trained with action masks, and without one it could go by an "
+                "illegal action. Pass info['action_mask'], or all ones if every action is legal."
+            )
+
+
+def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] = ()) -> Policy:
+    """Open a checkpoint, running no code from it.
+
+    Args:
+        allow_import: Your own modules that the checkpoint may import: its algorithm, encoder,
+            environment or wrappers. A module that you have imported already needs no mention.
+
+    Examples:
+        >>> policy = rl.load_policy("checkpoints/pretrained/ppo_cartpole.ckpt")
+    """
+    allow_import = [allow_import] if isinstance(allow_import, str) else allow_import
+    import_allowed(allow_import)
+    checkpoint = read_checkpoint(path)
+    info, settings = run_info(checkpoint), checkpoint["hyper_parameters"]
+    model = {"class_path": info["algorithm"], "init_args": settings}
+    refuse_placeholders("model", model)
+    require_trusted(model, allow_import)
+    for code in named_code(model):
+        import_module("model", code.module)
+
+    algorithm = import_class("model.class_path", info["algorithm"], Algorithm)
+    with torch.random.fork_rng(devices=[]):
+        module = algorithm(**_with_classes(algorithm, settings))
+        module.on_load_checkpoint(checkpoint)
+    module.load_state_dict(checkpoint["state_dict"])
+    cap = info.get("config", {}).get("evaluation", {}).get("max_episode_steps")
+    return Policy(module, allow_import=allow_import, max_episode_steps=cap)
+
+
+def _with_classes(algorithm: type[Algorithm], settings: dict[str, Any]) -> dict[str, Any]:
+    """An argument declared as `type[Base]` was saved as a path; turn it back into its class."""
+    classes = {
+        name: import_class(
+            f"model.{name}", settings[name], typing.get_args(parameter.annotation)[0]
+        )
+        for name, parameter in init_parameters(algorithm).items()
+        if typing.get_origin(parameter.annotation) is type and name in settings
+    }
+    return settings | classes

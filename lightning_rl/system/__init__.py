@@ -1,0 +1,1 @@
+"""Files, memory, text and devices. Nothing here knows of reinforcement learning."""
