@@ -1,23 +1,25 @@
+from .algorithms.base import Algorithm as Algorithm
 from .algorithms.behavior_cloning import BehaviorCloning as BehaviorCloning
-from .algorithms.bootstrapped_dqn import BootstrappedDQN as BootstrappedDQN
 from .algorithms.branching_dqn import BranchingDQN as BranchingDQN
 from .algorithms.dqn import DQN as DQN
 from .algorithms.flash_sac import FlashSAC as FlashSAC
-from .algorithms.hyper_agent import HyperAgent as HyperAgent
 from .algorithms.iql import IQL as IQL
-from .algorithms.pin import PIN as PIN
+from .algorithms.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
 from .algorithms.ppo import PPO as PPO
 from .algorithms.pqn import PQN as PQN
 from .algorithms.random_agent import RandomAgent as RandomAgent
+from .algorithms.randomized.bootstrapped_dqn import BootstrappedDQN as BootstrappedDQN
+from .algorithms.randomized.hyper_agent import HyperAgent as HyperAgent
+from .algorithms.randomized.pin import PIN as PIN
 from .algorithms.sac import SAC as SAC
 from .algorithms.td3 import TD3 as TD3
 from .algorithms.w_learning import WLearning as WLearning
 from .buffers.base import Buffer as Buffer
-from .buffers.batch import Batch as Batch, Steps as Steps
 from .buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .buffers.rollout import RolloutBuffer as RolloutBuffer
 from .cli.launching.resuming import resume as resume
 from .core.errors import RunError as RunError, UsageError as UsageError
+from .core.records import Actions as Actions, Batch as Batch, Steps as Steps
 from .core.spaces import Spaces as Spaces
 from .envs.config import EnvConfig as EnvConfig
 from .envs.games.atari import Atari as Atari, Joystick as Joystick
@@ -56,13 +58,10 @@ from .networks.vision.three_towers import ThreeTowers as ThreeTowers
 from .networks.vision.transformer import SpatialTransformer as SpatialTransformer
 from .schedules import Schedule as Schedule
 from .serving.policy import Policy as Policy, load_policy as load_policy
-from .training.agent import Actions as Actions
-from .training.algorithm import Algorithm as Algorithm
 from .training.collecting.collector import Collector as Collector
 from .training.datamodule import RLDataModule as RLDataModule
 from .training.dataset import ExperienceDataset as ExperienceDataset
 from .training.listener import Listener as Listener
-from .training.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
 from .training.reporting.diagnostics import Diagnostics as Diagnostics
 from .training.reporting.evaluator import Evaluator as Evaluator
 from .training.reporting.metrics import (

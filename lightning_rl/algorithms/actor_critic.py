@@ -8,15 +8,14 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.core.nested import Tree, leaves
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.functional.exploration import HeldNoise
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 

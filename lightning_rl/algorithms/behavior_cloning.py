@@ -8,9 +8,10 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor
 
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core.actions import action_shape, choice_counts
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.distributions import distribution_for
 from lightning_rl.functional.mixture import Mixture
@@ -19,8 +20,6 @@ from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 

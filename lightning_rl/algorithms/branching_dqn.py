@@ -10,10 +10,10 @@ from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.branches import (
     branch_value,
@@ -27,7 +27,6 @@ from lightning_rl.networks.q_network import BranchingQNetwork
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.networks.vision.vae import ScreenVAE
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 

@@ -21,12 +21,12 @@ from lightning_rl.algorithms.parts.q_learner import corrected
 from lightning_rl.algorithms.parts.sequence_replay import as_transitions, by_sequence
 from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.buffers.windows import INNER
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.categorical import (
     distribution_of,
@@ -43,7 +43,6 @@ from lightning_rl.networks.recurrent import Recurrent
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 _WIDE_RANGE = (-100.0, 100.0)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.core import nested
 from lightning_rl.core.actions import amount_count
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.categorical import categorical_loss, categorical_target
 from lightning_rl.functional.distributions import squashed_action, squashed_sample

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rl.algorithms.behavior_cloning import BehaviorCloning
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.actions import amount_count
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.policy_gradient import standardized
 from lightning_rl.networks.critics import TwinCritics

@@ -9,9 +9,10 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor
 
+from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
 from lightning_rl.algorithms.remembering import Remembering
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.distributions import distribution_for
 from lightning_rl.functional.policy_gradient import (
@@ -24,8 +25,6 @@ from lightning_rl.functional.policy_gradient import (
 from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
-from lightning_rl.training.on_policy import OnPolicyAlgorithm
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
 from lightning_rl.algorithms.parts.epsilon_greedy import EpsilonGreedy
 from lightning_rl.algorithms.remembering import Remembering
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import epsilon_greedy
 from lightning_rl.functional.policy_gradient import weighted_mean
@@ -19,8 +20,6 @@ from lightning_rl.functional.q_learning import best_action, value_of
 from lightning_rl.networks.mlp import LayerNormMLP
 from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
-from lightning_rl.training.on_policy import OnPolicyAlgorithm
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 

@@ -7,16 +7,15 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree, leaves
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.branches import best_choices
 from lightning_rl.functional.q_learning import td_loss
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import predict
-from lightning_rl.training.agent import Actions
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 

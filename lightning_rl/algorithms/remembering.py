@@ -5,14 +5,14 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.sequences import EPISODE_START, STATE, Sequences
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree, map_leaves
+from lightning_rl.core.records import Batch
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.recurrent import CELLS, Recurrent
 from lightning_rl.settings import checks
-from lightning_rl.training.algorithm import Algorithm
 
 
 class Remembering(Algorithm):

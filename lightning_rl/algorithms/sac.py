@@ -11,10 +11,10 @@ from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.actions import amount_count, choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.distributions import (
     Categoricals,

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.actions import amount_count
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from lightning_rl.algorithms.parts.epsilon_greedy import EpsilonGreedy
 from lightning_rl.algorithms.parts.q_learner import QLearner
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch
 from lightning_rl.functional.q_learning import TD_LOSSES
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import ScheduleLike

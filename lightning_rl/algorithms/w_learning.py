@@ -10,10 +10,10 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import HeldExploration, best_legal
 from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_target, value_of
@@ -22,7 +22,6 @@ from lightning_rl.networks.target import Target, predict
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.system.transfers import fetch
-from lightning_rl.training.agent import Actions
 from lightning_rl.training.saving.warm_start import load_members
 from lightning_rl.training.update.losses import Loss, LossSpec
 

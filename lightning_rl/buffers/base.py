@@ -7,11 +7,11 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.held_out import HeldOut
 from lightning_rl.buffers.hindsight import Goals
 from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch, Steps
 
 DEFAULT_SAMPLER = "default"
 

@@ -4,11 +4,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.storage import Storage
 from lightning_rl.buffers.windows import INNER, inner_steps, n_step_sums
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Batch, Steps
 
 STRATEGIES = ("future", "final", "episode")
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"

@@ -9,10 +9,10 @@ import numpy as np
 from lightning_rl.buffers import archive
 from lightning_rl.buffers.archived import ArchivedBuffer, Contents
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, BufferNeeds
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.seeds import spawn_seed
 
 # A logged transition's index is its row plus this.

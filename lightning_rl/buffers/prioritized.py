@@ -11,7 +11,6 @@ import torch
 from lightning_rl.buffers import archive, frames, ring
 from lightning_rl.buffers.archived import ArchivedBuffer, Contents
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, BufferNeeds
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.held_out import held_out_sampler, is_held_out
 from lightning_rl.buffers.hindsight import ACHIEVED, DESIRED, STRATEGIES, Hindsight
 from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
@@ -20,6 +19,7 @@ from lightning_rl.buffers.storage import Storage
 from lightning_rl.buffers.windows import INNER, inner_steps
 from lightning_rl.core.errors import UsageError, notices, suggest
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.settings import checks
 from lightning_rl.settings.recording import refuse_changes, settings_of

@@ -10,10 +10,10 @@ import numpy as np
 
 from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.sequences import EPISODE_START
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 
 _PADDING = -1

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.storage import Storage
 from lightning_rl.buffers.windows import INNER, inner_steps, n_step_sums
 from lightning_rl.core.nested import map_leaves
+from lightning_rl.core.records import Batch
 
 # The extra fields that are stored with each step. The state is the one that it was met with.
 STATE, EPISODE_START, SEQUENCE_START = "memory.state", "memory.first", "memory.sequence_start"

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core import nested
 from lightning_rl.core.actions import (
     action_encoder,
@@ -17,6 +16,7 @@ from lightning_rl.core.actions import (
     real_bounds,
 )
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.logged.columns import (
     ACTIONS,

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import Spaces, space_to_plain
 from lightning_rl.logged.checking import as_steps, require_same_bounds
 from lightning_rl.logged.columns import Columns, fingerprint_of, flattened

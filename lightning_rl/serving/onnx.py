@@ -14,13 +14,13 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, choice_counts, middle_and_reach
 from lightning_rl.core.errors import UsageError, describe, spelled
 from lightning_rl.core.spaces import example_observation, without_keys
 from lightning_rl.system.files import require_new, write_output
 from lightning_rl.system.text import aligned
-from lightning_rl.training.algorithm import Algorithm
 
 OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
 STATE, NEXT_STATE = "state", "next_state"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder, choice_counts
 from lightning_rl.core.errors import UsageError
@@ -30,9 +31,8 @@ from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_module
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
+from lightning_rl.training.actor import Recall, play
 from lightning_rl.training.agent import values_of
-from lightning_rl.training.algorithm import Algorithm
-from lightning_rl.training.recall import Recall, play
 from lightning_rl.training.reporting.camera import Camera
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pytorch_lightning as pl
@@ -10,29 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
-
-
-class Actions(NamedTuple):
-    """What `Algorithm.act` returns for N environments.
-
-    Attributes:
-        action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
-        extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
-        reports: numbers [N] or [N, K], whose means over each episode are logged with it.
-
-    Examples:
-        >>> rl.Actions(np.array([0, 1]), extras={"explored": np.array([True, False])})
-    """
-
-    action: np.ndarray
-    extras: dict[str, np.ndarray] | None = None
-    reports: dict[str, np.ndarray] | None = None
 
 
 class Agent(Protocol):

@@ -11,9 +11,9 @@ from lightning_rl.core.actions import is_mixed
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import Spaces, are_alike, require_same_meaning
 from lightning_rl.settings.class_paths import path_of, public_objects
-from lightning_rl.training import refusals
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.lightning import refusals
 from lightning_rl.training.update.compiling import require_compiler
 from lightning_rl.training.update.gradient_hooks import check_gradient_hooks
 from lightning_rl.training.update.losses import LossSpec

@@ -11,9 +11,9 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Batch
 from lightning_rl.schedules import Clock
 from lightning_rl.system.transfers import send
 from lightning_rl.training.stopwatch import Stopwatch

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
 
-from lightning_rl.buffers.batch import Steps
+from lightning_rl.core.records import Steps
 from lightning_rl.envs.playing import Score
 from lightning_rl.envs.records import Episode
 

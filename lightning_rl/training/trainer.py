@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import pytorch_lightning as pl
 import torch
@@ -19,10 +19,11 @@ from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.runs.checkpoint_file import SafeCheckpointIO, read_checkpoint
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.system.files import naming_unreadable
-from lightning_rl.training import internals, refusals
-from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.lightning import internals, refusals
+from lightning_rl.training.module.restorable import Restorable
 from lightning_rl.training.processes.child_ranks import Children, is_lost_peer
 from lightning_rl.training.processes.determinism import deterministic_kernels
 from lightning_rl.training.processes.placement import needs_gpu
@@ -203,9 +204,9 @@ class Trainer(pl.Trainer):
         """Only now is the model known, on which `accelerator: auto` depends."""
         strategy, is_small = self.strategy, False
         if self._auto_gpu and isinstance(strategy, SingleDeviceStrategy):
-            if isinstance(model, Algorithm) and isinstance(data, RLDataModule):
+            if isinstance(model, Restorable) and isinstance(data, RLDataModule):
                 model.settle_run(data, None if source is None else read_checkpoint(source))
-                is_small = not needs_gpu(model, data)
+                is_small = not needs_gpu(cast(Agent, model), data)
             cpu = CPUAccelerator(), torch.device("cpu")
             internals.move(strategy, *(cpu if is_small else self._auto_gpu))
 

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from pytest import approx
 
 import lightning_rl as rl
-from lightning_rl.buffers.batch import Batch, Steps
+from lightning_rl.core.records import Batch, Steps
 from lightning_rl.functional.quantiles import quantile_loss
 from tests.support import runs, tiny_envs
 from tests.support.features import FEATURES, logged, small_iql

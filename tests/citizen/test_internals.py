@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 import lightning_rl as rl
 from lightning_rl.system import torch_private
-from lightning_rl.training import internals
+from lightning_rl.training.lightning import internals
 from lightning_rl.training.update import compiling
 from tests.support import runs
 from tests.support.algorithms import ROSTER

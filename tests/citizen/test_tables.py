@@ -11,7 +11,7 @@ from pytorch_lightning import callbacks, loggers
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 import lightning_rl as rl
-from lightning_rl.training import refusals
+from lightning_rl.training.lightning import refusals
 from tests.support import runs
 from tests.support.algorithms import small_dqn
 from tests.support.callbacks import Notebook

@@ -12,8 +12,8 @@ from hypothesis import given, settings, strategies as st
 from pytest import approx
 
 import lightning_rl as rl
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core import nested
+from lightning_rl.core.records import Steps
 
 GAMMA = 0.9
 

@@ -4,7 +4,8 @@ import pytest
 from torch import nn
 
 import lightning_rl as rl
-from lightning_rl.training.update import auto_compiling, compiling
+from lightning_rl.training.module import auto_compiling
+from lightning_rl.training.update import compiling
 from tests.support import runs
 from tests.support.algorithms import small_dqn
 

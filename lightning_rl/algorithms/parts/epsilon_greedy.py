@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
-from lightning_rl.training.algorithm import Algorithm
 
 
 class EpsilonGreedy(Algorithm):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.core.records import Batch
 from lightning_rl.functional.categorical import categorical_loss, categorical_target
 from lightning_rl.functional.q_learning import require_shape, td_loss
 from lightning_rl.functional.quantiles import quantile_loss

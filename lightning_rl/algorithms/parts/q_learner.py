@@ -6,15 +6,15 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.windows import INNER
 from lightning_rl.core import nested
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch
 from lightning_rl.functional.branches import branch_value, joint_value
 from lightning_rl.functional.corrected_returns import refunds_and_ends
 from lightning_rl.settings import checks
-from lightning_rl.training.algorithm import Algorithm
 
 # The largest gap that is refunded, in typical rewards.
 _TOLERANCE = 0.5

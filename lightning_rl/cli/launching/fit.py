@@ -12,6 +12,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.cli.configs import find_config, is_file, shipped_configs
 from lightning_rl.cli.launching.settings_help import abridged, explain_settings
 from lightning_rl.cli.launching.stored_layers import left_open_by, with_added_settings
@@ -30,7 +31,6 @@ from lightning_rl.settings import variables
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
 from lightning_rl.system.text import say
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.reporting.evaluator import Evaluator
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_config, to_yaml

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.cli.parsing.layers import Config, lookup
 from lightning_rl.runs import migrations
@@ -10,7 +11,6 @@ from lightning_rl.settings.class_paths import import_class
 from lightning_rl.settings.defaults import our_defaults
 from lightning_rl.settings.recording import as_setting, init_parameters
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.data_defaults import BUDGET
 
 # A line that gives one key of a group has decided the others too.

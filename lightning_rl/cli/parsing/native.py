@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import jsonargparse
 from pytorch_lightning.cli import LightningArgumentParser
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.cli.parsing.layers import Config, Flag
 from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import variables
 from lightning_rl.settings.trust import named_code
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.datamodule import RLDataModule
-from lightning_rl.training.refusals import refuse_twin_path
+from lightning_rl.training.lightning.refusals import refuse_twin_path
 from lightning_rl.training.run_config import escaped
 from lightning_rl.training.trainer import Trainer
 

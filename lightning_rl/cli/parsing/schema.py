@@ -13,6 +13,7 @@ from typing import Any
 
 from torch import nn
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.cli.parsing.layers import Config, Merged, flag_layer, lookup, merge, read_flags
 from lightning_rl.cli.parsing.yaml_reader import as_number
@@ -21,7 +22,6 @@ from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_path, path_of
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders
-from lightning_rl.training.algorithm import Algorithm
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped
 from lightning_rl.training.trainer import Trainer

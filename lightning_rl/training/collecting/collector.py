@@ -12,10 +12,10 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_encoder
 from lightning_rl.core.errors import RunError, UsageError, notices
+from lightning_rl.core.records import Steps
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import example_observation
 from lightning_rl.envs.records import EnvFailure, Tick, with_like_rewards
@@ -330,7 +330,8 @@ class Collector(pl.Callback):
         next_obs, next_mask, reward, terminated, truncated, valid = outcome
         self._module.has_action_masks = mask is not None
         reward = as_learned(self._module, reward, self._data.env.reward_weights)
-        optional = (mask, next_mask, extras or {}, valid)
+        stream = np.tile(np.arange(self._data.env.num_envs), len(rows))
+        optional = (mask, next_mask, extras or {}, valid, stream)
         steps = Steps(obs, action, reward, next_obs, terminated, truncated, *optional)
         self._logs.require_same_extras(steps)
         self._buffer.extend(steps, self._data.env.num_envs)

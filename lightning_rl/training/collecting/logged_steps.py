@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.mixed import MixedBuffer
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Steps
 from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.conventions import Conventions, find_conventions
 from lightning_rl.envs.reading.masks import mask_key

@@ -32,12 +32,12 @@ from lightning_rl.runs.checkpoint_file import (
     run_info,
 )
 from lightning_rl.system.files import naming_unreadable, write_atomically
+from lightning_rl.training.actor import Recall
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
 from lightning_rl.training.collecting.hidden_variables import with_values, without_values
 from lightning_rl.training.collecting.state_columns import as_columns, as_rows
 from lightning_rl.training.context import agent_of, data_of
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.recall import Recall
 
 KEY = "rank_state"
 

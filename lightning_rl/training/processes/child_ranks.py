@@ -5,7 +5,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from lightning_rl.training import internals
+from lightning_rl.training.lightning import internals
 
 # How gloo and NCCL say that the other end of a collective is gone.
 _LOST_PEER = ("closed by peer", "reset by peer", "Broken pipe", "remote process exited")

@@ -19,7 +19,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
 from lightning_rl.core.errors import notices
-from lightning_rl.training import internals
+from lightning_rl.training.lightning import internals
 
 # A scheduler that signals a job and its processes reaches some of them twice at once.
 _SECONDS_APART, _SECONDS_OF_PATIENCE, _SECONDS_TO_END = 0.1, 0.5, 3.0

@@ -8,10 +8,10 @@ import pytorch_lightning as pl
 from gymnasium.spaces import Box
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core import nested
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import notices
+from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.envs.reading.readers import column_name, info_names
 from lightning_rl.networks.normalizer import Normalizer

@@ -18,8 +18,8 @@ from lightning_rl.envs.records import Episode
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
+from lightning_rl.training.actor import Player
 from lightning_rl.training.agent import Agent, scores_of, values_of
-from lightning_rl.training.recall import Player
 
 _NARROWEST, _WIDEST = 240, 480
 _DEFAULT_FPS = 30

@@ -7,18 +7,18 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core import nested
 from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.records import Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.functional.returns import observed_returns
 from lightning_rl.media import figures
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.settings import checks
+from lightning_rl.training.actor import seen_steps
 from lightning_rl.training.agent import Agent, scores_of, values_of
 from lightning_rl.training.context import agent_of, clock_of, data_of
 from lightning_rl.training.listener import Listener
-from lightning_rl.training.recall import seen_steps
 from lightning_rl.training.reporting.input_pictures import picture_of_inputs
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 

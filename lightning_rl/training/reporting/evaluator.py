@@ -23,11 +23,11 @@ from lightning_rl.runs.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY, run_i
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
+from lightning_rl.training.actor import play
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.recall import play
 from lightning_rl.training.reporting.camera import Camera
 from lightning_rl.training.reporting.draws import draws_if_better
 from lightning_rl.training.reporting.log import log_metrics, log_pictures

@@ -9,8 +9,8 @@ from lightning_rl.core import nested
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.media import figures
 from lightning_rl.networks.vision.images import as_images, image_shape, largest_image
+from lightning_rl.training.actor import Recall
 from lightning_rl.training.agent import Agent
-from lightning_rl.training.recall import Recall
 
 _MOST_CHANNELS = 8
 

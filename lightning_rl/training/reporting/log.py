@@ -16,7 +16,7 @@ from torch.utils.tensorboard.summary import hparams
 from lightning_rl.media.pictures import encode
 from lightning_rl.settings.variables import as_written
 from lightning_rl.training.context import callbacks_of, clock_of
-from lightning_rl.training.internals import event_writer
+from lightning_rl.training.lightning.internals import event_writer
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.reporting.charts import named_twins, shared_charts
 

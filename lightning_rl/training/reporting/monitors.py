@@ -9,8 +9,8 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 
 from lightning_rl.core.errors import UsageError, notices, suggest
-from lightning_rl.training import internals
 from lightning_rl.training.context import callbacks_of, clock_of, timing
+from lightning_rl.training.lightning import internals
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.evaluator import Evaluator

@@ -15,9 +15,9 @@ from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.records import Episode
 from lightning_rl.settings import checks
 from lightning_rl.system import ram
-from lightning_rl.training import internals
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
+from lightning_rl.training.lightning import internals
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.log import log_metrics

@@ -7,9 +7,9 @@ import numpy as np
 import pytorch_lightning as pl
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder
+from lightning_rl.core.records import Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.logged.columns import flattened
 from lightning_rl.settings import checks

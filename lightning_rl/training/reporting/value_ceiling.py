@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.core import nested
+from lightning_rl.core.records import Steps
+from lightning_rl.training.actor import seen_steps
 from lightning_rl.training.agent import Agent, values_of
-from lightning_rl.training.recall import seen_steps
 
 _STEPS_BETWEEN_LOOKS, _STATES_PER_LOOK = 5000, 16
 # Networks start at small values, and priors and noise add a little.

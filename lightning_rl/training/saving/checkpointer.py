@@ -30,10 +30,10 @@ from lightning_rl.runs.checkpoint_file import (
 from lightning_rl.settings import checks, variables
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.system import files
-from lightning_rl.training import internals
 from lightning_rl.training.collecting import rank_state
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, clock_of, timing
+from lightning_rl.training.lightning import internals
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.processes.signals import Abandon, StopSignals
 from lightning_rl.training.ranks import Ranks

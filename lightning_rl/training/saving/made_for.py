@@ -25,8 +25,8 @@ from lightning_rl.settings.class_paths import import_class, path_of
 from lightning_rl.settings.defaults import remade
 from lightning_rl.settings.recording import is_placeholder, refuse_placeholders
 from lightning_rl.settings.trust import require_trusted
+from lightning_rl.training.actor import Recall
 from lightning_rl.training.agent import scores_of, values_of
-from lightning_rl.training.recall import Recall
 
 _PROBES = 16
 

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 from lightning_rl.core.errors import notices
 from lightning_rl.system.files import naming_write_failure
-from lightning_rl.training.internals import event_writer
+from lightning_rl.training.lightning.internals import event_writer
 from lightning_rl.training.saving.journals import Extent
 
 EVENT_FILES = "events.out.tfevents.*"

@@ -7,8 +7,8 @@ from typing import Any
 import pytorch_lightning as pl
 
 from lightning_rl.core.errors import UsageError
-from lightning_rl.training import internals
 from lightning_rl.training.context import callbacks_of
+from lightning_rl.training.lightning import internals
 
 _CALLED = (
     *("on_before_backward", "on_after_backward"),

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.errors import RunError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch
 from lightning_rl.system import torch_private
 from lightning_rl.training.ranks import laid_out_like
 from lightning_rl.training.update.compiling import Compiled, OnFailure

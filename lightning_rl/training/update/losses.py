@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from lightning_rl.buffers.base import DEFAULT_SAMPLER
-from lightning_rl.buffers.batch import Batch
+from lightning_rl.core.records import Batch
 from lightning_rl.schedules import Clock
 from lightning_rl.settings import checks
 from lightning_rl.training.update.optimizers import OptimizerSpec

@@ -15,9 +15,10 @@ from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.networks.frozen import trained_layers
 from lightning_rl.schedules import Clock
 from lightning_rl.system.transfers import fetch
-from lightning_rl.training import internals
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import Item
+from lightning_rl.training.lightning import internals
+from lightning_rl.training.lightning.refusals import AUTOCAST_DTYPES
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.compiling import Compiled, OnFailure
 from lightning_rl.training.update.gradient_hooks import gradient_hooks
@@ -26,7 +27,6 @@ from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
 from lightning_rl.training.update.wide_products import best_library
 
-AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # On a small network, calling a graph costs a good part of an update. Several updates in one graph
 # share that cost. Compiling takes longer with each update and each tensor of weights.
 _UNROLLED_UPDATES, _MOST_WEIGHTS, _MOST_TENSORS = 4, 100_000, 20

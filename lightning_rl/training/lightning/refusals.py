@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning import callbacks
 from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lightning_rl.core.errors import UsageError
-from lightning_rl.training import internals
-from lightning_rl.training.context import callbacks_of
-from lightning_rl.training.update.updater import AUTOCAST_DTYPES
+from lightning_rl.training.lightning import internals
 
+AUTOCAST_DTYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # `rl.Trainer`'s arguments, with the values that they may have.
 _ARGUMENTS: dict[str, tuple[tuple[Any, ...], str]] = {
     "max_epochs": ((-1,), "data.total_steps ends a run"),
@@ -86,7 +86,7 @@ def check_features(trainer: pl.Trainer) -> None:
 
 
 def check_callbacks(trainer: pl.Trainer) -> None:
-    for callback in callbacks_of(trainer, object):
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
         _refuse_twin(callback)
         if reason := _objection_to(callback):
             raise UsageError(f"{type(callback).__name__} is not supported: {reason}.")

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pytorch_lightning as pl
 
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.windows import INNER
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.reward_scales import CenteredScale, RewardScale
 from lightning_rl.settings.checks import AUTO

@@ -10,9 +10,9 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.parts.q_learner import QLearner
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import any_best, kept_per_episode
 from lightning_rl.functional.q_learning import best_action, td_target, value_of
@@ -21,7 +21,6 @@ from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import predict
 from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.buffers.sequences import Sequences
 from lightning_rl.core.actions import action_shape, amount_count, choice_counts
 from lightning_rl.core.errors import UsageError, describe, notices
 from lightning_rl.core.nested import Tree, map_leaves
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces, without_keys
 from lightning_rl.functional.branches import best_choices, by_branch
@@ -34,22 +34,23 @@ from lightning_rl.settings.class_paths import ClassSpec
 from lightning_rl.settings.defaults import recording_settings
 from lightning_rl.system import ram
 from lightning_rl.system.transfers import send
-from lightning_rl.training import compatibility, internals, refusals
-from lightning_rl.training.agent import Actions, prepare
-from lightning_rl.training.averaged import Averaged
+from lightning_rl.training import compatibility
+from lightning_rl.training.agent import prepare
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, data_of, timing
 from lightning_rl.training.data_defaults import DEFAULT_PACE, DEFAULT_TOTAL_STEPS
 from lightning_rl.training.dataset import Item
+from lightning_rl.training.lightning import internals, refusals
+from lightning_rl.training.module.auto_compiling import compiles
+from lightning_rl.training.module.averaged import Averaged
+from lightning_rl.training.module.held_out_loss import held_out_losses
+from lightning_rl.training.module.reward_units import RewardUnits
 from lightning_rl.training.ranks import leave_group_at_exit
 from lightning_rl.training.reporting.defaults import default_reports
 from lightning_rl.training.reporting.evaluator import log_score, score_episodes
 from lightning_rl.training.reporting.log import log_charts, log_config
-from lightning_rl.training.reward_units import RewardUnits
 from lightning_rl.training.run_config import config_of
 from lightning_rl.training.saving import weights
-from lightning_rl.training.update.auto_compiling import compiles
-from lightning_rl.training.update.held_out_loss import held_out_losses
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.updater import Updater
 

@@ -9,19 +9,19 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 
+from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch, Steps
 from lightning_rl.buffers.rollout import RolloutBuffer
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
+from lightning_rl.core.records import Batch, Steps
 from lightning_rl.functional.policy_gradient import generalized_advantages
 from lightning_rl.networks.reward_scales import ReturnScale
 from lightning_rl.settings import checks
-from lightning_rl.training.algorithm import Algorithm
+from lightning_rl.training.actor import refresh_states, seen_steps
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import Item
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.recall import refresh_states, seen_steps
 
 _KL_MARGIN = 1.5
 _PIECE_BYTES = 1 << 15

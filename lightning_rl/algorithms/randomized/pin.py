@@ -9,10 +9,10 @@ from torch import Tensor
 
 from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import any_best, kept_per_episode
@@ -21,7 +21,6 @@ from lightning_rl.networks.prior import WithPrior
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.system.transfers import fetch
-from lightning_rl.training.agent import Actions
 from lightning_rl.training.context import data_of
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl.buffers.batch import Steps
 from lightning_rl.buffers.sequences import EPISODE_START, SEQUENCE_START, STATE
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Steps
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Move, play_episodes

@@ -19,10 +19,10 @@ from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.defaults import given_names, our_defaults, take_stored
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.training import internals
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import data_of
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.lightning import internals
 from lightning_rl.training.saving import weights
 from lightning_rl.training.saving.made_for import Saved
 from lightning_rl.training.saving.warm_start import WarmStart

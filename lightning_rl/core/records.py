@@ -1,17 +1,34 @@
-"""Transitions on their way into a buffer, and on their way out."""
+"""What flows through the loop: actions, steps on their way into a buffer, and batches out of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_rl.core.nested import Tree, map_leaves, take_rows
 
 
+class Actions(NamedTuple):
+    """What `Algorithm.act` returns for N environments.
+
+    Attributes:
+        action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
+        extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
+        reports: numbers [N] or [N, K], whose means over each episode are logged with it.
+
+    Examples:
+        >>> rl.Actions(np.array([0, 1]), extras={"explored": np.array([True, False])})
+    """
+
+    action: np.ndarray
+    extras: dict[str, np.ndarray] | None = None
+    reports: dict[str, np.ndarray] | None = None
+
+
 @dataclass
 class Steps:
-    """M environment steps in time order; with N environments, row m is environment m % N's.
+    """M environment steps in time order.
 
     Attributes:
         obs, next_obs: trees of [M, ...].
@@ -22,6 +39,8 @@ class Steps:
         extras: further fields of [M, ...].
         valid: [M], or None if all are. A row that is not is no step: a batched simulator spent it
             on a reset.
+        stream: [M] each row's stream: the number, within its rank, of the environment that it is
+            from. None if N environments take turns, so that row m is stream m % N's.
 
     Examples:
         >>> class Rewards(rl.Listener):
@@ -39,17 +58,25 @@ class Steps:
     next_action_mask: Any = None
     extras: dict[str, Any] = field(default_factory=dict)
     valid: Any = None
+    stream: Any = None
+
+    def streams(self, num_envs: int) -> np.ndarray:
+        """Return `stream`, also where it is None."""
+        return np.arange(len(self.terminated)) % num_envs if self.stream is None else self.stream
+
+    def take(self, rows: Any) -> "Steps":
+        return Steps(**take_rows(vars(self), rows))
 
     def rows_of_first(self, num_envs: int) -> np.ndarray:
         """Return the rows that are true steps of the first environment."""
-        rows = np.arange(0, len(self.terminated), num_envs)
+        rows = np.flatnonzero(self.streams(num_envs) == 0)
         return rows if self.valid is None else rows[self.valid[rows]]
 
     def without_idle_rows(self) -> "Steps":
-        """Return the true steps alone. Their rows no longer tell their environments."""
+        """Return the true steps alone. Only `stream` then tells their environments."""
         if self.valid is None:
             return self
-        return Steps(**take_rows(vars(self) | {"valid": None}, np.flatnonzero(self.valid)))
+        return replace(self, valid=None).take(np.flatnonzero(self.valid))
 
 
 @dataclass

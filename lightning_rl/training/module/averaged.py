@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_rl.runs.checkpoint_file import INFO_KEY
 from lightning_rl.system import torch_private
-from lightning_rl.training.restorable import Restorable
+from lightning_rl.training.module.restorable import Restorable
 
 # Early in a run the weights change fast, so the average reaches back only this share of it.
 _LONGEST_SHARE = 0.1

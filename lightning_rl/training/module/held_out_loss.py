@@ -4,8 +4,8 @@ import math
 
 import torch
 
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.buffers.held_out import held_out_sampler
+from lightning_rl.core.records import Batch
 from lightning_rl.training.agent import Agent, prepare
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import side_by_side

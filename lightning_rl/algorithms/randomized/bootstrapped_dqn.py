@@ -8,9 +8,9 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.buffers.batch import Batch
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import any_best, epsilon_greedy, kept_per_episode
 from lightning_rl.functional.q_learning import best_action, td_loss, td_target, value_of
@@ -18,7 +18,6 @@ from lightning_rl.networks.ensemble import Ensemble
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.training.agent import Actions
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 

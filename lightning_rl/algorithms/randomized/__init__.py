@@ -1,0 +1,1 @@
+"""The algorithms that explore by randomised value functions."""
