@@ -12,10 +12,8 @@ from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, Timer
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
-from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl.system import torch_private
 from lightning_rl.training.lightning import internals
 from lightning_rl.training.update import compiling
 from tests.support import runs
@@ -147,23 +145,8 @@ def test_private_names_stand_nowhere_else():
     )
     files = (runs.ROOT / "lightning_rl").rglob("*.py")
     users = {path.name for path in files if private.search(path.read_text())}
-    those_that_compile = {"compiling.py", "cpu_graphs.py", "tiled_product.py"}
+    those_that_compile = {"compiling.py", "cpu_graphs.py"}
     assert users == {"internals.py", "torch_private.py"} | those_that_compile
-
-
-@pytest.mark.parametrize("name", ["dqn", "sac"])
-def test_the_public_fallbacks_give_the_same_run(name, monkeypatch):
-    def weights():
-        model = ROSTER[name].make(max_grad_norm=0.01, target_tau=0.1, optimizer="adamw")
-        runs.train(model, ROSTER[name].classic, total_steps=96)
-        return model.state_dict()
-
-    fast = weights()
-    for key, public in (
-        torch_private.PUBLIC | {"live_parameters": torch_private.PublicParameters}
-    ).items():
-        monkeypatch.setattr(torch_private, key, public)
-    assert_close(weights(), fast)
 
 
 def test_the_checkpoint_to_load_is_known_before_setup():

@@ -40,10 +40,16 @@ class Counting(tiny_envs.Tiny):
         return np.float32([self.episodes.value])
 
 
+def advance(env, action):
+    step = env.step(action)
+    env.follow(np.ravel(action).tolist(), step.episode is not None)
+    return step
+
+
 def play(env, steps, seed):
     (choices,) = choice_counts(env.env.action_space)
     actions = np.random.default_rng(seed).integers(choices, size=steps).tolist()
-    return [(env.advance(action), env.view) for action in actions]
+    return [(advance(env, action), env.view) for action in actions]
 
 
 def restored_twin(config, steps=61):
@@ -214,6 +220,6 @@ def test_an_episode_that_never_ends_is_logged_only_so_far():
     config = rl.EnvConfig(factory=Wide)
     (env := RestorableEnv(config, seed=1)).start_episode()
     for _ in range(1000):
-        env.advance(np.zeros(4096))
+        advance(env, np.zeros(4096))
     assert (state := env.state_dict())["actions"] is None
     assert "too long to replay" in RestorableEnv(config, seed=2).load_state_dict(state).reason

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import lightning_rl as rl
-from lightning_rl.training.update import cpu_graphs, wide_products
+from lightning_rl.training.update import wide_products
 from lightning_rl.training.update.compiling import Compiled
 from lightning_rl.training.update.cpu_graphs import product
 from tests.support import runs
@@ -34,31 +34,6 @@ def test_a_thin_product_can_be_viewed_and_can_have_masked_rows():
     torch.manual_seed(0)
     inputs = (torch.randn(4, 16), torch.randn(12, 16), torch.randn(12))
     assert_close(Compiled(layers, torch.device("cpu"))(*inputs), layers(*inputs))
-
-
-@runs.needs_compiler
-def test_tiled_products_are_right_in_every_layout_and_with_partial_tiles(monkeypatch):
-    monkeypatch.setattr(cpu_graphs, "_tiles_are_faster", lambda: True)
-    torch.manual_seed(0)
-    sizes = [((), 6, 1, 16), ((2,), 19, 33, 144), ((), 16, 70, 80)]
-    pairs = [
-        (matrix(*members, m, k, transposed=a), matrix(*members, k, n, transposed=b))
-        for (members, m, k, n), a, b in itertools.product(sizes, *[(False, True)] * 2)
-    ]
-
-    def products(*pairs):
-        shared = pairs[4][0][0].expand(2, -1, -1) @ pairs[4][1]
-        return (
-            *[left @ right for left, right in pairs],
-            shared,
-            pairs[8][0] @ pairs[8][1][:, 3:19],
-        )
-
-    compiled = Compiled(products, torch.device("cpu"))
-    assert_close(compiled(*pairs), products(*pairs), atol=1e-4, rtol=1e-5)
-    with torch.profiler.profile() as profile:
-        compiled(*pairs)
-    assert "aten::resolve_conj" not in {x.name for x in profile.events()}
 
 
 @runs.needs_compiler

@@ -16,7 +16,7 @@ from lightning_rl.core.state_codec import is_same
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading.batched import layers
 from lightning_rl.envs.records import ENV_ERRORS, LostEpisode
-from lightning_rl.envs.runners.checked_env import CheckedEnv, Step
+from lightning_rl.envs.runners.checked_env import CheckedEnv
 from lightning_rl.envs.state.adapters import adapter_for
 from lightning_rl.envs.state.attributes import Attributes
 from lightning_rl.envs.state.global_generators import OwnStreams
@@ -84,11 +84,6 @@ class RestorableEnv(CheckedEnv):
             for name, value in self._carried.unsavable().items():
                 if opaque.get(name) is value:
                     self._held[name] = named_attribute(self.env.unwrapped, name, value)
-
-    def advance(self, action: Any) -> Step:
-        step = self.step(action)
-        self.follow(np.ravel(action).tolist(), step.episode is not None)
-        return step
 
     def follow(self, action: Sequence[float], has_ended: bool) -> None:
         """Note the step just played with `action`. If it was the last, start the next episode."""

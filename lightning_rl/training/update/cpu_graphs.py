@@ -3,7 +3,6 @@
 Importing this is slow, since it loads Inductor.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,8 +15,6 @@ from torch._inductor.pattern_matcher import (
     PatternMatcherPass,
     register_graph_pattern,
 )
-
-from lightning_rl.training.update import tiled_product, wide_products
 
 aten = torch.ops.aten
 # BLAS pads a side shorter than a vector register, and then runs at a tenth of its speed.
@@ -46,8 +43,7 @@ class _Rewrites(CustomGraphPass):
         patterns.apply(graph)
 
     def uuid(self) -> bytes:
-        files = (__file__, tiled_product.__file__, str(tiled_product.SOURCE))
-        return get_hash_for_files(files, extra=str(_tiles_are_faster()))
+        return get_hash_for_files((__file__,))
 
 
 def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:
@@ -56,20 +52,12 @@ def _rewrite_product(match: Match, *operands: fx.Node, **scales: Any) -> None:
     is_fixed = all(isinstance(size, int) for size in (*left.shape, *right.shape))
     if not is_fixed or scales or left.dtype != torch.float32:
         return
-    if bias or _is_thin(left, right) or _is_tiled(left, right):
+    if bias or _is_thin(left, right):
         match.replace_by_example(_with_bias if bias else product, operands)
 
 
 def _is_thin(left: Tensor, right: Tensor) -> bool:
     return 0 < min(*left.shape[-2:], right.shape[-1]) < _THIN
-
-
-def _tiles_are_faster() -> bool:
-    return torch.get_num_threads() == 1 and wide_products.prefers_onednn()
-
-
-def _is_tiled(left: Tensor, right: Tensor) -> bool:
-    return _tiles_are_faster() and tiled_product.fits(left, right)
 
 
 def _with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -82,8 +70,6 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
     Its rows are contiguous, as BLAS's are, since the graph may go on to view it.
     """
-    if _is_tiled(left, right):
-        return _by_tiles(left, right)
     if not _is_thin(left, right):
         return torch.mm(left, right) if left.ndim == 2 else torch.bmm(left, right)
     if left.shape[-1] < _THIN:
@@ -91,16 +77,6 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     if right.shape[-1] < _THIN:
         return _packed(_few_rows(right.mT, left.mT).mT)
     return _packed(_few_rows(left, right))
-
-
-def _by_tiles(left: Tensor, right: Tensor) -> Tensor:
-    """Tiles read `right` along its rows. If it lies the other way, the less is transposed."""
-    multiply: Callable[..., Tensor] = tiled_product.tiled_product
-    rows, inner, columns = *left.shape[-2:], right.shape[-1]
-    is_cheaper = right.stride(-1) != 1 and rows * (inner + columns) < inner * columns
-    if is_cheaper and tiled_product.fits(right.mT, left.mT):
-        return _packed(multiply(right.mT, _packed(left.mT)).mT)
-    return multiply(left, _packed(right))
 
 
 def _few_rows(left: Tensor, right: Tensor) -> Tensor:
