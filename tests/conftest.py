@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.support import overheads, preloaded
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -14,6 +16,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+overheads.cut()
+preloaded.install()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build-graphs", action="store_true", help="build C++ where tests only trace")
+
+
+def pytest_collection_modifyitems(items):
+    """Each of two workers is given one half of the list, so each half starts with long tests."""
+    overheads.spare_lasting_objects()
+    long = [x for x in items if x.get_closest_marker("long")]
+    rest = [x for x in items if not x.get_closest_marker("long")]
+    middle = len(items) // 2 - len(long[::2])
+    items[:] = [*long[::2], *rest[:middle], *long[1::2], *rest[middle:]]
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +41,17 @@ def _isolated(tmp_path, monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture
+def tracing(monkeypatch, request):
+    """The compiled path captures and differentiates its graphs, but runs them without C++."""
+
+    def without_building(module, examples, **_):
+        return torch._dynamo.lookup_backend("aot_eager")(module, examples)
+
+    if not request.config.getoption("--build-graphs"):
+        monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", without_building)
 
 
 @pytest.fixture

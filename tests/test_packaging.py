@@ -21,5 +21,6 @@ def test_a_wheel_holds_the_configs_and_trains_from_an_empty_folder(tmp_path):
 
     Path("empty").mkdir()
     line = ("fit", "--config", "dqn_cartpole", "--data.total_steps", 100)
-    runs.run_program(*line, cwd="empty", env={"PYTHONPATH": str(tmp_path / "site")})
+    installed = {"program": (*runs.FRESH, "-m", "lightning_rl"), "cwd": "empty"}
+    runs.run_program(*line, env={"PYTHONPATH": str(tmp_path / "site")}, **installed)
     assert len(list(Path("empty").glob("checkpoints/*/best.ckpt"))) == 1

@@ -15,7 +15,8 @@ from tests.support.runs import SHORT, run_program
 
 @pytest.mark.slow
 def test_a_normal_run_prints_plain_lines_and_no_warning():
-    result = run_program("fit", *SHORT, "--run_dir", "my runs/été")
+    program = (*runs.FRESH, "-m", "lightning_rl")
+    result = run_program("fit", *SHORT, "--run_dir", "my runs/été", program=program)
     assert result.stderr == ""
     assert not set(result.stdout) & set("\x1b\r")
     assert "640/640 steps  return" in result.stdout

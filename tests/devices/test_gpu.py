@@ -23,12 +23,13 @@ def built_emulation():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @runs.needs_compiler
 def test_every_algorithm_trains_resumes_and_waits_once_an_item():
     if not torch.cuda.is_available() and (torch.version.cuda or sys.platform != "linux"):
         pytest.skip("the emulation needs torch's CPU build for Linux")
     emulation = [] if torch.cuda.is_available() else [built_emulation()]
-    result = runs.run_program("-m", "tests.support.on_a_gpu", *emulation, program=[sys.executable])
+    result = runs.run_program("-m", "tests.support.on_a_gpu", *emulation, program=runs.FRESH)
     report = json.loads(Path("report.json").read_text())
     for case in CASES:
         found = report[case]
@@ -45,6 +46,7 @@ def test_every_algorithm_trains_resumes_and_waits_once_an_item():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @runs.needs_compiler
 def test_compiled_training_learns_from_pixels_on_the_best_device():
     env = rl.EnvConfig(factory=tiny_envs.Guess, kwargs={"space": "hwc"})

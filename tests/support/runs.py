@@ -19,6 +19,8 @@ import lightning_rl as rl
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = (sys.executable, "-m", "lightning_rl")
+# A Python that makes its own imports, where starting up is what is tested. See `preloaded.py`.
+FRESH = (sys.executable, "-u")
 # A run of about a second, from the command line.
 SHORT = (
     *("--config", "dqn", "--model.hidden_sizes", "[16]", "--model.n_step", "3"),
@@ -43,6 +45,11 @@ needs_compiler = pytest.mark.skipif(
     not shutil.which("c++") or torch.__version__ < "2.13",
     reason="needs a C++ compiler and torch 2.13",
 )
+
+
+def traced(test):
+    """Mark a test of `compile=True` that builds no C++, which takes 20 s or more for a graph."""
+    return pytest.mark.slow(needs_compiler(pytest.mark.usefixtures("tracing")(test)))
 
 
 def train(model, env, *, run_dir=None, seed=0, ckpt_path=None, callbacks=(), trainer=None, **data):

@@ -99,8 +99,7 @@ def test_a_real_task_resumes_exactly(task, precision, caplog):
     assert not caplog.text
 
 
-@pytest.mark.slow
-@runs.needs_compiler
+@runs.traced
 @pytest.mark.parametrize("task", ["ppo_mixed", "sac_masked"])
 def test_it_compiles(task):
     name, settings, env = REAL_TASKS[task]

@@ -26,8 +26,7 @@ def test_a_stopped_run_continues_as_the_same_run(feature, precision):
     assert 0 < stopped["updates"] < runs.clock("stopped")["updates"]
 
 
-@pytest.mark.slow
-@runs.needs_compiler
+@runs.traced
 @over(FEATURES)
 def test_compiled_updates_equal_eager_ones(feature):
     """With SGD, since Adam would magnify the rounding of a gradient that is nearly 0."""

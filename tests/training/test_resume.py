@@ -57,8 +57,7 @@ def test_a_run_stopped_several_times_is_the_same_run(member, settings, caplog):
     assert_resumes_exactly(member, caplog, **settings)
 
 
-@pytest.mark.slow
-@runs.needs_compiler
+@runs.traced
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_so_is_a_compiled_one(name, caplog):
     assert_resumes_exactly(ROSTER[name], caplog, compile=True)

@@ -159,7 +159,6 @@ BATCH_NORM = {"class_path": NoisyEncoder, "init_args": {"dropout": 0.0}}
 LR = rl.Schedule(2e-3, 1e-4, steps=200)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "env", "updates", "trainer"),
     [
@@ -179,7 +178,6 @@ LR = rl.Schedule(2e-3, 1e-4, steps=200)
             half_precision,
         ),
         (lambda **x: small_dqn(lr=LR, optimizer="radam", **x), "CartPole-v1", 2, dict),
-        (lambda **x: small_sac(lr=LR, normalize_observations=True, **x), "Pendulum-v1", 1, dict),
         (lambda **x: small_rainbow(lr=LR, optimizer="sgd", **x), "CartPole-v1", 1, dict),
         (lambda **x: small_branching(lr=LR, dueling=True, **x), tiny_envs.Dials, 1, dict),
         (lambda **x: small_ppo(lr=LR, epochs=1, clip_range=LR, **x), tiny_envs.Buttons, None, dict),
@@ -189,14 +187,26 @@ LR = rl.Schedule(2e-3, 1e-4, steps=200)
         "batch_norm",
         "masks_and_scaler",
         "radam",
-        "sac",
         "rainbow",
         "branching",
         "ppo",
     ],
 )
-@runs.needs_compiler
+@runs.traced
 def test_compiled_and_eager_updates_agree(make, env, updates, trainer):
+    assert_compiled_agrees(make, env, updates, trainer)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@runs.needs_compiler
+def test_so_do_those_that_are_built_for_several_losses_and_optimizers():
+    assert_compiled_agrees(
+        lambda **x: small_sac(lr=LR, normalize_observations=True, **x), "Pendulum-v1", 1, dict
+    )
+
+
+def assert_compiled_agrees(make, env, updates, trainer):
     eager, compiled = (
         train(
             make(compile=flag), env, total_steps=160, updates_per_round=updates, trainer=trainer()
@@ -210,8 +220,7 @@ def test_compiled_and_eager_updates_agree(make, env, updates, trainer):
     )
 
 
-@pytest.mark.slow
-@runs.needs_compiler
+@runs.traced
 def test_a_compiled_loss_that_reads_the_clock_is_an_error_and_not_a_stale_value():
     class ReadsClock(rl.DQN):
         def q_loss(self, batch):
