@@ -38,7 +38,8 @@ class EnvConfig:
         wrappers: Applied in order; each is `{class_path: ..., init_args: {...}}`, a class, or a
             function from an environment to an environment. One with `training_only: true` is
             left out of evaluation, `test` and `play`.
-        workers: Processes that share the copies. 0 steps them in this process.
+        workers: Processes that share the copies, or a batched simulator's rows. 0 steps them in
+            this process.
         reward_weights: Turn a vector reward into one number; by default its objectives are summed.
         factory: From Python, a function or class to call instead of giving an `id`.
         vectorized: Step one batched simulator of `num_envs` rows: the id's own, or what the class

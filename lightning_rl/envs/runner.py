@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lightning_rl.envs.building.make import make_copy, make_env
+from lightning_rl.envs.building.make import make_env
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.records import LostEpisode, Tick, View
 from lightning_rl.envs.runners.batched import VectorRunner
 from lightning_rl.envs.runners.checked_env import CheckedEnv
-from lightning_rl.envs.runners.local import Copies, LocalRunner
+from lightning_rl.envs.runners.local import Copies, open_here
 from lightning_rl.envs.workers.runner import WorkerRunner
 
 
@@ -65,12 +65,7 @@ class NoRunner:
 
 def open_runner(config: EnvConfig, seeds: Sequence[int], first_number: int = 0) -> Runner:
     """Make the environments to train on, one for each seed. See `make_copy` for their numbers."""
-    if config.workers:
-        return WorkerRunner(config, seeds, first_number)
-    env = make_copy(config, first_number)
-    if isinstance(env, VectorEnv):
-        return VectorRunner(config, env, seeds[0], first_number)
-    return LocalRunner(config, seeds, env, first_number)
+    return (WorkerRunner if config.workers else open_here)(config, seeds, first_number)
 
 
 def open_for_playing(config: EnvConfig, episodes: int) -> Copies[CheckedEnv] | VectorRunner:

@@ -71,7 +71,7 @@ def test_a_dead_workers_pipe_may_fail_as_it_does_on_windows(monkeypatch):
     def fail(*_):
         raise OSError(errno.EINVAL, "Invalid argument")
 
-    worker = WorkerProcess(slice(0, 1))
+    worker = WorkerProcess(1)
     worker._process.kill()
     monkeypatch.setattr("pickle.dump", fail)
     worker.send("step")

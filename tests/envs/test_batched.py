@@ -187,7 +187,7 @@ def cartpoles(**settings):
         ),
         (cartpoles(wrappers=[gym.wrappers.vector.NormalizeObservation]), "normalize_observations"),
         (cartpoles(vectorized=False, wrappers=[batched.TwoRewards]), "wraps a batched simulator"),
-        (cartpoles(workers=2), "data.env.workers=2 is for copies"),
+        (rl.EnvConfig(factory=lambda: Loops(4), workers=2), "gave 4 rows for a share of 2"),
         (cartpoles(kwargs={"num_envs": 2}), "Remove data.env.kwargs.num_envs"),
         (cartpoles(id="Acrobot-v1"), "has no batched simulator"),
         (cartpoles(id=None, factory=lambda num_envs: tiny_envs.Tiny()), "must give a .*VectorEnv"),

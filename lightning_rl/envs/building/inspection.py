@@ -87,11 +87,6 @@ def _batch_size(env: Any, config: EnvConfig) -> int:
             f"data.env.num_envs={config.num_envs}, but {config.name} gave a batch of {size}. "
             "Make them agree."
         )
-    if config.workers:
-        raise UsageError(
-            f"data.env.workers={config.workers} is for copies of a single environment, and a "
-            "batched simulator steps all its rows itself. Set it to 0."
-        )
     if declared_mode(env) is None:
         notices.warning(
             "%s has no metadata['autoreset_mode'], so it is taken to reset a row in the step "

@@ -8,7 +8,7 @@ import numpy as np
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.names import Names
-from lightning_rl.envs.reading.batched import all_layers
+from lightning_rl.envs.reading.batched import all_layers, row_space
 from lightning_rl.settings import checks
 
 _ATTRIBUTES = {
@@ -37,7 +37,8 @@ _KNOWN: dict[str, dict[str, Any]] = {
 def find_names(env: Any, given: Mapping[str, Any] | None, objectives: int) -> Names:
     """The `given` ones come first, and must fit. An environment's own are used only if they do."""
     checks.known_keys("data.env.names.", given or {}, _ATTRIBUTES)
-    counts, shape = choice_counts(_space(env, "action")), _space(env, "observation").shape or ()
+    counts = choice_counts(row_space(env, "action"))
+    shape = row_space(env, "observation").shape or ()
     sizes = {"actions": counts, "branches": len(counts), "objectives": objectives}
     sizes["observations"] = sum(shape) if len(shape) == 1 else 0
     found = {}
@@ -59,17 +60,12 @@ def _offers(env: Any, kind: str) -> Iterator[Any]:
     """Yield the layers' names from the outside in, until one has changed the space they are for."""
     side = "observation" if kind == "observations" else "action"
     for layer in all_layers(env):
-        if kind != "objectives" and _space(layer, side) != _space(env, side):
+        if kind != "objectives" and row_space(layer, side) != row_space(env, side):
             return
         yield getattr(layer, _ATTRIBUTES[kind], None)
         yield _KNOWN.get(type(layer).__name__, {}).get(kind)
         if kind == "actions" and hasattr(layer, "ale"):
             yield [name.lower() for name in getattr(layer, "get_action_meanings", list)()]
-
-
-def _space(env: Any, side: str) -> Any:
-    single = getattr(env, f"single_{side}_space", None)
-    return getattr(env, f"{side}_space", None) if single is None else single
 
 
 def _fitted(names: Any, size: Any) -> Any:

@@ -35,6 +35,11 @@ def all_layers(env: Any) -> list[Any]:
     return [*stack, *layers(stack[-1].envs[0])] if isinstance(stack[-1], SyncVectorEnv) else stack
 
 
+def row_space(env: Any, side: str) -> Any:
+    """Return the "observation" or "action" space of `env`, or of one of its rows, or None."""
+    return getattr(env, f"{'single_' * isinstance(env, VectorEnv)}{side}_space", None)
+
+
 def with_own_metadata(make: Callable[[], Any]) -> Any:
     """A simulator with no `metadata` of its own writes its mode into that of `VectorEnv` itself.
 

@@ -3,7 +3,7 @@
 Where a check fails, the first wrong row is read alone, and so gets a single environment's message.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -133,12 +133,9 @@ class BatchReader:
             raise BadOutput(f"action_mask has {len(value)} rows, for {self._size} environments")
         if not holds_objects(value):
             given = value[places].reshape(len(places), -1)
-            masks, firsts = given.astype(bool), np.cumsum([0, *self._choices[:-1]])
-            if (
-                masks.shape[1] == sum(self._choices)
-                and np.array_equal(masks, given)
-                and np.logical_or.reduceat(masks, firsts, axis=1).all()
-            ):
+            masks = given.astype(bool)
+            are_flags = masks.shape[1] == sum(self._choices) and np.array_equal(masks, given)
+            if are_flags and readers.allows_actions(masks, self._choices):
                 return masks
         read = []
         for row in places:
@@ -156,21 +153,12 @@ class BatchReader:
             return fits and (isinstance(masks, tuple) or not could_be_rows)
         return False
 
-    def numbers(self, info: Info, key: str, rows: np.ndarray) -> Iterator[tuple[str, Any, Any]]:
-        """Yield each name of the report `key`, with its numbers [N] and the `rows` that have it."""
-        report: Any = info.get(key)
-        if isinstance(report, Mapping):
-            names = [x for x in report if not (str(x).startswith("_") and str(x)[1:] in report)]
-            yield from self.named_numbers(report, names, rows & given_rows(info, key))
-
-    def named_numbers(
-        self, report: Info, names: list[Any], rows: np.ndarray
-    ) -> Iterator[tuple[str, Any, Any]]:
-        for name in names:
-            with suppress(ValueError, TypeError):  # What is no number is passed over.
-                if (values := np.squeeze(report[name])).dtype.kind in "biufO":
-                    numbers = np.broadcast_to(values.astype(np.float64), self._size)
-                    yield str(name), numbers, rows & given_rows(report, name)
+    def numbers(self, value: Any) -> np.ndarray | None:
+        """Return a report's numbers [N], or None if it is something else."""
+        with suppress(ValueError, TypeError):
+            if (values := np.squeeze(value)).dtype.kind in "biufO":
+                return np.broadcast_to(values.astype(np.float64), self._size)
+        return None
 
     def events(self, info: Info, rows: np.ndarray) -> list[tuple[int, dict[str, Any]]]:
         lists: Any = info.get("events")

@@ -11,7 +11,12 @@ from lightning_rl.core.actions import choice_counts, joined_mask
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import Spaces, without_keys
 from lightning_rl.envs.reading.masks import mask_key
-from lightning_rl.envs.reading.readers import BadOutput, observation_reader, read_mask
+from lightning_rl.envs.reading.readers import (
+    BadOutput,
+    allows_actions,
+    observation_reader,
+    read_mask,
+)
 
 Rows = tuple[nested.Tree, np.ndarray | None]
 
@@ -61,7 +66,7 @@ class Inputs:
         shape = (rows, sum(self._counts))
         if masks.shape != shape or not np.array_equal(masks, given):
             raise BadOutput(f"action_masks must be flags of 0 or 1, in the shape {shape}")
-        if not np.logical_or.reduceat(masks, np.cumsum([0, *self._counts[:-1]]), axis=1).all():
+        if not allows_actions(masks, self._counts):
             raise BadOutput("a row of action_masks allows no action")
         return masks
 

@@ -34,6 +34,8 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # A finite sum has finite terms. Up to this length, adding them beats NumPy's check of each.
 _LONGEST_SUMMED_IN_PYTHON = 32
 _OUR_COLUMNS = r"|step|count|unfinished|lengths?|(mean_|std_)?return(s|_std|_\d+)?"
+# Its key in `info`, the mapping that holds it, its name there, its column, and if it is summed.
+Reported = tuple[str, Mapping[Any, Any], Any, str, bool]
 
 
 class BadOutput(Exception):
@@ -162,31 +164,49 @@ def read_mask(value: Any, counts: list[int]) -> np.ndarray:
     mask = given.astype(bool)
     if len(mask) != sum(counts) or not np.array_equal(mask, given):
         raise BadOutput(f"action_mask is {value!r}, but must be {sum(counts)} flags of 0 or 1")
-    if not np.logical_or.reduceat(mask, np.cumsum([0, *counts[:-1]])).all():
+    if not allows_actions(mask, counts):
         raise BadOutput("action_mask allows no action, though the episode has not terminated")
     return mask
+
+
+def allows_actions(masks: np.ndarray, counts: list[int]) -> bool:
+    """Whether each branch of each mask [..., sum(counts)] has a legal action."""
+    return bool(np.logical_or.reduceat(masks, np.cumsum([0, *counts[:-1]]), axis=-1).all())
 
 
 # An environment may use the names of these reports for something else, so what has another form is
 # passed over, and no error.
 
 
-def read_numbers(value: Any, prefix: str = "") -> dict[str, float]:
+def read_numbers(value: Any) -> dict[str, float]:
     """Return a mapping's numbers, under names that are safe as columns and as tags."""
     if not isinstance(value, Mapping):
         return {}
-    numbers = {name: x for name, x in value.items() if isinstance(x, Real | np.bool_)}
-    return {column_name(f"{prefix}{name}"): float(x) for name, x in numbers.items()}
+    numbers = {column_name(str(name)): as_number(x) for name, x in value.items()}
+    return {name: x for name, x in numbers.items() if x is not None}
 
 
-def info_names(info_keys: Iterable[str]) -> dict[str, str]:
-    """Return the keys of `info` that an episode reports, each with its name there."""
-    return {SUCCESS_KEY: SUCCESS_RATE} | {key: key for key in info_keys if key != SUCCESS_KEY}
+def reported(info: Mapping[str, Any], keys: Iterable[str]) -> Iterator[Reported]:
+    """Yield what `info` may add to its episode's details. `keys` are `data.env.info_keys`."""
+    for key, prefix in (("reward_components", "reward_"), ("episode_metrics", "")):
+        if key in info and isinstance(report := info[key], Mapping):
+            for name in report:
+                if not (str(name).startswith("_") and str(name)[1:] in report):  # A batch's flags.
+                    yield key, report, name, column_name(f"{prefix}{name}"), bool(prefix)
+    for key in (SUCCESS_KEY, *keys):
+        if key in info:
+            yield key, info, key, info_column(key), False
 
 
-def as_number(value: Any) -> Any:
-    """Take the number out of an array or a tensor that holds only one."""
-    return value.item() if math.prod(getattr(value, "shape", [0])) == 1 else value
+def info_column(key: str) -> str:
+    return column_name(SUCCESS_RATE if key == SUCCESS_KEY else key)
+
+
+def as_number(value: Any) -> float | None:
+    """Return the number that `value` is, or that it alone holds as an array or a tensor."""
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", [0])) == 1:
+        value = value.item()
+    return float(value) if isinstance(value, Real) else None
 
 
 @functools.lru_cache(maxsize=1024)

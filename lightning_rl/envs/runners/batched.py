@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder
-from lightning_rl.core.errors import describe
+from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.building.make import claim, close_env, make_copy
 from lightning_rl.envs.config import EnvConfig
@@ -66,7 +66,6 @@ class VectorRunner:
         self._read = BatchReader(env, config)
         self._decode = action_decoder(env.single_action_space, config.action_range, batched=True)
         self._tally = Tally(self.size, config.reward_weights)
-        self._info_names = readers.info_names(config.info_keys)
         self._take(env)
         simulator = adapter_for(env.unwrapped)
         self._saves_itself = simulator is not None and simulator.mid_episode
@@ -134,6 +133,7 @@ class VectorRunner:
         return [copy.deepcopy(state)]
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
+        require_same_split(states, 1)
         (state,) = states
         self.start()
         try:
@@ -274,14 +274,20 @@ class VectorRunner:
             terminated |= given & self._read.flags(
                 info["learning_terminated"], "learning_terminated"
             )
-        for key, prefix in (("reward_components", "reward_"), ("episode_metrics", "")):
-            for name, numbers, given in self._read.numbers(info, key, rows):
-                column = readers.column_name(prefix + name)
-                self._tally.add_detail(column, numbers, given, sums=bool(prefix))
-        for key, name in self._info_names.items():
-            for _, numbers, given in self._read.named_numbers(info, [key] * (key in info), rows):
-                self._tally.add_detail(readers.column_name(name), numbers, given, sums=False)
+        for key, report, name, column, sums in readers.reported(info, self._config.info_keys):
+            if (numbers := self._read.numbers(report[name])) is not None:
+                given = rows & given_rows(info, key) & given_rows(report, name)
+                self._tally.add_detail(column, numbers, given, sums=sums)
         return self._read.events(info, rows)
+
+
+def require_same_split(states: Sequence[Any], simulators: int) -> None:
+    """A simulator's state is one whole, which cannot be dealt out by rows."""
+    if len(states) != simulators:
+        raise UsageError(
+            f"The run's rows were in {len(states)} batched simulator(s), so it cannot resume with "
+            f"{simulators}. Set data.env.workers to {len(states)}."
+        )
 
 
 def _with_masks(masks: Any, rows: np.ndarray, others: Any) -> Any:

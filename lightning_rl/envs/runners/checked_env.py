@@ -11,13 +11,7 @@ from lightning_rl.core.spaces import LEAF_SPACES
 from lightning_rl.envs.building.make import claim, close_env, make_env
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
-from lightning_rl.envs.reading.readers import (
-    BadOutput,
-    read_events,
-    read_mask,
-    read_numbers,
-    read_reward,
-)
+from lightning_rl.envs.reading.readers import BadOutput, read_events, read_mask, read_reward
 from lightning_rl.envs.records import ENV_ERRORS, Episode, View, failure_of, weigh
 from lightning_rl.envs.state.seeding import Seeder
 from lightning_rl.envs.timeout import limited
@@ -58,7 +52,6 @@ class CheckedEnv:
         self._copy = self.read_observation if self.has_parts else np.array
         self.decode = action_decoder(self.env.action_space, config.action_range)
         self._choices = choice_counts(self.env.action_space)
-        self._info_names = readers.info_names(config.info_keys)
         self._masked: bool | None = None
         self._reward_shape: tuple[int, ...] | None = None
         self.rewards: Any = 0.0
@@ -135,12 +128,9 @@ class CheckedEnv:
         return reward
 
     def _read_reports(self, info: dict[str, Any]) -> Sequence[dict[str, Any]]:
-        for name, value in read_numbers(info.get("reward_components"), "reward_").items():
-            self.details[name] = self.details.get(name, 0.0) + value
-        self.details |= read_numbers(info.get("episode_metrics"))
-        for key, name in self._info_names.items():
-            if key in info:
-                self.details |= read_numbers({name: readers.as_number(info[key])})
+        for _, report, name, column, sums in readers.reported(info, self.config.info_keys):
+            if (number := readers.as_number(report[name])) is not None:
+                self.details[column] = self.details.get(column, 0.0) + number if sums else number
         return read_events(info.get("events"))
 
     def _mask(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:

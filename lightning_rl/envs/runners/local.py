@@ -7,10 +7,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorEnv
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder, is_mixed
-from lightning_rl.envs.building.make import make_copy
+from lightning_rl.core.errors import UsageError
+from lightning_rl.envs.building.make import close_env, make_copy
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading.readers import BadOutput, blame_row
 from lightning_rl.envs.records import (
@@ -22,6 +24,7 @@ from lightning_rl.envs.records import (
     failure_of,
     stack_views,
 )
+from lightning_rl.envs.runners.batched import VectorRunner
 from lightning_rl.envs.runners.checked_env import CheckedEnv
 from lightning_rl.envs.runners.restarts import rebuilt
 from lightning_rl.envs.runners.restorable import RestorableEnv
@@ -211,3 +214,20 @@ class LocalRunner(Copies[RestorableEnv]):
             env.start_episode()
             opened.pop_all()
         return env
+
+
+def open_here(
+    config: EnvConfig, seeds: Sequence[int], first_number: int
+) -> LocalRunner | VectorRunner:
+    """Make a row for each seed in this process, which is the trainer's or a worker's."""
+    env = make_copy(config, first_number)
+    if not isinstance(env, VectorEnv):
+        return LocalRunner(config, seeds, env, first_number)
+    if env.num_envs != len(seeds):
+        close_env(env)
+        raise UsageError(
+            f"Each of data.env.workers makes a simulator of its own, but {config.name} gave "
+            f"{env.num_envs} rows for a share of {len(seeds)}. Let it take num_envs, and set "
+            "data.env.vectorized; or use at most one worker."
+        )
+    return VectorRunner(config, env, seeds[0], first_number)

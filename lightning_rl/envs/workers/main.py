@@ -1,4 +1,4 @@
-"""The program of a worker process: a `LocalRunner` that takes its calls from standard input."""
+"""The program of a worker process: a runner that takes its calls from standard input."""
 
 import os
 import pickle
@@ -18,8 +18,10 @@ from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import RunError, UsageError, describe
 from lightning_rl.core.spaces import example_observation
 from lightning_rl.envs.building.optional_packages import load_extra
+from lightning_rl.envs.reading.batched import row_space
 from lightning_rl.envs.records import EnvFailure
-from lightning_rl.envs.runners.local import LocalRunner
+from lightning_rl.envs.runners.batched import VectorRunner
+from lightning_rl.envs.runners.local import open_here
 from lightning_rl.envs.state import global_generators
 from lightning_rl.envs.state.adapters import ADAPTERS
 from lightning_rl.envs.workers.shared_arrays import SharedArrays
@@ -37,12 +39,12 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             if spec is not None:
                 load_extra(spec.id)  # Its own package would warn of finding the id taken.
                 gym.registry.setdefault(spec.id, spec)
-            runner = LocalRunner(config, seeds, None, first_number)
+            runner = open_here(config, seeds, first_number)
             opened.callback(runner.close)
             # The file has a name only until the trainer has opened it, so no kill leaves it behind.
             with tempfile.NamedTemporaryFile(prefix="lightning-rl-") as file:
-                shared = SharedArrays.create(file, _bytes_of_a_step(runner))
-                reply(file.name)
+                shared = SharedArrays.create(file, _bytes_of_a_step(runner.env, runner.size))
+                reply((file.name, runner.has_idle_rows, isinstance(runner, VectorRunner)))
                 pickle.load(requests)
             draws = b""
             while True:
@@ -50,7 +52,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
                 result = getattr(runner, method)(*arguments)
                 if method == "step":
                     # If this process dies, the trainer must know how far its episodes had got.
-                    rows = range(runner.size * runner.has_idle_rows)
+                    rows = range(runner.size if config.max_restarts else 0)
                     reply(shared.pack((result, runner.view, list(map(runner.episode, rows)))))
                     continue
                 if method in ("start", "load_state_dict"):
@@ -62,11 +64,11 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             reply(EnvFailure(f"its worker process raised {describe(error)}"))
 
 
-def _bytes_of_a_step(runner: LocalRunner) -> int:
+def _bytes_of_a_step(env: Any, rows: int) -> int:
     """Room for the observations and masks from before and after any resets, and the numbers."""
-    obs = nested.leaves(example_observation(runner.env.observation_space))
-    row = sum(leaf.nbytes for leaf in obs) + sum(choice_counts(runner.env.action_space))
-    return 2 * runner.size * (row + 64) + 128 * len(obs)
+    obs = nested.leaves(example_observation(row_space(env, "observation")))
+    row = sum(leaf.nbytes for leaf in obs) + sum(choice_counts(row_space(env, "action")))
+    return 2 * rows * (row + 64) + 128 * len(obs)
 
 
 def _exit_with_parent(parent: int) -> None:

@@ -1,30 +1,30 @@
 """The trainer's end of one worker process."""
 
+import math
 import os
 import pickle
-import select
 import signal
 import subprocess
 import sys
+import threading
+import time
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from lightning_rl.envs.records import EnvFailure, Episode
-from lightning_rl.envs.workers.shared_arrays import SharedArrays
+from lightning_rl.envs.records import EnvFailure
 
 _SECONDS_TO_CLOSE = 5
 # A worker times each step and reset itself. Only one that is stuck in compiled code needs killing.
 _CALLS_PER_ENV, _SECONDS_TO_REBUILD = 3, 2
+_SECONDS_PER_LOOK = 0.1
 
 
 class WorkerProcess:
     """A child process that answers on its standard output, and exits when its input closes."""
 
-    shared: SharedArrays
-
-    def __init__(self, envs: slice) -> None:
-        self.envs, self.is_waited_for = envs, False
-        self.episodes: list[Episode] = []
+    def __init__(self, rows: int, step_timeout: float | None = None) -> None:
+        self._rows, self._step_timeout, self.is_waited_for = rows, step_timeout, False
+        self._looks, self._last_look, self._was_late = 0, math.inf, False
         self._process = subprocess.Popen(
             [sys.executable, "-m", "lightning_rl.envs.workers.main"],
             stdin=subprocess.PIPE,
@@ -34,6 +34,8 @@ class WorkerProcess:
         )
         self._requests = cast("IO[bytes]", self._process.stdin)
         self._replies = cast("IO[bytes]", self._process.stdout)
+        if step_timeout is not None:
+            threading.Thread(target=self._kill_if_late, daemon=True).start()
 
     def send(self, message: Any, *, is_answered: bool = True) -> None:
         self.is_waited_for = is_answered
@@ -41,33 +43,38 @@ class WorkerProcess:
             pickle.dump(message, self._requests, pickle.HIGHEST_PROTOCOL)
             self._requests.flush()
 
-    def receive(self, step_timeout: float | None = None) -> Any:
+    def receive(self, *, is_timed: bool = False) -> Any:
+        """Return the answer to what was sent, or raise it if it is an error."""
+        if is_timed and self._step_timeout is not None:
+            seconds = _CALLS_PER_ENV * self._rows * self._step_timeout + _SECONDS_TO_REBUILD
+            self._last_look = self._looks + seconds / _SECONDS_PER_LOOK
         try:
-            reply = self._timed_out(step_timeout) or pickle.load(self._replies)
+            reply = pickle.load(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
-            code = self._process.wait()
-            how = (
-                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-            )
-            reply = EnvFailure(f"its worker process died: it {how}.")
+            reply = EnvFailure(f"its worker process {self._fate()}.")
+        finally:
+            self._last_look = math.inf
         self.is_waited_for = False
-        if isinstance(reply, EnvFailure):
-            reply.env = self.envs.start + (reply.env or 0)
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def _timed_out(self, step_timeout: float | None) -> EnvFailure | None:
-        if step_timeout is None:
-            return None
-        calls = _CALLS_PER_ENV * (self.envs.stop - self.envs.start)
-        if select.select([self._replies], [], [], calls * step_timeout + _SECONDS_TO_REBUILD)[0]:
-            return None
-        self._process.kill()
-        return EnvFailure(
-            f"its worker process did not answer within data.env.step_timeout={step_timeout:g} "
-            "seconds per call, and was killed."
-        )
+    def _kill_if_late(self) -> None:
+        """Time is counted in looks, so that time in which the job is suspended does not count."""
+        while self._process.poll() is None:
+            time.sleep(_SECONDS_PER_LOOK)
+            self._looks += 1
+            if self._looks > self._last_look:
+                self._was_late = True
+                self._process.kill()
+
+    def _fate(self) -> str:
+        code = self._process.wait()
+        if self._was_late:
+            limit = f"data.env.step_timeout={self._step_timeout:g}"
+            return f"did not answer within {limit} seconds per call, and was killed"
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        return f"died: it {how}"
 
     def close(self) -> None:
         with suppress(OSError):

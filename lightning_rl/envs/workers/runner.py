@@ -1,6 +1,7 @@
 """The `Runner` whose environments live in worker processes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -22,6 +23,7 @@ from lightning_rl.envs.records import (
     idle_tick,
     with_like_rewards,
 )
+from lightning_rl.envs.runners.batched import require_same_split
 from lightning_rl.envs.runners.restarts import rebuilt
 from lightning_rl.envs.state import global_generators
 from lightning_rl.envs.state.adapters import ADAPTERS
@@ -29,20 +31,33 @@ from lightning_rl.envs.workers.process import WorkerProcess
 from lightning_rl.envs.workers.shared_arrays import SharedArrays
 
 
+@dataclass
+class _Worker:
+    """`episodes` are those of its `rows` as far as they have got, in case it dies."""
+
+    rows: slice
+    process: WorkerProcess
+    shared: SharedArrays = field(init=False)
+    episodes: Sequence[Episode] = ()
+
+
 class WorkerRunner:
-    """Gives the same steps as a `LocalRunner` with the same seeds."""
+    """Each worker runs some of the rows: copies, or a batched simulator of its own.
+
+    Copies give the same steps as in a `LocalRunner` with the same seeds.
+    """
 
     view: View
+    has_idle_rows: bool
 
     def __init__(self, config: EnvConfig, seeds: Sequence[int], first_number: int = 0) -> None:
         self._config, self._seeds, self._first_number = config, list(seeds), first_number
-        self.has_idle_rows = config.max_restarts > 0
-        self._has_told_of_draws = False
+        self._has_told_of_draws = self._is_batched = False
         bounds = [len(seeds) * worker // config.workers for worker in range(config.workers + 1)]
-        self._workers: list[WorkerProcess] = []
+        self._workers: list[_Worker] = []
         try:
             for start, stop in pairwise(bounds):
-                self._workers.append(WorkerProcess(slice(start, stop)))
+                self._workers.append(self._new_worker(slice(start, stop)))
             self._prepare(self._workers)
         except BaseException:
             self.close()
@@ -53,11 +68,11 @@ class WorkerRunner:
 
     def step(self, action: np.ndarray) -> Tick:
         for worker in self._workers:
-            worker.send(("step", [action[worker.envs]]))
+            worker.process.send(("step", [action[worker.rows]]))
         ticks, views = zip(*map(self._step_of, range(len(self._workers))), strict=True)
         # Joining copies the arrays out of the shared memory.
         self.view = View(*nested.join(views, np.concatenate))
-        placed = [(x.envs.start, tick) for x, tick in zip(self._workers, ticks, strict=True)]
+        placed = [(x.rows.start, tick) for x, tick in zip(self._workers, ticks, strict=True)]
         if self.has_idle_rows:
             rewards = with_like_rewards([tick.reward for tick in ticks])
             ticks = tuple(x._replace(reward=y) for x, y in zip(ticks, rewards, strict=True))
@@ -72,60 +87,79 @@ class WorkerRunner:
         )
 
     def render(self) -> Any:
-        self._workers[0].send(("render", []))
-        return self._workers[0].receive()[0]
+        self._workers[0].process.send(("render", []))
+        return self._receive(self._workers[0])[0]
 
     def state_dict(self) -> list[dict[str, Any]]:
         return self._call("state_dict")
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
+        if self._is_batched:
+            require_same_split(states, len(self._workers))
+            return self._call("load_state_dict", [[state] for state in states])
         # Each process saved its global generators with its first row, and the split may be new.
         key, latest = global_generators.KEY, None
         filled = [state | {key: (latest := state[key] or latest)} for state in states]
-        return self._call("load_state_dict", filled)
+        return self._call("load_state_dict", [filled[worker.rows] for worker in self._workers])
 
     def close(self) -> None:
         while self._workers:
-            self._workers.pop().close()
+            self._workers.pop().process.close()
 
-    def _prepare(self, workers: Sequence[WorkerProcess]) -> None:
+    def _new_worker(self, rows: slice) -> _Worker:
+        return _Worker(rows, WorkerProcess(rows.stop - rows.start, self._config.step_timeout))
+
+    def _prepare(self, workers: Sequence[_Worker]) -> None:
         for worker in workers:
-            first_number = self._first_number + worker.envs.start
-            worker.send(_recipe(self._config, self._seeds[worker.envs], first_number))
+            first_number = self._first_number + worker.rows.start
+            worker.process.send(_recipe(self._config, self._seeds[worker.rows], first_number))
         for worker in workers:
-            worker.shared = SharedArrays.open(worker.receive())
-            worker.send(None, is_answered=False)
+            path, self.has_idle_rows, self._is_batched = self._receive(worker)
+            worker.shared = SharedArrays.open(path)
+            worker.process.send(None, is_answered=False)
+
+    def _receive(self, worker: _Worker, *, is_timed: bool = False) -> Any:
+        try:
+            return worker.process.receive(is_timed=is_timed)
+        except EnvFailure as failure:
+            self._place(failure, worker)
+            raise
+
+    def _place(self, failure: EnvFailure, worker: _Worker) -> None:
+        """Count its row among all, unless it is that of a whole batched simulator."""
+        if failure.env is not None or not self._is_batched:
+            failure.env = worker.rows.start + (failure.env or 0)
 
     def _step_of(self, position: int) -> tuple[Tick, View]:
-        worker, timeout = self._workers[position], self._config.step_timeout
+        worker = self._workers[position]
         try:
-            tick, view, worker.episodes = worker.shared.unpack(*worker.receive(timeout))
+            packed = self._receive(worker, is_timed=True)
         except EnvFailure as failure:
             failures = [failure]
             view = rebuilt(partial(self._replace, position), failures, self._config.max_restarts)
-            lost = dict(enumerate(worker.episodes))
-            lost |= dict.fromkeys(range(len(lost), len(view.episode_start)), Episode(0.0, 0))
+            lost = dict(enumerate(worker.episodes or [Episode(0.0, 0)] * len(view.episode_start)))
             return idle_tick(view)._replace(lost=lost, restarts=failures), view
+        tick, view, worker.episodes = worker.shared.unpack(*packed)
         for restart in tick.restarts:
-            restart.env += worker.envs.start
+            self._place(restart, worker)
         return tick, view
 
     def _replace(self, position: int) -> View:
-        envs = self._workers[position].envs
-        self._workers[position].close()
-        self._seeds[envs] = [spawn_seed(seed, "restart") for seed in self._seeds[envs]]
-        self._workers[position] = worker = WorkerProcess(envs)
+        rows = self._workers[position].rows
+        self._workers[position].process.close()
+        self._seeds[rows] = [spawn_seed(seed, "restart") for seed in self._seeds[rows]]
+        self._workers[position] = worker = self._new_worker(rows)
         self._prepare([worker])
-        worker.send(("start", []))
-        view: View = worker.receive(self._config.step_timeout)[1]
+        worker.process.send(("start", []))
+        view: View = self._receive(worker, is_timed=True)[1]
         return view
 
-    def _call(self, method: str, *per_env: Sequence[Any]) -> list[Any]:
-        if any(worker.is_waited_for for worker in self._workers):
+    def _call(self, method: str, *per_worker: Sequence[Any]) -> list[Any]:
+        if any(worker.process.is_waited_for for worker in self._workers):
             raise EnvFailure("its worker process has not finished the step that failed.")
-        for worker in self._workers:
-            worker.send((method, [values[worker.envs] for values in per_env]))
-        results, views, draws = zip(*(worker.receive() for worker in self._workers), strict=True)
+        for worker, *arguments in zip(self._workers, *per_worker, strict=True):
+            worker.process.send((method, arguments))
+        results, views, draws = zip(*map(self._receive, self._workers), strict=True)
         self.view = View(*nested.join(views, np.concatenate))
         if any(draws) and not self._has_told_of_draws:
             self._has_told_of_draws = True
@@ -139,9 +173,9 @@ class WorkerRunner:
 
 def _recipe(config: EnvConfig, seeds: Sequence[int], first_number: int) -> bytes:
     """A worker does not run the user's script, so it is sent what that script registered."""
-    spec = gym.registry.get(config.name)
+    spec, own = gym.registry.get(config.name), replace(config, num_envs=len(seeds), workers=0)
     try:
-        recipe: bytes = cloudpickle.dumps((config, seeds, first_number, spec, ADAPTERS))
+        recipe: bytes = cloudpickle.dumps((own, seeds, first_number, spec, ADAPTERS))
     except Exception as error:
         raise UsageError(
             f"data.env.workers={config.workers}, but the environment cannot be sent to a worker: "

@@ -13,7 +13,7 @@ from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import notices
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import leaf_spaces
-from lightning_rl.envs.reading.readers import column_name, info_names
+from lightning_rl.envs.reading.readers import info_column
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import agent_of, data_of
@@ -107,7 +107,7 @@ class Advice(Listener):
         keys, episode = data_of(trainer).env.info_keys, episodes[0].episode
         if keys and episode.finished:
             for key in keys:
-                if column_name(info_names(keys)[key]) not in episode.details:
+                if info_column(key) not in episode.details:
                     text = f"data.env.info_keys names {key!r}, but an episode had no such number."
                     self._say(f"info {key}", text)
 
