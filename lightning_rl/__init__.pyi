@@ -17,7 +17,7 @@ from .algorithms.w_learning import WLearning as WLearning
 from .buffers.base import Buffer as Buffer
 from .buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .buffers.rollout import RolloutBuffer as RolloutBuffer
-from .cli.launching.resuming import resume as resume
+from .cli.launching.fit import resume as resume
 from .core.errors import RunError as RunError, UsageError as UsageError
 from .core.records import Actions as Actions, Batch as Batch, Steps as Steps
 from .core.spaces import Spaces as Spaces

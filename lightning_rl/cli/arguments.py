@@ -64,6 +64,15 @@ def _true_false_or_auto(text: str) -> bool | None:
     return meanings[text.lower()]
 
 
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs",
+        type=number,
+        metavar="J",
+        help="runs at a time; default: one per GPU, or else one per core",
+    )
+
+
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
 
@@ -87,8 +96,7 @@ def episodes_asked(args: argparse.Namespace) -> tuple[range, int | None]:
     """Return the episodes' seeds, and where they are cut off."""
     episodes = checks.optional_count("--episodes", args.episodes) or args.usual_episodes
     seed = checks.count("--seed", args.seed, low=0)
-    cap = args.max_episode_steps
-    cap = None if cap is None else checks.count("--max_episode_steps", cap)
+    cap = checks.optional_count("--max_episode_steps", args.max_episode_steps)
     return range(seed, seed + episodes), cap
 
 

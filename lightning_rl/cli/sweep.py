@@ -8,7 +8,7 @@ Run the same command again to finish what is missing. --KEY VALUE sets a key in 
 
 import argparse
 
-from lightning_rl.cli.arguments import add_allow_import, add_config, number
+from lightning_rl.cli.arguments import add_allow_import, add_config, add_jobs, number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,12 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=A,B",
         help="values to try; with several keys, every combination",
     )
-    parser.add_argument(
-        "--jobs",
-        type=number,
-        metavar="J",
-        help="runs at a time; default: one per GPU, or else one per core",
-    )
+    add_jobs(parser)
     parser.add_argument(
         "--index", type=number, metavar="I", help="train only this run, from 0, for a job array"
     )

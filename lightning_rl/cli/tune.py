@@ -8,7 +8,7 @@ The same line again finishes what is missing, and on another machine it joins th
 
 import argparse
 
-from lightning_rl.cli.arguments import add_allow_import, add_config, number
+from lightning_rl.cli.arguments import add_allow_import, add_config, add_jobs, number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,12 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--space", action="extend", nargs="+", required=True, metavar="KEY=RANGE", help="to search"
     )
     parser.add_argument("--trials", type=number, required=True, metavar="N", help="in all")
-    parser.add_argument(
-        "--jobs",
-        type=number,
-        metavar="J",
-        help="runs at a time; default: one per GPU, or else one per core",
-    )
+    add_jobs(parser)
     parser.add_argument(
         "--finalists", type=number, default=3, metavar="K", help="trials to train again; default: 3"
     )

@@ -148,7 +148,7 @@ class EnvConfig:
 
     def settings(self) -> dict[str, Any]:
         settings = settings_of(self) | {
-            "id": self.name,
+            "id": as_setting(self.name),
             "num_envs": int(self.num_envs),
             "wrappers": as_setting(_named(self.wrappers)),
         }

@@ -1,6 +1,7 @@
 """Classes and functions named by dotted paths, as configs and checkpoints name them."""
 
 import importlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -9,11 +10,12 @@ from lightning_rl.core.errors import UsageError, describe, suggest
 from lightning_rl.settings import checks, variables
 
 T = TypeVar("T")
+_INNER_PATH = re.compile(r"lightning_rl\.(?:\w+\.)+(\w+)")
 
 
 def import_path(key: str, path: str) -> Any:
     """Return the object called `module.name`."""
-    module_name, _, name = str(path).rpartition(".")
+    module_name, _, name = with_public_paths(str(path)).rpartition(".")
     if not module_name:
         raise UsageError(f"{key}={path!r} is not an import path. Write it as module.ClassName.")
     module = import_module(key, module_name)
@@ -53,13 +55,21 @@ def public_objects() -> list[Any]:
 
 
 def path_of(target: Any) -> str:
-    """Return the path of a class or function. Ours go by their public names, which never move."""
-    package = importlib.import_module("lightning_rl")
+    """Return the path of a class or function."""
     module = getattr(target, "__module__", None) or type(target).__module__
     name = getattr(target, "__qualname__", f"<{type(target).__name__}>")
-    if module.startswith("lightning_rl.") and name in package.__all__:
-        module = "lightning_rl"
-    return f"{module}.{name}"
+    return str(with_public_paths(f"{module}.{name}"))
+
+
+def with_public_paths(settings: Any) -> Any:
+    """Turn each `lightning_rl.a.b.Name` into `lightning_rl.Name`, which never moves, if it can."""
+    if type(settings) is dict:
+        return {key: with_public_paths(x) for key, x in settings.items()}
+    if type(settings) is list:
+        return list(map(with_public_paths, settings))
+    found = _INNER_PATH.fullmatch(settings) if isinstance(settings, str) else None
+    is_public = found and found[1] in importlib.import_module("lightning_rl").__all__
+    return f"lightning_rl.{found[1]}" if found and is_public else settings
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import variables
-from lightning_rl.settings.class_paths import path_of
+from lightning_rl.settings.class_paths import path_of, with_public_paths
 from lightning_rl.settings.sb3_hints import instead_of
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -84,7 +84,7 @@ def as_setting(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if value is None or type(value) in (bool, int, float, str):
-        return value
+        return with_public_paths(value)
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, Mapping):

@@ -1,6 +1,5 @@
 """Files and flags as layers of one config."""
 
-import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_rl.cli.parsing import references
 from lightning_rl.cli.parsing.yaml_reader import MAX_DEPTH, parse
 from lightning_rl.core.errors import UsageError
+from lightning_rl.settings.class_paths import with_public_paths
 
 Config = dict[str, Any]
 
@@ -128,8 +128,8 @@ def _names_a_place(value: Any) -> bool:
 
 
 def _normalised(layer: Config) -> Config:
-    """Put each class section in its long form."""
-    layer = copy.deepcopy(layer)
+    """Return a copy, with public paths and with each class section in its long form."""
+    layer = with_public_paths(layer)
     for owner in map(layer.get, ("data", "evaluation")):
         if isinstance(owner, dict) and isinstance(owner.get("env"), str):
             owner["env"] = {"id": owner["env"]}
