@@ -11,6 +11,7 @@ from torch import Tensor
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree, leaves
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.functional.exploration import HeldNoise
@@ -38,6 +39,7 @@ class ActorCritic(Algorithm):
     scores_are_values = False
     default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 128}
     adjustable = (*Algorithm.adjustable, "lr", "target_tau", "max_grad_norm", "optimizer_kwargs")
+    rank_attributes: ClassVar = Algorithm.rank_attributes | {"held": "held_noise.held"}
 
     # How many amounts an action has.
     actions: int
@@ -57,7 +59,12 @@ class ActorCritic(Algorithm):
         super().__init__(**kwargs)
         self.target_tau = checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
         is_held = checks.count("model.longest_noise", longest_noise) > 1
-        self.noise = HeldNoise(longest_noise) if is_held else None
+        if is_held and type(self).with_noise is ActorCritic.with_noise:
+            raise UsageError(
+                f"model.longest_noise={longest_noise} needs {type(self).__name__}.with_noise, "
+                "which gives its actions under a given noise. Write that, or set it to 1."
+            )
+        self.held_noise = HeldNoise(longest_noise) if is_held else None
         self.critic_keys = checks.names("model.critic_keys", critic_keys)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
@@ -74,9 +81,9 @@ class ActorCritic(Algorithm):
         return Actions(self.random_actions(len(episode_start), action_mask))
 
     def explore(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
-        if self.noise is None:
+        if self.held_noise is None:
             return self.sampled_actions(self.rng, obs, action_mask)
-        noise = self.noise.draw(self.rng, len(leaves(obs)[0]), self.actions)
+        noise = self.held_noise.draw(self.rng, len(leaves(obs)[0]), self.actions)
         return self.with_noise(self.rng, obs, action_mask, noise)
 
     @torch.no_grad()
@@ -98,14 +105,6 @@ class ActorCritic(Algorithm):
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         shape = (len(batch.action), self.actions)
         return {name: self._noise(shape) for name in ("noise", "next_noise")}
-
-    def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | ({"held": self.noise.held} if self.noise else {})
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        if self.noise is not None:
-            self.noise.held = state["held"]
 
     def _noise(self, shape: Sequence[int]) -> Tensor:
         noise: Tensor = self.tensors(self.rng.standard_normal(tuple(shape), np.float32))

@@ -1,6 +1,7 @@
 """Behaviour cloning."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
+from lightning_rl.training.needs import Needs
 from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
@@ -69,6 +71,9 @@ class BehaviorCloning(Algorithm):
         self.components = checks.count("model.components", components)
         self.target_tau = checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
+
+    def needs(self) -> Needs:
+        return replace(super().needs(), online=self.learns_online)
 
     def build(self, spaces: Spaces) -> None:
         self.counts = choice_counts(spaces.action)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -86,6 +86,7 @@ class DQN(Remembering, ValueLearner):
     """
 
     action_spaces = (Discrete,)
+    rank_attributes: ClassVar = ValueLearner.rank_attributes | {"held": "explorer.held"}
 
     online: QNetwork
 
@@ -132,13 +133,10 @@ class DQN(Remembering, ValueLearner):
         if self.memory is not None:
             self.sequences = Sequences(self.sequence_length, self.burn_in)
 
-    def make_reward_scale(self) -> None:
-        if (
-            self.distributional and not self.centers_rewards
-        ):  # Its range suits only rewards of about 1.
-            self.reward_scale = RewardScale()
-        else:
-            super().make_reward_scale()
+    def make_reward_scale(self, spaces: Spaces) -> RewardScale:
+        if self.distributional and not self.centers_rewards:
+            return RewardScale()  # Its range suits only rewards of about 1.
+        return super().make_reward_scale(spaces)
 
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)
@@ -175,9 +173,7 @@ class DQN(Remembering, ValueLearner):
         return q
 
     def greedy_actions(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
-        online = self.online
-        scores = online.preferences(obs) if isinstance(online, QNetwork) else None
-        if scores is None:
+        if (scores := self.online.preferences(obs)) is None:
             return super().greedy_actions(obs, action_mask)
         return best_legal(scores, action_mask)
 
@@ -205,7 +201,7 @@ class DQN(Remembering, ValueLearner):
         return {} if self.memory else super().prepare(batch, sampler)
 
     def losses(self) -> dict[str, LossSpec]:
-        loss = self.distribution_loss if self.distributional else self.q_loss
+        loss: Callable[[Batch], Loss] = self.q_loss
         if self.memory is not None:
             loss = partial(self.sequence_loss, loss)
         return {"q": LossSpec(loss, self.online.parameters(), self.optimizer_spec)}
@@ -224,7 +220,7 @@ class DQN(Remembering, ValueLearner):
 
     def q_loss(self, batch: Batch) -> Loss:
         head = self.q_head
-        outputs = head.outputs(self.online, batch.obs, *_noise_in(batch, "noise"))
+        outputs = head.outputs(self.online, batch.obs, batch.extras.get("noise"))
         later = self._next_target(batch)
         if self.munchausen:
             q = head.mean(head.as_target(outputs.detach()))
@@ -233,18 +229,6 @@ class DQN(Remembering, ValueLearner):
             picker = self._next_online(batch) if self.double_q else head.mean(later)
             later = _of_action(later, best_action(picker, batch.next_action_mask))
         return head.loss(_of_action(outputs, batch.action), later.detach(), batch)
-
-    def distribution_loss(self, batch: Batch) -> Loss:
-        """The loss with `distributional`, for a subclass to replace."""
-        return DQN.q_loss(self, batch)
-
-    def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | ({"held": self.explorer.held} if self.explorer else {})
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        if self.explorer is not None:
-            self.explorer.held = state["held"]
 
     def _soft_backup(self, batch: Batch, q: Tensor, later: Tensor) -> tuple[Batch, Tensor]:
         """Return the batch with Munchausen's rewards, and `later` in the mean over next actions."""
@@ -263,17 +247,12 @@ class DQN(Remembering, ValueLearner):
         return noise
 
     def _next_online(self, batch: Batch) -> Any:
-        return predict(self.online, batch.next_obs, *_noise_in(batch, "next_noise"))
+        return predict(self.online, batch.next_obs, batch.extras.get("next_noise"))
 
     def _run_target(self, batch: Batch) -> Any:
-        head, inputs = self.q_head, (batch.next_obs, *_noise_in(batch, "target_noise"))
+        head, inputs = self.q_head, (batch.next_obs, batch.extras.get("target_noise"))
         return head.as_target(head.outputs(cast(QNetwork, self.target.network), *inputs))
 
 
 def _of_action(outputs: Tensor, action: Tensor) -> Tensor:
     return value_of(outputs, action) if outputs.ndim == 2 else distribution_of(outputs, action)
-
-
-def _noise_in(batch: Batch, name: str) -> tuple[Tensor, ...]:
-    """Return the noise as an argument, or none: a subclass's network may take only observations."""
-    return (batch.extras[name],) if name in batch.extras else ()

@@ -12,18 +12,17 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import amount_count
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
-from lightning_rl.core.records import Batch, Steps
+from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.categorical import categorical_loss, categorical_target
 from lightning_rl.functional.distributions import squashed_action, squashed_sample
+from lightning_rl.functional.exploration import HeldNoise
 from lightning_rl.networks.critics import UnitNormCritics
-from lightning_rl.networks.reward_scales import BoundingScale, running_sums
+from lightning_rl.networks.reward_scales import BoundingScale, RewardScale
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.networks.unit_norm import UnitNormNetwork
 from lightning_rl.schedules import Schedule, ScheduleLike
 from lightning_rl.settings import checks
-from lightning_rl.training.context import data_of
-from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 # The critics' atoms reach this far each way, and rewards are scaled so that returns do too.
@@ -59,7 +58,6 @@ class FlashSAC(ActorCritic):
     default_pace: ClassVar = ActorCritic.default_pace | {"warmup_steps": 2000}
     adjustable = (*ActorCritic.adjustable, "target_std")
 
-    reward_scale: BoundingScale
     support: Tensor
 
     def __init__(
@@ -96,6 +94,7 @@ class FlashSAC(ActorCritic):
         std = checks.number("model.target_std", target_std, low=0, above=True)
         self.entropy_per_amount = math.log(2 * math.pi * math.e * std**2) / 2
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
+        self.held_noise = HeldNoise(longest_noise)  # Also for 1, as stored runs drew that way.
 
     def build(self, spaces: Spaces) -> None:
         self.actions = actions = amount_count(spaces.action)
@@ -181,31 +180,8 @@ class FlashSAC(ActorCritic):
     def after_update(self) -> None:
         self.target.follow(self.critics, self.target_tau)
 
-    def make_reward_scale(self) -> None:
-        self.reward_scale = BoundingScale(_LARGEST_VALUE)
-
-    def measure_rewards(self, steps: Steps | None) -> None:
-        scale = self.reward_scale
-        reward = np.ravel(self.first_outcomes()[0] if steps is None else steps.reward).astype(float)
-        if steps is None:  # Those that a run starts with count as one long episode.
-            sums = running_sums(reward, np.zeros(len(reward), bool), self.gamma, 0.0)[0]
-        else:
-            shape = (-1, data_of(self.trainer).env.num_envs)
-            ended = np.logical_or(steps.terminated, steps.truncated).reshape(shape)
-            sums, scale.returns = running_sums(
-                reward.reshape(shape), ended, self.gamma, scale.returns
-            )
-            sums = sums if steps.valid is None else sums.ravel()[steps.valid]
-        scale.observe_returns(sums, Ranks(self.trainer).gather)
-
-    def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | {
-            "returns": self.reward_scale.returns,
-        }
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        self.reward_scale.returns = state["returns"]
+    def make_reward_scale(self, spaces: Spaces) -> RewardScale:
+        return BoundingScale(self.gamma, _LARGEST_VALUE)
 
     def _normals(self, obs: Tree) -> Tensor:
         return _bounded(self.actor_head.forward(self.actor_encoder.forward(obs)))

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, cast
 
@@ -15,13 +16,15 @@ from lightning_rl.buffers.rollout import RolloutBuffer
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch, Steps
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.policy_gradient import generalized_advantages
-from lightning_rl.networks.reward_scales import ReturnScale
+from lightning_rl.networks.reward_scales import ReturnScale, RewardScale
 from lightning_rl.settings import checks
 from lightning_rl.training.actor import refresh_states, seen_steps
 from lightning_rl.training.context import data_of
-from lightning_rl.training.dataset import Item
+from lightning_rl.training.needs import Needs
 from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.update.item import Item
 
 _KL_MARGIN = 1.5
 _PIECE_BYTES = 1 << 15
@@ -59,18 +62,18 @@ class OnPolicyAlgorithm(Algorithm):
             )
         self.epochs = checks.count("model.epochs", epochs)
         self.target_kl = checks.limit("model.target_kl", target_kl)
-        if target_kl is not None:
-            self.most_updates_per_item = 1  # So that each can be the last.
-        self.return_scale: ReturnScale | None = None
 
-    def make_reward_scale(self) -> None:
-        """A rollout is scaled once, as it is assessed. `unscaled` undoes a `return_scale`."""
+    def needs(self) -> Needs:
+        most = None if self.target_kl is None else 1  # So that each update can be the last.
+        return replace(super().needs(), epochs=self.epochs, most_updates_per_item=most)
+
+    def make_reward_scale(self, spaces: Spaces) -> RewardScale:
         if self.centers_rewards:
-            super().make_reward_scale()
-        else:
-            self.return_scale = ReturnScale()
+            return super().make_reward_scale(spaces)
+        return ReturnScale(self.gamma)
 
     def as_learned(self, batch: Batch) -> Batch:
+        """A rollout is scaled once, as it is assessed."""
         return batch
 
     @abstractmethod
@@ -131,36 +134,18 @@ class OnPolicyAlgorithm(Algorithm):
         ).ravel()
         return advantages if gaps is None else advantages - gaps
 
-    def unscaled(self, value: torch.Tensor) -> torch.Tensor:
-        """Return learned values in the game's units."""
-        return value if self.return_scale is None else value * self.return_scale()
-
-    def updates_per_round(self) -> int:
-        return self._updates_for(data_of(self.trainer).steps_per_round)
-
-    def _updates_for(self, steps: int) -> int:
-        return self.epochs * math.ceil(steps / data_of(self.trainer).batch_size)
-
     def start_learning(self, rounds: int) -> int:
         buffer = cast(RolloutBuffer, data_of(self.trainer).buffer)
         # Idle rows leave the ranks with different numbers of steps, but all must update alike.
         (steps,) = Ranks(self.trainer).max(len(buffer))
         buffer.close(self._assess_scaled, steps)
-        return self._updates_for(steps)
+        return self.epochs * math.ceil(steps / data_of(self.trainer).batch_size)
 
     def _assess_scaled(self, rollout: Steps) -> dict[str, np.ndarray]:
         num_envs = data_of(self.trainer).env.num_envs
-        if self.return_scale is not None:
-            ended = (rollout.terminated | rollout.truncated).reshape(-1, num_envs)
-            reward = rollout.reward.reshape(-1, num_envs)
-            self.return_scale.observe(
-                reward, ended, self.gamma, Ranks(self.trainer).sum, rollout.valid
-            )
-            rollout.reward = rollout.reward / self.return_scale().item()
         if self.reward_scale is not None:
-            discount = torch.from_numpy(self.gamma * ~rollout.terminated)
-            reward = self.reward_scale.apply_to(torch.from_numpy(rollout.reward).double(), discount)
-            rollout.reward = reward.float().numpy()
+            arrays = rollout.reward, self.gamma * ~rollout.terminated
+            rollout.reward = self.reward_scale.apply_to(*map(torch.from_numpy, arrays)).numpy()
         if self.sequences is not None and not self.clock.round_start:
             refresh_states(self, rollout, num_envs)  # The observations' statistics have changed.
         seen = seen_steps(self, rollout, partial(self.in_pieces, self.remember))
@@ -174,12 +159,3 @@ class OnPolicyAlgorithm(Algorithm):
             if kl > _KL_MARGIN * self.target_kl:
                 self.clock.owe_updates(0)
         return means
-
-    def rank_state(self) -> dict[str, Any]:
-        scale = self.return_scale
-        return super().rank_state() | ({} if scale is None else {"returns": scale.returns})
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        if self.return_scale is not None:
-            self.return_scale.returns = state["returns"]

@@ -76,6 +76,11 @@ class PPO(Remembering, OnPolicyAlgorithm):
         *("lr", "gae_lambda", "clip_range", "value_clip_range", "value_weight", "entropy_weight"),
         *("kl_limit", "normalize_advantages", "max_grad_norm", "optimizer_kwargs"),
     )
+    rank_attributes: ClassVar = OnPolicyAlgorithm.rank_attributes | {
+        "explained_variance": "explained_variance",
+        "advantage_sums": "_advantage_sums",
+        "lr_share": "optimizer_spec.lr_share",
+    }
 
     def __init__(
         self,
@@ -139,7 +144,8 @@ class PPO(Remembering, OnPolicyAlgorithm):
         return self.distribution.mode(self.actor(self.encoder.for_layers(obs)), action_mask)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self.unscaled(self._scaled_value(obs, action_mask))
+        encoder = self.critic_encoder if self.critic_keys else self.encoder
+        return self.critic.forward(encoder.for_layers(obs)).squeeze(1)
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
         return self.distribution.chances(self.actor(self.encoder.for_layers(obs)), action_mask)
@@ -169,7 +175,7 @@ class PPO(Remembering, OnPolicyAlgorithm):
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
         inputs = (rollout.obs, rollout.action_mask, rollout.action)
         log_probability, _, value = self.in_pieces(self._judge, *inputs)
-        advantage = self.advantages(rollout, value, self._scaled_value, self.gae_lambda)
+        advantage = self.advantages(rollout, value, self.value, self.gae_lambda)
         steps = slice(None) if rollout.valid is None else rollout.valid
         self.explained_variance = explained_variance(value[steps], (value + advantage)[steps])
         fields = {"log_probability": log_probability, "value": value, "advantage": advantage}
@@ -234,24 +240,9 @@ class PPO(Remembering, OnPolicyAlgorithm):
         clip_range = self.clip_range.at(self.clock)
         return {"clip_range": clip_range, "explained_variance": self.explained_variance}
 
-    def rank_state(self) -> dict[str, Any]:
-        steering = (self._advantage_sums, self.optimizer_spec.lr_share)
-        own = {"explained_variance": self.explained_variance, "steering": steering}
-        return super().rank_state() | own
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        self.explained_variance = state["explained_variance"]
-        if "steering" in state:
-            self._advantage_sums, self.optimizer_spec.lr_share = state["steering"]
-
     def _judge(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
         """Return the action's log-probability, the entropy and the value, each [B]."""
         features = self.encoder.for_layers(obs)
         seen = self.critic_encoder.for_layers(obs) if self.critic_keys else features
         outputs, value = self.actor.forward(features), self.critic.forward(seen)
         return *self.distribution.forward(outputs, mask, action), value.squeeze(1)
-
-    def _scaled_value(self, obs: Tree, mask: Tensor | None) -> Tensor:
-        encoder = self.critic_encoder if self.critic_keys else self.encoder
-        return self.critic.forward(encoder.for_layers(obs)).squeeze(1)

@@ -86,10 +86,11 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         return best_action(self._q(obs), action_mask)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self.unscaled(self._best_q(obs, action_mask))
+        q = self._q(obs)
+        return value_of(q, best_action(q, action_mask))
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self.unscaled(self._q(obs))
+        return self._q(obs)
 
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
@@ -108,7 +109,7 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         inputs = (rollout.obs, rollout.action_mask, rollout.action)
         value, taken = self.in_pieces(self._best_and_taken, *inputs)
         gaps = value - taken if self.correct_returns else None
-        target = value + self.advantages(rollout, value, self._best_q, self.q_lambda, gaps)
+        target = value + self.advantages(rollout, value, self.value, self.q_lambda, gaps)
         return {"target": target.astype(np.float32)}
 
     def losses(self) -> dict[str, LossSpec]:
@@ -118,15 +119,11 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         q = value_of(self._q(self.as_seen(batch).obs), batch.action)
         errors = batch.extras["target"] - q
         rows = {"q": q.detach(), "td_error": errors.detach().abs()}
-        metrics = {name: self.unscaled(weighted_mean(x, batch.weight)) for name, x in rows.items()}
+        metrics = {name: weighted_mean(x, batch.weight) for name, x in rows.items()}
         return Loss(weighted_mean(errors.square(), batch.weight) / 2, metrics=metrics)
 
     def _q(self, obs: Tree) -> Tensor:
         return self.head.forward(self.encoder.forward(obs))
-
-    def _best_q(self, obs: Tree, mask: Tensor | None) -> Tensor:
-        q = self._q(obs)
-        return value_of(q, best_action(q, mask))
 
     def _best_and_taken(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
         q = self._q(obs)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -11,10 +11,9 @@ from torch import Tensor
 
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.core.actions import choice_counts
-from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
-from lightning_rl.core.records import Actions, Batch, Steps
-from lightning_rl.core.spaces import Spaces
+from lightning_rl.core.records import Actions, Batch
+from lightning_rl.core.spaces import Spaces, require_objectives
 from lightning_rl.functional.exploration import HeldExploration, best_legal
 from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_target, value_of
 from lightning_rl.networks.ensemble import Ensemble
@@ -56,6 +55,10 @@ class WLearning(ValueLearner):
     default_num_envs = 4
     objective_metrics = ("won", "q", "w", "loss_q", "loss_w")
     adjustable = (*ValueLearner.adjustable, "w_epsilon", "w_target", "w_start_steps", "w_lr")
+    rank_attributes: ClassVar = ValueLearner.rank_attributes | {
+        "held": "explorer.held",
+        "losses": "_latest_losses",
+    }
 
     online: Ensemble
 
@@ -174,20 +177,9 @@ class WLearning(ValueLearner):
             q.follows = w.follows = "obeyed"
         return {"q": q, "w": w} if self.train_w and count > 1 else {"q": q}
 
-    def measure_rewards(self, steps: Steps | None) -> None:
-        if steps is not None:
-            self._require_objectives(steps.reward.shape[1])
-        super().measure_rewards(steps)
-
-    def _require_objectives(self, count: int) -> None:
-        if count != self.objectives:
-            raise UsageError(
-                f"The reward has {count} objective(s), but the environment's reward_space shows "
-                f"{self.objectives}. Give it one that fits."
-            )
-
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
-        self._require_objectives(batch.reward.shape[2])
+        assert self.spaces is not None
+        require_objectives(self.spaces, batch.reward.shape[2])
         if sampler == "q":
             return super().prepare(batch, sampler)
         # Made here, without gradients, so that the W loss cannot reach Q.
@@ -234,10 +226,3 @@ class WLearning(ValueLearner):
         names = [f"loss_{name}_{k}" for name in self.loss_specs for k in range(self.objectives)]
         losses = {name: self._latest_losses.get(f"train/{name}", math.nan) for name in names}
         return losses | self.metrics()
-
-    def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | {"losses": self._latest_losses, "held": self.explorer.held}
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        self._latest_losses, self.explorer.held = state["losses"], state["held"]

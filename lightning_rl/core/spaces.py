@@ -200,3 +200,11 @@ def _from_plain(plain: dict[str, Any]) -> gym.Space[Any]:
     if kind == "MultiBinary":
         return MultiBinary(shape[0] if len(shape) == 1 else shape)
     raise KeyError(kind)
+
+
+def require_objectives(spaces: Spaces, count: int) -> None:
+    if count != spaces.objectives:
+        raise UsageError(
+            f"The reward has {count} objective(s), but the environment's reward_space shows "
+            f"{spaces.objectives}. Give it one that fits."
+        )

@@ -38,31 +38,6 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-class NoRunner:
-    """The runner of a run that only learns from logged steps."""
-
-    view = View(None, None, np.zeros(0, bool))
-    has_idle_rows = False
-
-    def start(self) -> None:
-        pass
-
-    def step(self, action: np.ndarray) -> Tick:
-        raise NotImplementedError
-
-    def render(self) -> None:
-        pass
-
-    def state_dict(self) -> list[dict[str, Any]]:
-        return []
-
-    def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
-        return []
-
-    def close(self) -> None:
-        pass
-
-
 def open_runner(config: EnvConfig, seeds: Sequence[int], first_number: int = 0) -> Runner:
     """Make the environments to train on, one for each seed. See `make_copy` for their numbers."""
     return (WorkerRunner if config.workers else open_here)(config, seeds, first_number)

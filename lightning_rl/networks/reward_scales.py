@@ -1,18 +1,26 @@
 """What rewards are divided by under `normalize_rewards`. It is kept inside the model."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightning_rl.core.records import Steps
 from lightning_rl.networks.normalizer import FIRST_LOOK, LARGE, RunningMoments
 from lightning_rl.system.transfers import send
 
 _SMALL = 0.2
 _ROUNDING = 1e-13
 _LONGEST_HORIZON = 1000
+
+
+class Peers(Protocol):
+    """The processes of a run, which all make the same calls."""
+
+    def sum(self, tensor: Tensor) -> Tensor: ...
+    def gather(self, value: Any) -> list[Any]: ...
 
 
 class RewardScale(nn.Module):
@@ -26,6 +34,10 @@ class RewardScale(nn.Module):
     totals: Tensor
     # What a learned value of 0 stands for: a number, or one for each objective.
     baseline: Any = 0.0
+    # For a scale that goes by them, each environment's running sum [N]. It differs between ranks.
+    returns: Any = 0.0
+    # Whether it observes only whole rollouts that are learned from.
+    by_rollout: ClassVar[bool] = False
 
     def __init__(self, *, if_needed: bool = False) -> None:
         super().__init__()
@@ -37,14 +49,17 @@ class RewardScale(nn.Module):
         """Return the rewards that the networks learn from."""
         return reward / self.size
 
-    def observe(
-        self, reward: np.ndarray, terminated: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]
-    ) -> None:
-        squares = np.square(reward, dtype=np.float64).sum()
-        self._add(np.array([squares, np.count_nonzero(reward), reward.size, 0]), sum_over_ranks)
+    def observe(self, steps: Steps, num_envs: int, peers: Peers) -> None:
+        rows = slice(None) if steps.valid is None else steps.valid
+        self.count(steps.reward[rows], steps.terminated[rows], peers)
 
-    def _add(self, new: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        self.take(self._on_host + sum_over_ranks(torch.from_numpy(new)))
+    def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
+        """Take in the rewards [M] or [M, objectives] of steps whose environments are not known."""
+        squares = np.square(reward, dtype=np.float64).sum()
+        self._add(np.array([squares, np.count_nonzero(reward), reward.size, 0]), peers)
+
+    def _add(self, new: np.ndarray, peers: Peers) -> None:
+        self.take(self._on_host + peers.sum(torch.from_numpy(new)))
         self.totals.copy_(send(self._on_host, self.totals.device))
 
     def take(self, totals: Tensor) -> None:
@@ -94,16 +109,14 @@ class CenteredScale(RewardScale):
         elif reward.ndim > discount.ndim:
             discount = discount[..., None]
         centered: Tensor = reward - (1 - discount) * baseline
-        return centered / self.size
+        return (centered / self.size).float()
 
-    def observe(
-        self, reward: np.ndarray, terminated: np.ndarray, sum_over_ranks: Callable[[Tensor], Tensor]
-    ) -> None:
+    def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
         reward = reward.reshape(-1, self.totals.shape[1]).astype(np.float64)
         sums = np.empty(self.totals.shape)
         sums[0], sums[1] = len(reward), np.count_nonzero(terminated)
         sums[2], sums[3], sums[4] = reward.sum(0), np.square(reward).sum(0), terminated @ reward
-        self._add(sums, sum_over_ranks)
+        self._add(sums, peers)
 
     def take(self, totals: Tensor) -> None:
         self._on_host, gamma, sums = totals, self._gamma, totals.numpy()
@@ -126,19 +139,26 @@ class BoundingScale(RewardScale):
     """The deviation of the discounted sums of rewards so far, or more to keep them within `bound`.
 
     Its `totals` are their squares, their sum, their count and the largest in size.
-
-    Attributes:
-        returns: [N] each environment's running sum, which differs between ranks.
     """
 
-    def __init__(self, bound: float) -> None:
-        self._bound = bound
+    def __init__(self, gamma: float, bound: float) -> None:
+        self._gamma, self._bound = gamma, bound
         super().__init__(if_needed=True)
-        self.returns: Any = 0.0
 
-    def observe_returns(self, sums: np.ndarray, gather: Callable[[Any], list[Any]]) -> None:
+    def observe(self, steps: Steps, num_envs: int, peers: Peers) -> None:
+        steps = replace(steps, reward=steps.reward.astype(float))
+        sums, self.returns = _sums_of(steps, num_envs, self._gamma, self.returns)
+        self._add_sums(sums, peers)
+
+    def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
+        """They count as one long episode."""
+        reward = reward.ravel().astype(float)
+        sums, _ = _running_sums(reward, np.zeros(len(reward), bool), self._gamma, 0.0)
+        self._add_sums(sums, peers)
+
+    def _add_sums(self, sums: np.ndarray, peers: Peers) -> None:
         own = [np.square(sums).sum(), sums.sum(), sums.size, np.abs(sums).max(initial=0)]
-        rows = np.array([self._on_host.numpy(), *gather(own)])
+        rows = np.array([self._on_host.numpy(), *peers.gather(own)])
         self.take(torch.from_numpy(np.append(rows[:, :3].sum(axis=0), rows[:, 3].max())))
         self.totals.copy_(send(self._on_host, self.totals.device))
 
@@ -148,7 +168,40 @@ class BoundingScale(RewardScale):
         self._on_host, self.size = totals, max(variance**0.5, largest / self._bound) or 1.0
 
 
-def running_sums(
+class ReturnScale(RewardScale):
+    """For rollouts: the root mean square of the discounted sums of rewards so far.
+
+    Their deviation, the usual choice, would be 0 where every episode pays the same.
+    """
+
+    by_rollout = True
+
+    def __init__(self, gamma: float) -> None:
+        nn.Module.__init__(self)
+        self._gamma, self.moments, self.size = gamma, RunningMoments(()), 1.0
+        self.register_load_state_dict_post_hook(ReturnScale._read_moments)
+
+    def observe(self, steps: Steps, num_envs: int, peers: Peers) -> None:
+        sums, self.returns = _sums_of(steps, num_envs, self._gamma, self.returns)
+        self.moments.update(sums, peers.sum)
+        self._read_moments()
+
+    def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
+        """A rollout buffer starts empty."""
+
+    def _read_moments(self, *_: Any) -> None:
+        square = self.moments.variance + self.moments.mean.square()
+        self.size = square.sqrt().float().item() or 1.0
+
+
+def _sums_of(steps: Steps, num_envs: int, gamma: float, before: Any) -> tuple[np.ndarray, Any]:
+    """`_running_sums` for the true ones among `steps`."""
+    ended = (steps.terminated | steps.truncated).reshape(-1, num_envs)
+    sums, after = _running_sums(steps.reward.reshape(-1, num_envs), ended, gamma, before)
+    return sums.ravel() if steps.valid is None else sums.ravel()[steps.valid], after
+
+
+def _running_sums(
     reward: np.ndarray, ended: np.ndarray, gamma: float, before: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each episode's discounted sum so far [T, N], and what to carry on with [N]."""
@@ -161,34 +214,3 @@ def running_sums(
 
 def _read_totals(scale: RewardScale, _: Any) -> None:
     scale.take(scale.totals.to("cpu", copy=True))
-
-
-class ReturnScale(nn.Module):
-    """For rollouts: the root mean square of the discounted sums of rewards so far.
-
-    Their deviation, the usual choice, would be 0 where every episode pays the same.
-
-    Attributes:
-        returns: [N] each environment's running sum, which differs between ranks.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.moments = RunningMoments(())
-        self.returns: Any = 0.0
-
-    def forward(self) -> Tensor:
-        size = (self.moments.variance + self.moments.mean.square()).sqrt().float()
-        return torch.where(size > 0, size, 1.0)
-
-    def observe(
-        self,
-        reward: np.ndarray,
-        ended: np.ndarray,
-        gamma: float,
-        sum_over_ranks: Callable[[Tensor], Tensor],
-        valid: np.ndarray | None = None,
-    ) -> None:
-        """Take in the rewards and episode ends [T, N] of a rollout, and its true steps [T * N]."""
-        sums, self.returns = running_sums(reward, ended, gamma, self.returns)
-        self.moments.update(sums.ravel() if valid is None else sums.ravel()[valid], sum_over_ranks)

@@ -33,10 +33,10 @@ def upgrade_info(info: dict[str, Any]) -> None:
 
 
 def upgrade_weights(checkpoint: dict[str, Any], version: int, module: nn.Module) -> None:
-    """Fit the `state_dict` of format `version` to `module`, which was built from its settings.
-
-    No format so far has changed a tensor.
-    """
+    """Fit the `state_dict` of format `version` to `module`, which was built from its settings."""
+    weights = checkpoint["state_dict"]
+    for name in [x for x in weights if x.startswith("return_scale.moments.")]:  # Until format 3.
+        weights[name.replace("return_", "reward_", 1)] = weights.pop(name)
 
 
 def upgraded_settings(cls: type, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from lightning_rl.envs.config import EnvChanges, EnvConfig, settings_of_changes
 from lightning_rl.envs.conventions import find_conventions
 from lightning_rl.envs.playing import Move, Score
 from lightning_rl.envs.reading.inputs import Inputs
+from lightning_rl.envs.records import View
 from lightning_rl.logged.recording import Recording
 from lightning_rl.runs.checkpoint_file import read_checkpoint, run_info
 from lightning_rl.serving.onnx import export_onnx
@@ -31,8 +32,8 @@ from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_module
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders
 from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
-from lightning_rl.training.actor import Recall, play
-from lightning_rl.training.agent import values_of
+from lightning_rl.training.actor import Player, play
+from lightning_rl.training.learner import values_of
 from lightning_rl.training.reporting.camera import Camera
 
 
@@ -70,16 +71,14 @@ class Policy:
         decoder = partial(action_decoder, self.action_space, module.spaces.action_range)
         self._decode, self._decode_batch = decoder(), decoder(batched=True)
         self.deterministic = module.deterministic
-        self._rng = np.random.default_rng()
-        self._recall = Recall()
+        self._player = Player(module, None, deterministic=self.deterministic)
 
     def act(
         self, observation: Any, action_mask: Any = None, *, deterministic: bool | None = None
     ) -> Any:
         """Return the best legal action, or one drawn from the policy: a member of its space."""
         obs, mask = self._for_acting.single(observation, action_mask)
-        self._require_masks(mask)
-        return self._decode(self._actions(self._seen(obs), mask, deterministic).tolist()[0])
+        return self._decode(self._actions(View(obs, mask, False), deterministic).tolist()[0])
 
     def act_batch(
         self,
@@ -95,10 +94,7 @@ class Policy:
         forgets the past of the rows whose `episode_starts` [N] is true.
         """
         obs, masks = self._for_acting.batch(observations, action_masks)
-        self._require_masks(masks)
-        return self._decode_batch(
-            self._actions(self._seen(obs, episode_starts), masks, deterministic)
-        )
+        return self._decode_batch(self._actions(View(obs, masks, episode_starts), deterministic))
 
     def value(self, observation: Any, action_mask: Any = None) -> Any:
         """Return the state's value in the game's units: a float, or one for each objective."""
@@ -116,16 +112,14 @@ class Policy:
             raise UsageError(
                 f"The actions {self.action_space} are continuous, and so have no probabilities."
             )
-        obs, mask = self._for_acting.single(observation, action_mask)
-        self._require_masks(mask)
-        seen = self._seen(obs, keep=False)
-        return self.module.action_chances(*self.module.tensors((seen, mask)))[0].numpy()
+        inputs = self._glimpse(*self._for_acting.single(observation, action_mask))
+        return self.module.action_chances(*inputs)[0].numpy()
 
     def reset(self, seed: int | None = None) -> None:
         """Call it between episodes. With a `seed`, the draws that follow can be repeated."""
-        self._recall = Recall()
+        self._player.forget()
         if seed is not None:
-            self._rng = np.random.default_rng(seed)
+            self._player.rng = np.random.default_rng(seed)
 
     @property
     def names(self) -> Names:
@@ -243,10 +237,22 @@ class Policy:
             require_spaces(config := config.changed(changes), self._spaces, "That environment")
         return config
 
-    def _seen(self, obs: Tree, episode_starts: Any = False, *, keep: bool = True) -> Tree:
+    def _actions(self, view: View, deterministic: bool | None) -> np.ndarray:
+        self._require_masks(view.action_mask)
+        self._require_rows(view.obs, view.episode_start)
+        self._player.deterministic = self._is_greedy(deterministic)
+        return self._player(view).action
+
+    def _glimpse(self, obs: Tree, masks: np.ndarray | None) -> Tree:
+        """Return the tensors that the module takes for these, and leave the memory as it is."""
+        self._require_masks(masks)
+        self._require_rows(obs, False)
+        return self.module.tensors((copy.copy(self._player).see(obs, False), masks))
+
+    def _require_rows(self, obs: Tree, episode_starts: Any) -> None:
         if self.module.sequences is None:
-            return obs
-        rows, state = len(nested.leaves(obs)[0]), self._recall.state
+            return
+        rows, state = len(nested.leaves(obs)[0]), self._player.state
         if state is not None and len(state) != rows:
             raise UsageError(
                 f"The policy remembers {len(state)} episode(s), and is given {rows} "
@@ -254,21 +260,10 @@ class Policy:
             )
         if np.shape(episode_starts) not in ((), (rows,)):
             raise UsageError(f"episode_starts needs one flag for each of {rows} observation(s).")
-        recall = self._recall if keep else copy.copy(self._recall)
-        return recall.see(self.module, obs, np.broadcast_to(episode_starts, rows))
-
-    def _actions(
-        self, obs: Tree, masks: np.ndarray | None, deterministic: bool | None
-    ) -> np.ndarray:
-        if self._is_greedy(deterministic):
-            return self.module.greedy_actions(obs, masks)
-        with torch.no_grad():
-            return self.module.sampled_actions(self._rng, obs, masks)
 
     @torch.no_grad()
     def _values(self, obs: Tree, masks: np.ndarray | None) -> np.ndarray:
-        self._require_masks(masks)
-        return values_of(self.module, *self.module.tensors((self._seen(obs, keep=False), masks)))
+        return values_of(self.module, *self._glimpse(obs, masks))
 
     def _require_masks(self, masks: np.ndarray | None) -> None:
         if masks is None and self.module.has_action_masks:

@@ -9,7 +9,7 @@ from lightning_rl.core.actions import action_decoder, action_parts, middle_and_r
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.logged.source import Source
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.needs import Needs
 
 _FIX = (
     "Give the range as data.env.action_range: [low, high]; or remove the wrapper ClipAction, if "
@@ -22,7 +22,7 @@ def unbounded_parts(spaces: Spaces) -> list[Any]:
     return [x for x in parts if isinstance(x.space, Box) and not np.all(real_bounds(x.space))]
 
 
-def range_for_new_run(module: Agent, spaces: Spaces, logs: Source | None) -> list[Any] | None:
+def range_for_new_run(needs: Needs, spaces: Spaces, logs: Source | None) -> list[Any] | None:
     """Return that of the `logs`, for a run that learns from nothing else; or refuse to guess one.
 
     A policy that learns from its own rollouts needs none, as its mean can move anywhere.
@@ -31,7 +31,7 @@ def range_for_new_run(module: Agent, spaces: Spaces, logs: Source | None) -> lis
     if logs is not None:
         return _logged_range(parts, logs.read(spaces).action)
     space = parts[0].space
-    if module.on_policy:
+    if needs.on_policy:
         is_open = ~np.logical_and(*real_bounds(space))
         middle, reach = (x[is_open].flat[0] for x in middle_and_reach(space))
         notices.warning(
@@ -39,9 +39,9 @@ def range_for_new_run(module: Agent, spaces: Spaces, logs: Source | None) -> lis
             "to move far from there. %s",
             *(space, middle - reach, middle + reach, _FIX),
         )
-    elif not getattr(module, "is_baseline", False):
+    elif needs.action_range:
         raise UsageError(
-            f"The action space {space} lacks a bound, and {type(module).__name__} acts only within "
+            f"The action space {space} lacks a bound, and {needs.name} acts only within "
             f"a range. {_FIX}"
         )
     return None

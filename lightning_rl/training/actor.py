@@ -1,9 +1,9 @@
-"""Carries an agent's memory from step to step. Without one, observations pass as they are."""
+"""Acting, apart from learning: for the collector, evaluations, the camera and a served policy."""
 
-from collections.abc import Callable, Iterable
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,75 +12,122 @@ from lightning_rl.buffers.sequences import EPISODE_START, SEQUENCE_START, STATE
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
-from lightning_rl.core.records import Steps
+from lightning_rl.core.records import Actions, Steps
 from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Move, play_episodes
 from lightning_rl.envs.records import Episode, View
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.learner import Learner
 
 
-class Recall:
-    """The memory of N episodes that run side by side.
+class Actor:
+    """Explores in N streams by a learner's networks, and keeps each stream's memory.
 
     Attributes:
-        state: [N, state_size] after the latest observations, or None before the first.
+        seen: what the latest observations were taken for. Without a memory, it is they.
+        state: [N, state_size] after those observations, or None before the first.
         ages: [N] how many observations each episode has shown.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self.forget()
+
+    def forget(self) -> None:
+        self.seen: Tree = None
         self.state: np.ndarray | None = None
         self.ages: Any = 0
+        # The extra fields from which a buffer can replay the memory's latest step.
+        self.recalled: dict[str, np.ndarray] = {}
 
-    def see(self, agent: Agent, obs: Tree, episode_start: Any) -> Tree:
-        """Take in the next observations, and return what the agent's methods take for them."""
-        return self.see_and_record(agent, obs, episode_start)[0]
+    def __call__(self, view: View) -> Actions:
+        seen = self.see(view.obs, view.episode_start)
+        actions = self.learner.act(seen, view.action_mask, view.episode_start)
+        if not self.recalled:
+            return actions
+        return actions._replace(extras=(actions.extras or {}) | self.recalled)
 
-    def see_and_record(
-        self, agent: Agent, obs: Tree, episode_start: Any
-    ) -> tuple[Tree, dict[str, np.ndarray]]:
-        """`see`, with the extra fields that a buffer keeps for the step."""
-        if agent.sequences is None:
-            return obs, {}
-        starts = np.array(episode_start, bool)
-        before = np.zeros((len(starts), agent.state_size), np.float32)
-        if self.state is not None:
-            np.copyto(before, self.state, where=~starts[:, None])
-        ages = np.where(starts, 0, self.ages)
-        seen, self.state = _remembered(agent, obs, before)
-        self.ages = ages + 1
-        begins = ages % agent.sequences.stride == 0
-        return seen, {STATE: before, EPISODE_START: starts, SEQUENCE_START: begins}
+    def see(self, obs: Tree, episode_start: Any) -> Tree:
+        """Take in the next observations, and return what the learner's methods take for them.
+
+        `episode_start` is [N], or one flag for all.
+        """
+        self.seen = obs
+        if (sequences := self.learner.sequences) is not None:
+            starts = np.full(len(nested.leaves(obs)[0]), episode_start, bool)
+            before = np.zeros((len(starts), self.learner.state_size), np.float32)
+            if self.state is not None:
+                np.copyto(before, self.state, where=~starts[:, None])
+            ages = np.where(starts, 0, self.ages)
+            self.seen, self.state = _remembered(self.learner, obs, before)
+            self.ages, begins = ages + 1, ages % sequences.stride == 0
+            self.recalled = {STATE: before, EPISODE_START: starts, SEQUENCE_START: begins}
+        return self.seen
+
+    def copy(self) -> Self:
+        """Return an actor that goes on by itself, with the same weights and clock as they change.
+
+        It has its own memory and its own `rank_state`, and so its own generator and exploration.
+        """
+        learner = self.learner
+        shared = (*learner.children(), *learner.parameters(), *learner.buffers(), learner.clock)
+        return copy.deepcopy(self, {id(x): x for x in shared})
+
+    def frozen(self) -> Self:
+        """Return a copy with its own weights and clock too, which no later update changes."""
+        twin = copy.deepcopy(self)
+        twin.learner.requires_grad_(False)
+        return twin
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the weights and the clock."""
+        return {
+            "algorithm": to_plain(self.learner.rank_state(), "rank_state()"),
+            "recall": to_plain({"state": self.state, "ages": self.ages}),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(from_plain(state.get("recall", {})))
+        self.learner.load_rank_state(from_plain(state["algorithm"]))
 
 
-class Player:
-    """Plays one game with a memory of its own: by the best actions, or by draws that follow `seed`.
+class Player(Actor):
+    """Acts as the trained policy does: by its best actions, or by draws from `rng`."""
 
-    Attributes:
-        seen: what the agent took the latest observations for.
-    """
+    def __init__(self, learner: Learner, seed: int | None, *, deterministic: bool) -> None:
+        super().__init__(learner)
+        self.deterministic = deterministic
+        self.rng = np.random.default_rng(seed)
 
-    def __init__(self, agent: Agent, seed: int, *, deterministic: bool) -> None:
-        self._agent, self._recall = agent, Recall()
-        # A stream of its own, since the environment's generator starts from `seed` itself.
-        self._rng = None if deterministic else np.random.default_rng(spawn_seed(seed, "draws"))
+    @classmethod
+    def of_game(cls, learner: Learner, seed: int, *, deterministic: bool) -> Self:
+        """Its draws have a stream of their own, since the environment's starts from `seed`."""
+        return cls(learner, spawn_seed(seed, "draws"), deterministic=deterministic)
 
-    def __call__(self, view: View) -> np.ndarray:
-        agent, (obs, mask, starts) = self._agent, view
-        if mask is None and agent.has_action_masks:
+    def __call__(self, view: View) -> Actions:
+        learner, mask = self.learner, view.action_mask
+        if mask is None and learner.has_action_masks:
             raise UsageError(
                 "The policy was trained with action masks, and this environment gives none, so it "
                 "could choose an illegal action. Give them in its info['action_mask']."
             )
-        self.seen = self._recall.see(agent, obs, starts)
-        if self._rng is None:
-            return agent.greedy_actions(self.seen, mask)
+        seen = self.see(view.obs, view.episode_start)
+        if self.deterministic:
+            return Actions(learner.greedy_actions(seen, mask))
         with torch.no_grad():
-            return agent.sampled_actions(self._rng, self.seen, mask)
+            return Actions(learner.sampled_actions(self.rng, seen, mask))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"draws": to_plain(self.rng)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.rng = from_plain(state["draws"])
 
 
 def play(
-    agent: Agent,
+    learner: Learner,
     env: EnvConfig,
     seeds: Iterable[int],
     cap: int | None,
@@ -88,33 +135,36 @@ def play(
     deterministic: bool,
     record: Callable[[list[Move]], None] | None = None,
 ) -> list[Episode]:
-    new_player = partial(Player, agent, deterministic=deterministic)
+    def new_player(seed: int) -> Callable[[View], np.ndarray]:
+        player = Player.of_game(learner, seed, deterministic=deterministic)
+        return lambda view: player(view).action
+
     return play_episodes(env, new_player, seeds, cap, record=record)
 
 
-def seen_steps(agent: Agent, steps: Steps, remember: Callable[..., Any] | None = None) -> Steps:
-    """Return collected steps with what the agent saw in place of their observations.
+def seen_steps(learner: Learner, steps: Steps, remember: Callable[..., Any] | None = None) -> Steps:
+    """Return collected steps with what the learner saw in place of their observations.
 
     An episode's last observation is seen with that episode's memory, not the next one's.
-    `remember` is `agent.remember` for arrays.
+    `remember` is `learner.remember` for arrays.
     """
-    if agent.sequences is None:
+    if learner.sequences is None:
         return steps
-    remember = remember or (lambda *arrays: _remembered(agent, *arrays))
+    remember = remember or (lambda *arrays: _remembered(learner, *arrays))
     obs, state = remember(steps.obs, steps.extras[STATE])
     return replace(steps, obs=obs, next_obs=remember(steps.next_obs, state)[0])
 
 
-def refresh_states(agent: Agent, steps: Steps, num_envs: int) -> None:
+def refresh_states(learner: Learner, steps: Steps, num_envs: int) -> None:
     """Give the steps the states that they would be met with now."""
-    states, recall = steps.extras[STATE], Recall()
-    recall.state = states[:num_envs]
+    states, actor = steps.extras[STATE], Actor(learner)
+    actor.state = states[:num_envs]
     for rows in np.arange(len(states)).reshape(-1, num_envs):
-        inputs = nested.take_rows((steps.obs, steps.extras[EPISODE_START]), rows)
-        states[rows] = recall.see_and_record(agent, *inputs)[1][STATE]
+        actor.see(*nested.take_rows((steps.obs, steps.extras[EPISODE_START]), rows))
+        states[rows] = actor.recalled[STATE]
 
 
 @torch.no_grad()
-def _remembered(agent: Agent, obs: Tree, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    seen, after = agent.remember(*agent.tensors((obs, state)))
-    return seen.numpy(force=True), after.numpy(force=True)
+def _remembered(learner: Learner, obs: Tree, state: np.ndarray) -> tuple[Tree, np.ndarray]:
+    seen, after = learner.remember(*learner.tensors((obs, state)))
+    return nested.map_leaves(lambda x: x.numpy(force=True), seen), after.numpy(force=True)

@@ -1,7 +1,6 @@
 """Whether an algorithm, an environment and a trainer fit together. Checked before a run starts."""
 
 import inspect
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -11,12 +10,11 @@ from lightning_rl.core.actions import is_mixed
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import Spaces, are_alike, require_same_meaning
 from lightning_rl.settings.class_paths import path_of, public_objects
-from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.learner import Learner
 from lightning_rl.training.lightning import refusals
 from lightning_rl.training.update.compiling import require_compiler
 from lightning_rl.training.update.gradient_hooks import check_gradient_hooks
-from lightning_rl.training.update.losses import LossSpec
 
 
 def check_datamodule(trainer: pl.Trainer) -> None:
@@ -26,7 +24,7 @@ def check_datamodule(trainer: pl.Trainer) -> None:
         raise UsageError("An algorithm needs an environment: pass datamodule=rl.RLDataModule(...).")
 
 
-def check_action_space(algorithm: type[Agent], space: gym.Space[Any]) -> None:
+def check_action_space(algorithm: type[Learner], space: gym.Space[Any]) -> None:
     if isinstance(space, algorithm.action_spaces):
         return
     fitting = [
@@ -60,21 +58,3 @@ def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:
     check_gradient_hooks(trainer, compiled=compiled)
     if compiled:
         require_compiler()
-
-
-def samplers_of(losses: Mapping[str, LossSpec]) -> dict[str, str | None]:
-    """Return each sampler that `losses` use, with its `where`."""
-    samplers: dict[str, str | None] = {}
-    if not any(spec.is_in_every_update and not spec.start_steps for spec in losses.values()):
-        raise UsageError(
-            "An algorithm needs a loss without `first_updates` and `start_steps`, and with `every` "
-            "at 1."
-        )
-    if (first := next(iter(losses.values()))).copies and first.where:
-        raise UsageError("The first loss cannot have both `copies` and `where`.")
-    for name, spec in losses.items():
-        if not spec.parameters:
-            raise UsageError(f"The loss '{name}' has no parameter to train.")
-        if any(samplers.setdefault(x, where) != where for x, where in spec.samplers.items()):
-            raise UsageError(f"Losses that share the sampler '{spec.sampler}' differ in `where`.")
-    return samplers

@@ -7,14 +7,14 @@ from typing import TypeVar, cast
 import pytorch_lightning as pl
 
 from lightning_rl.schedules import Clock
-from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.learner import Learner
 
 T = TypeVar("T")
 
 
-def agent_of(trainer: pl.Trainer) -> Agent:
-    return cast(Agent, trainer.lightning_module)
+def learner_of(trainer: pl.Trainer) -> Learner:
+    return cast(Learner, trainer.lightning_module)
 
 
 def callbacks_of(trainer: pl.Trainer, kind: type[T]) -> Iterator[T]:
@@ -22,7 +22,7 @@ def callbacks_of(trainer: pl.Trainer, kind: type[T]) -> Iterator[T]:
 
 
 def clock_of(trainer: pl.Trainer) -> Clock:
-    return agent_of(trainer).clock
+    return learner_of(trainer).clock
 
 
 def data_of(trainer: pl.Trainer) -> RLDataModule:

@@ -16,7 +16,7 @@ from lightning_rl.settings.class_paths import import_class, path_of
 from lightning_rl.settings.defaults import take_stored
 from lightning_rl.settings.recording import refuse_placeholders
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.needs import Needs
 
 DEFAULT_PACE = {
     "warmup_steps": 1000,
@@ -31,13 +31,13 @@ BUDGET = ("total_steps", "total_episodes", "total_updates")
 LONGEST_EPISODIC_ROUND = 10_000
 
 
-def algorithm_defaults(module: Agent, *, has_dataset: bool) -> dict[str, Any]:
+def algorithm_defaults(needs: Needs, *, has_dataset: bool) -> dict[str, Any]:
     """Return the pace, the budget and the buffer, as `RLDataModule.settings` gives them."""
-    budget: dict[str, Any] = {"total_steps": module.default_total_steps}
-    if has_dataset and module.default_total_updates:
-        budget = {"total_updates": module.default_total_updates}
-    buffer = {"buffer": buffer_settings(module.default_buffer())}
-    pace = pace_from(module.default_pace, {}, on_policy=module.on_policy)
+    budget: dict[str, Any] = {"total_steps": needs.total_steps}
+    if has_dataset and needs.total_updates:
+        budget = {"total_updates": needs.total_updates}
+    buffer = {"buffer": buffer_settings(needs.new_buffer())}
+    pace = pace_from(needs.pace, {}, on_policy=needs.on_policy)
     return pace | dict.fromkeys(BUDGET) | budget | buffer
 
 

@@ -1,38 +1,28 @@
 """The environment, the buffer, and the pace between collecting and learning."""
 
-import math
 import os
-import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import gymnasium as gym
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.buffers.base import Buffer, BufferNeeds
-from lightning_rl.buffers.frames import least_bytes
-from lightning_rl.buffers.held_out import HeldOut, checked_ranges
-from lightning_rl.buffers.layout import Layout
-from lightning_rl.buffers.sequences import SEQUENCE_START
-from lightning_rl.core import nested
+from lightning_rl.buffers.base import Buffer
+from lightning_rl.buffers.held_out import checked_ranges
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.seeds import spawn_seed
-from lightning_rl.core.spaces import Spaces, example_observation, space_to_plain
+from lightning_rl.core.spaces import Spaces, space_to_plain
 from lightning_rl.core.tensor_codec import to_plain
-from lightning_rl.envs.building.goals import GoalRules
 from lightning_rl.envs.building.inspection import read_spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.logged.source import Source
 from lightning_rl.runs.migrations import upgraded_settings
-from lightning_rl.schedules import Clock
 from lightning_rl.settings import checks
-from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.recording import (
     as_setting,
     explaining_arguments,
@@ -40,11 +30,9 @@ from lightning_rl.settings.recording import (
     refuse_changes,
 )
 from lightning_rl.training.action_range import range_for_new_run, unbounded_parts
-from lightning_rl.training.agent import Agent
 from lightning_rl.training.data_defaults import (
     BUDGET,
     DEFAULT_TOTAL_STEPS,
-    LONGEST_EPISODIC_ROUND,
     PACE,
     algorithm_defaults,
     buffer_settings,
@@ -55,18 +43,16 @@ from lightning_rl.training.data_defaults import (
 from lightning_rl.training.dataset import (
     NO_LOADER_WORKERS,
     ExperienceDataset,
-    Item,
     PassThroughLoader,
 )
 from lightning_rl.training.logged_data import (
-    check_learner,
     is_same_dataset,
     spaces_without_env,
-    with_logged_share,
 )
+from lightning_rl.training.needs import Needs
 from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.update.item import Item
 
-_MAX_ITEM_BYTES = 64 << 20
 # Lightning's advice for data on disk and for supervised models; none of it holds here.
 _MISPLACED_WARNINGS = (
     r".*`IterableDataset` has `__len__` defined",
@@ -172,8 +158,7 @@ class RLDataModule(pl.LightningDataModule):
         vars(self).update(pace_from({}, self._given_pace))
         self.max_updates_per_item = checks.count("data.max_updates_per_item", max_updates_per_item)
         self.held_out = held_out
-        self._held_out_ranges = checked_ranges(held_out)
-        self.held_out_steps: HeldOut | None = None
+        checked_ranges(held_out)
         self.test_episodes = checks.count("data.test_episodes", test_episodes)
         if num_workers:
             raise UsageError(f"data.num_workers={num_workers} is refused. {NO_LOADER_WORKERS}")
@@ -221,13 +206,16 @@ class RLDataModule(pl.LightningDataModule):
             # What `seed_everything` or `torch.manual_seed` was last given. Every stream of the
             # run is spawned from it.
             self.seed = Ranks(self.trainer).first(torch.initial_seed) % 2**32
+            if self._needs.on_policy and "updates_per_round" in self._given_pace:
+                notices.warning(
+                    "data.updates_per_round is not used: %s has model.epochs.", self._needs.name
+                )
 
     def _choose_action_range(self, *, is_fit: bool) -> None:
-        assert self.trainer is not None
         chosen = None if self.policy_spaces is None else self.policy_spaces.action_range
         if chosen is None and is_fit and not self._resumes:
-            module, logs = cast(Agent, self.trainer.lightning_module), self.logged
-            chosen = range_for_new_run(module, self.spaces, None if self.collects else logs)
+            logs = None if self.collects else self.logged
+            chosen = range_for_new_run(self._needs, self.spaces, logs)
         self.env = replace(self.env, action_range=chosen)
         self.spaces = replace(self.spaces, action_range=chosen)
 
@@ -245,22 +233,23 @@ class RLDataModule(pl.LightningDataModule):
             kept["find_masks"] = False
         self.env = replace(self.env, **kept)
 
-    def take_defaults(self, module: Agent, stored: Mapping[str, Any] | None = None) -> None:
-        """Fill in what the user left open: from the `stored` settings, or as `module` prefers."""
-        self.defaults = algorithm_defaults(module, has_dataset=self.logged is not None)
+    def take_defaults(self, needs: Needs, stored: Mapping[str, Any] | None = None) -> None:
+        """Fill in what the user left open: from the `stored` settings, or else by `needs`."""
+        self._needs = needs
+        self.defaults = algorithm_defaults(needs, has_dataset=self.logged is not None)
         self._resumes = stored is not None
         preferred = self.defaults if stored is None else stored
-        vars(self).update(pace_from(preferred, self._given_pace, on_policy=module.on_policy))
+        vars(self).update(pace_from(preferred, self._given_pace, on_policy=needs.on_policy))
         if self._chosen.get("budget") == self._budget():
             self._choose_budget(preferred)
         if not self.env.has_num_envs or self._chosen.get("num_envs") == self.env.num_envs:
-            copies = module.default_num_envs if self.collects else 1
+            copies = needs.num_envs if self.collects else 1
             self._choose_num_envs(copies if stored is None else stored["env"]["num_envs"])
         given = None if self.buffer is self._chosen.get("buffer") else self.buffer
         if stored is not None:
-            self.buffer = stored_buffer(given, stored["buffer"], module.default_buffer())
+            self.buffer = stored_buffer(given, stored["buffer"], needs.new_buffer())
         elif given is None:
-            self.buffer = module.default_buffer()
+            self.buffer = needs.new_buffer()
         self._chosen["buffer"] = self.buffer if given is None else None
 
     def _budget(self) -> dict[str, int | None]:
@@ -273,120 +262,6 @@ class RLDataModule(pl.LightningDataModule):
     def _choose_num_envs(self, copies: int) -> None:
         self.env = replace(self.env, num_envs=max(copies, self.env.workers))
         self._chosen["num_envs"] = self.env.num_envs
-
-    def new_clock(self) -> Clock:
-        steps = (self.total_updates or 0) + (self.total_steps or 0)
-        is_endless = self.total_episodes and not self.total_steps
-        return Clock(sys.maxsize if is_endless else steps, total_episodes=self.total_episodes)
-
-    def spent_budget(self, clock: Clock) -> str:
-        """Return what the finished run has used up: "steps", "episodes" or "updates"."""
-        if not self.collects:
-            return "updates"
-        return "steps" if clock.steps >= clock.total_steps else "episodes"
-
-    def planned_updates(self, module: Agent) -> int:
-        """Return about how many updates the run makes, or 0 if it has no budget in steps."""
-        steps = (self.total_steps or 0) / Ranks(module.trainer).size
-        online = int(steps / self.steps_per_round * module.updates_per_round())
-        return online + (self.total_updates or 0)
-
-    def attach(self, module: Agent, samplers: Mapping[str, str | None]) -> None:
-        """Fit the buffer and the dataset to the algorithm `module`, before a run."""
-        ranks = Ranks(module.trainer)
-        layout = Layout.of("obs", nested.join([example_observation(self.spaces.observation)]))
-        buffer = self.buffer
-        assert buffer is not None
-        check_learner(module, self.logged, collects=self.collects)
-        self._check_kind_of_learning(module, buffer)
-        if self.total_updates or self.dataset_share:
-            buffer = with_logged_share(buffer, self.dataset_share)
-        if is_trial := module.trainer.fast_dev_run:  # type: ignore[attr-defined]
-            # Its limit on `global_step` then ends the run, after real updates.
-            self.warmup_steps, module.trainer.limit_train_batches = 0, 1.0
-        if self._held_out_ranges:
-            self.held_out_steps = HeldOut(
-                self._held_out_ranges, self.spaces.history_steps, module.n_step
-            )
-        specs = module.loss_specs.values()
-        follows = {name: x for s in specs for name, x in s.by_sampler(s.follows).items() if x}
-        if follows and not buffer.cuts_windows:
-            raise UsageError(
-                f"A {type(buffer).__name__} does not cut n-step windows where another policy "
-                f"acted, as {type(module).__name__} needs. Set model.n_step to 1."
-            )
-        if module.sequences is not None and not module.on_policy:
-            samplers = dict.fromkeys(samplers, SEQUENCE_START)
-        # A return that cannot be corrected for exploring is only right over one step.
-        is_single = module.reads_inner_steps and not buffer.gives_inner_steps
-        buffer.attach(
-            BufferNeeds(
-                gamma=module.gamma,
-                n_step=1 if is_single else module.n_step,
-                samplers=samplers,
-                num_envs=self.env.num_envs,
-                batch_size=self.batch_size,
-                warmup_steps=math.ceil(self.warmup_steps / ranks.size),
-                observation_bytes=least_bytes(layout),
-                buffers_per_machine=ranks.per_machine,
-                held_out=self.held_out_steps,
-                optional=frozenset(x for s in specs if s.copies and s.where for x in s.samplers),
-                follows=follows,
-                compressible_bytes=least_bytes(layout) - least_bytes(layout, compress=True),
-                sequences=module.sequences,
-                inner_steps=module.reads_inner_steps and not is_single,
-                goals=partial(GoalRules, self.env, self.spaces),
-            )
-        )
-        runs = None if module.on_policy else module.sequences
-        observations = 1 + (module.n_step if module.reads_inner_steps else 1)
-        if runs is not None:
-            observations = runs.burn_in + runs.length + module.n_step
-        update_bytes = observations * layout.nbytes * self.batch_size * len(samplers)
-        fitting = 1 if is_trial else max(1, _MAX_ITEM_BYTES // max(1, update_bytes))
-        max_updates = min(
-            self.max_updates_per_item, fitting, module.most_updates_per_item or fitting
-        )
-        # Enough for the run to be one epoch. If a resume needs more, another epoch does no harm.
-        steps = self.total_steps or (self.total_episodes or 1) * LONGEST_EPISODIC_ROUND
-        shortest_round = 1 if self.episodes_per_round else self.steps_per_round
-        rounds = (steps // ranks.size + self.env.num_envs) // shortest_round + 2
-        rounds *= 2 if self.spaces.batch_size else 1  # Every other row of a rollout may be idle.
-        breaks = [x.first_updates for x in specs if x.first_updates]
-        self.dataset = ExperienceDataset(
-            buffer,
-            module.clock,
-            list(dict.fromkeys(x.sampler for x in specs)),
-            batch_size=self.batch_size,
-            max_updates=max_updates,
-            max_items=rounds * (math.ceil(module.updates_per_round() / max_updates) + len(breaks))
-            + (self.total_updates or 0),
-            breaks=breaks,
-            copies={x.sampler: list(x.samplers) for x in specs if x.copies},
-            is_due=lambda name: any(x.is_due(module.clock) for x in specs if x.sampler == name),
-        )
-
-    def _check_kind_of_learning(self, module: Agent, buffer: Buffer) -> None:
-        name = type(module).__name__
-        if buffer.on_policy != module.on_policy:
-            source = "its latest rollout alone" if module.on_policy else "replay"
-            raise UsageError(
-                f"data.buffer is a {type(buffer).__name__}, but {name} learns from {source}. Set "
-                f"data.buffer.class_path to {path_of(type(module.default_buffer()))}."
-            )
-        if self._held_out_ranges and not buffer.holds_out:
-            raise UsageError(
-                f"data.held_out={self.held_out} is not possible with a {type(buffer).__name__}. "
-                "Set it to false."
-            )
-        if module.sequences is not None and not buffer.gives_sequences:
-            raise UsageError(
-                f"A {type(buffer).__name__} gives no sequences, as model.memory needs."
-            )
-        if module.sequences is not None and self._held_out_ranges:
-            raise UsageError("Set model.memory or data.held_out, but not both.")
-        if module.on_policy and "updates_per_round" in self._given_pace:
-            notices.warning("data.updates_per_round is not used: %s has model.epochs.", name)
 
     def train_dataloader(self) -> PassThroughLoader:
         return PassThroughLoader(self.dataset)

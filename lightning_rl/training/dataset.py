@@ -1,9 +1,8 @@
 """The dataset that feeds `training_step` from the buffer."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,54 +14,20 @@ from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch
 from lightning_rl.schedules import Clock
-from lightning_rl.system.transfers import send
 from lightning_rl.training.stopwatch import Stopwatch
+from lightning_rl.training.update.item import NO_INDEX, Item
+from lightning_rl.training.update.losses import LossSpec
 
-_NO_INDEX = -1
 NO_LOADER_WORKERS = (
     "DataLoader workers would each sample from a stale copy of the buffer, and never see new "
     "steps or priorities. Use 0; data.env.workers steps the environments in parallel."
 )
 
 
-@dataclass
-class Item:
-    """One Lightning batch: the minibatches of several updates, for each sampler.
-
-    Lightning's hooks, the copy to the device and the wait for the errors are then paid once for
-    all of them. During warm-up an item has no updates.
-
-    Attributes:
-        batches: tensors of [updates * B, ...], one minibatch after another.
-        indices: the same transitions' indices, which stay on the host.
-    """
-
-    updates: int
-    batches: dict[str, Batch]
-    indices: dict[str, np.ndarray]
-    buffer: Buffer
-
-    def to(self, device: torch.device) -> "Item":
-        if device.type == "cpu":
-            return self
-        batches = {name: x.map(partial(send, device=device)) for name, x in self.batches.items()}
-        return Item(self.updates, batches, self.indices, self.buffer)
-
-    def update_priorities(self, sampler: str, errors: np.ndarray) -> None:
-        if errors.ndim < 3:
-            self.buffer.update_priorities(self.indices[sampler], errors.ravel(), sampler)
-            return
-        for k, index in enumerate(self.indices[sampler].T):
-            if index[0] != _NO_INDEX:
-                self.buffer.update_priorities(index, errors[..., k].ravel(), f"{sampler}.{k}")
-
-
 class ExperienceDataset(IterableDataset[Item]):
     """Yields the minibatches of the updates that are due, until the run ends. It has no state.
 
-    No item reaches across one of `breaks`, which are counts of a round's updates. `copies` names
-    the samplers that stand for several of the buffer's; see `LossSpec.copies`. Only a sampler that
-    `is_due` is drawn from.
+    It draws for the `losses` that are due, and ends an item where one's `first_updates` do.
 
     Examples:
         >>> data = rl.RLDataModule("CartPole-v1", total_steps=512)
@@ -74,24 +39,22 @@ class ExperienceDataset(IterableDataset[Item]):
         self,
         buffer: Buffer,
         clock: Clock,
-        samplers: Sequence[str],
+        losses: Collection[LossSpec],
         *,
         batch_size: int,
         max_updates: int,
         max_items: int,
-        breaks: Sequence[int] = (),
-        copies: Mapping[str, Sequence[str]] | None = None,
-        is_due: Callable[[str], bool] = bool,
     ) -> None:
         self.buffer = buffer
         self.clock = clock
-        self.samplers = samplers
         self.batch_size = batch_size
         self.max_updates = max_updates
         self.max_items = max_items
-        self.breaks = breaks
-        self.copies = copies or {}
-        self.is_due = is_due
+        self._losses = list(losses)
+        self._by_sampler = {x.sampler: x for x in losses}
+        self._breaks = [x.first_updates for x in losses if x.first_updates]
+        self._optional = {name for x in losses for name in x.optional_samplers}
+        self._steady = [name for x in losses if x.is_always_due for name in x.samplers]
         self.stopwatch = Stopwatch()
 
     def __len__(self) -> int:
@@ -108,24 +71,31 @@ class ExperienceDataset(IterableDataset[Item]):
                 made + self.clock.updates_owed,
                 (made // self.max_updates + 1) * self.max_updates,
             ]
-            updates = min(ends + [end for end in self.breaks if end > made]) - made
+            updates = min(ends + [end for end in self._breaks if end > made]) - made
             with self.stopwatch.timing("sampling"):
                 drawn = self._draw(updates) if updates else {}
                 batches = {name: batch.map(torch.from_numpy) for name, batch in drawn.items()}
             yield Item(updates, batches, {name: x.index for name, x in drawn.items()}, self.buffer)
 
+    def can_draw(self) -> bool:
+        return self.buffer.can_sample(self.batch_size) and any(map(self._is_ready, self._steady))
+
+    def _is_ready(self, sampler: str) -> bool:
+        return sampler not in self._optional or self.buffer.drawable(sampler) >= self.batch_size
+
     def _draw(self, updates: int) -> dict[str, Batch]:
-        batches: dict[str, Batch] = {}
-        drawn: list[Batch] = []
-        for name in filter(self.is_due, self.samplers):
-            parts = self.copies.get(name, [name])
-            for part in parts:
-                if drawn and self.buffer.drawable(part) < self.batch_size:
-                    drawn.append(_as_padding(drawn[0]))
-                else:
-                    drawn.append(self.buffer.sample_many(updates, self.batch_size, part))
-            batches[name] = side_by_side(drawn[-len(parts) :]) if name in self.copies else drawn[-1]
-        return batches
+        due = {x.sampler for x in self._losses if x.is_due(self.clock)}
+        specs = [x for name, x in self._by_sampler.items() if name in due]
+        drawn = {
+            name: self.buffer.sample_many(updates, self.batch_size, name)
+            for spec in specs
+            for name in filter(self._is_ready, spec.samplers)
+        }
+        for spec in (x for x in specs if x.copies):
+            first = next(iter(drawn.values()))
+            copies = [drawn.get(name) or _as_padding(first) for name in spec.samplers]
+            drawn[spec.sampler] = side_by_side(copies)
+        return {x.sampler: drawn[x.sampler] for x in specs}
 
 
 def side_by_side(batches: Sequence[Batch]) -> Batch:
@@ -134,7 +104,7 @@ def side_by_side(batches: Sequence[Batch]) -> Batch:
 
 
 def _as_padding(batch: Batch) -> Batch:
-    index = np.full_like(batch.index, _NO_INDEX)
+    index = np.full_like(batch.index, NO_INDEX)
     return replace(batch, weight=np.zeros_like(batch.weight), index=index)
 
 

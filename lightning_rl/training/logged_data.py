@@ -3,16 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.mixed import MixedBuffer
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
 from lightning_rl.core.actions import action_decoder
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import as_space, leaf_spaces
 from lightning_rl.logged.source import Source
-from lightning_rl.training.agent import Agent
-
-_DEFAULT_SHARE = 0.5
 
 
 def spaces_without_env(source: Source, observation: Any, action: Any) -> tuple[Any, Any]:
@@ -33,19 +27,6 @@ def spaces_without_env(source: Source, observation: Any, action: Any) -> tuple[A
     return observation, action
 
 
-def check_learner(module: Agent, source: Source | None, *, collects: bool) -> None:
-    name = type(module).__name__
-    if collects and not module.learns_online:
-        raise UsageError(
-            f"{name} learns from logged steps alone. Give data.dataset and data.total_updates, "
-            "and no data.total_steps. IQL can go on online."
-        )
-    if source is not None and module.on_policy:
-        raise UsageError(f"{name} learns only from its own latest steps, not from data.dataset.")
-    if source is not None and module.sequences is not None:
-        raise UsageError("Set model.memory or data.dataset, but not both.")
-
-
 def is_same_dataset(source: Source | None, name: str | None, fingerprint: str | None) -> bool:
     """Whether `source` is what a run learned from. Other contents under its `name` are refused.
 
@@ -64,12 +45,3 @@ def is_same_dataset(source: Source | None, name: str | None, fingerprint: str | 
             "those back, or start a new run, which can take these weights with model.warm_start."
         )
     return is_same
-
-
-def with_logged_share(buffer: Buffer, share: float | None) -> Buffer:
-    if not isinstance(buffer, PrioritizedReplayBuffer):
-        raise UsageError(
-            f"data.dataset cannot be kept beside a {type(buffer).__name__}. Use a "
-            "PrioritizedReplayBuffer."
-        )
-    return MixedBuffer(buffer, _DEFAULT_SHARE if share is None else share)

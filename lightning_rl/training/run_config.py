@@ -10,9 +10,9 @@ import yaml
 from lightning_rl.settings import variables
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.recording import settings_of
-from lightning_rl.training.agent import Agent
-from lightning_rl.training.context import agent_of, callbacks_of, data_of
+from lightning_rl.training.context import callbacks_of, data_of, learner_of
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.learner import Learner
 from lightning_rl.training.reporting.diagnostics import Diagnostics
 from lightning_rl.training.reporting.evaluator import Evaluator
 from lightning_rl.training.reporting.training_log import TrainingLog
@@ -28,7 +28,7 @@ CALLBACK_SECTIONS: dict[str, type] = {
 
 def run_config(
     seed: int,
-    model: Agent,
+    model: Learner,
     data: RLDataModule,
     callbacks: Iterable[Any],
     trainer: Mapping[str, Any],
@@ -53,7 +53,7 @@ def config_of(trainer: pl.Trainer) -> dict[str, Any]:
     data = data_of(trainer)
     main = {"devices": trainer.num_devices, "precision": trainer.precision}
     settings = getattr(trainer, "settings", main)
-    return run_config(data.seed, agent_of(trainer), data, callbacks_of(trainer, object), settings)
+    return run_config(data.seed, learner_of(trainer), data, callbacks_of(trainer, object), settings)
 
 
 def to_yaml(config: dict[str, Any]) -> str:

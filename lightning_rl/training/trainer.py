@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, cast
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -19,7 +19,6 @@ from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.runs.checkpoint_file import SafeCheckpointIO, read_checkpoint
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.system.files import naming_unreadable
-from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.lightning import internals, refusals
@@ -206,7 +205,7 @@ class Trainer(pl.Trainer):
         if self._auto_gpu and isinstance(strategy, SingleDeviceStrategy):
             if isinstance(model, Restorable) and isinstance(data, RLDataModule):
                 model.settle_run(data, None if source is None else read_checkpoint(source))
-                is_small = not needs_gpu(cast(Agent, model), data)
+                is_small = not needs_gpu(model, data)
             cpu = CPUAccelerator(), torch.device("cpu")
             internals.move(strategy, *(cpu if is_small else self._auto_gpu))
 

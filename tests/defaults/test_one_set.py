@@ -35,7 +35,7 @@ def test_they_have_the_same_settings(name, capsys):
     model, offline = GENERAL[name](), ["--data.dataset=logs.npz"] * (name in ("iql", "bc"))
     config = printed(capsys, "--config", name, "--data.env.id=Pendulum-v1", *offline)
     data = rl.RLDataModule("Pendulum-v1", dataset=logged("Pendulum-v1", 2) if offline else None)
-    data.take_defaults(model)
+    data.take_defaults(model.needs())
     assert config["model"]["init_args"] == model.settings
     assert config["data"] | {"dataset": None} == data.settings() | {"dataset": None}
 

@@ -16,18 +16,15 @@ from lightning_rl.functional.mixture import Mixture
 from lightning_rl.networks.mlp import MLP
 from lightning_rl.networks.normalizer import Brightness, RunningMoments
 from lightning_rl.networks.reward_scales import CenteredScale
+from lightning_rl.training.ranks import Ranks
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn
-
-
-def alone(total):
-    return total
 
 
 def test_the_baseline_is_the_best_constant_value():
     # Half of the steps end an episode, so b = 2 + 0.5 * 0.5 * b = 8 / 3.
     scale = CenteredScale(gamma=0.5)
-    scale.observe(np.float32([1, 3]), np.array([False, True]), alone)
+    scale.count(np.float32([1, 3]), np.array([False, True]), Ranks(rl.Trainer()))
     assert (scale.baseline, scale.size) == approx((8 / 3, 1 / 3))
     assert scale.apply_to(tensor([1.0, 3.0]), tensor([0.5, 0.0])).tolist() == approx([-1, 1])
 
@@ -35,7 +32,7 @@ def test_the_baseline_is_the_best_constant_value():
 @pytest.mark.parametrize(("offset", "left"), [(0, 0), (50, 0), (-0.5, -0.5), (-50, -1)])
 def test_an_optimist_keeps_a_cost_of_up_to_one_deviation(offset, left):
     scale, reward = CenteredScale(gamma=0.9, optimistic=True), np.float32([-1, 1]) + offset
-    scale.observe(reward, np.zeros(2, bool), alone)
+    scale.count(reward, np.zeros(2, bool), Ranks(rl.Trainer()))
     learned = scale.apply_to(torch.from_numpy(reward), torch.full((2,), 0.9))
     assert learned.tolist() == approx([left - 1, left + 1], abs=1e-4)
 
@@ -82,7 +79,7 @@ def test_epsilon_is_the_share_of_steps_in_a_hold(epsilon):
 @pytest.mark.parametrize("requires_grad", [False, True], ids=["loop", "torch"])
 def test_spikes_stay_apart_and_a_constant_counts_as_nothing(requires_grad):
     moments = RunningMoments((2,))
-    moments.update(np.float32([[-1, 20], [1, 20]]), alone)
+    moments.update(np.float32([[-1, 20], [1, 20]]), Ranks(rl.Trainer()).sum)
     seen = moments(
         tensor([[5, 20], [-10 * np.e, 21], [10 * np.e**2, 0]], requires_grad=requires_grad)
     )
@@ -92,7 +89,7 @@ def test_spikes_stay_apart_and_a_constant_counts_as_nothing(requires_grad):
 @pytest.mark.parametrize(("peak", "seen"), [(8, 255), (200, 200), (0, 0)])
 def test_only_a_dim_image_is_brightened(peak, seen):
     brightness, image = Brightness(1 / 255), np.full((1, 6, 6, 1), peak, np.uint8)
-    brightness.update(image, alone)
+    brightness.update(image, Ranks(rl.Trainer()).sum)
     assert brightness(torch.from_numpy(image)).max().item() == approx(seen)
 
 

@@ -53,7 +53,7 @@ def test_it_chooses_the_copies_where_it_can(env, copies):
 
 def test_each_worker_gets_a_copy():
     data = rl.RLDataModule(rl.EnvConfig("CartPole-v1", workers=6))
-    data.take_defaults(Choosy())
+    data.take_defaults(Choosy().needs())
     assert data.env.num_envs == 6
 
 
@@ -66,13 +66,13 @@ def test_a_dataset_alone_gets_its_budget_of_updates():
     run = fitted(rl.RLDataModule("Pendulum-v1", dataset="logs.npz"), Offline(hidden_sizes=[4]))
     assert runs.clock(run)["updates"] == runs.clock(run)["steps"] == 3
     data = rl.RLDataModule("Pendulum-v1", dataset="logs.npz", total_steps=8)
-    data.take_defaults(Offline())
+    data.take_defaults(Offline().needs())
     assert (data.total_steps, data.total_updates) == (8, None)
 
 
 def test_a_second_algorithm_chooses_anew():
     fitted(data := rl.RLDataModule("CartPole-v1"))
-    data.take_defaults(rl.PPO())
+    data.take_defaults(rl.PPO().needs())
     assert isinstance(data.buffer, rl.RolloutBuffer)
     assert data.env.num_envs == rl.PPO.default_num_envs
     assert data.total_steps == rl.PPO.default_total_steps

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 
 import lightning_rl as rl
 from lightning_rl.training import compatibility, stopwatch
-from lightning_rl.training.collecting import collector
+from lightning_rl.training.collecting import lockstep
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import every_algorithm, small_dqn
 from tests.support.runs import train
@@ -82,7 +82,7 @@ def test_the_time_curves_add_up_to_the_runs_time_and_blame_the_slow_part(monkeyp
             return super().prepare(*arguments)
 
     now, ticks = [0.0], itertools.count(step=1e-6)
-    for module in (stopwatch, collector):
+    for module in (stopwatch, lockstep):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0] + next(ticks))
     callbacks = [rl.TrainingLog(160), rl.Evaluator(160, 1, 5), rl.Checkpointer(160)]
     env = rl.EnvConfig("CartPole-v1", wrappers=[SlowToStep])

@@ -15,6 +15,7 @@ from lightning_rl.core.records import Batch
 from lightning_rl.functional.branches import branch_value, joint_value
 from lightning_rl.functional.corrected_returns import refunds_and_ends
 from lightning_rl.settings import checks
+from lightning_rl.training.needs import Needs
 
 # The largest gap that is refunded, in typical rewards.
 _TOLERANCE = 0.5
@@ -36,6 +37,9 @@ class QLearner(Algorithm):
         super().__init__(**kwargs)
         corrects = checks.flag("model.correct_returns", correct_returns)
         self.reads_inner_steps = corrects and self.n_step > 1
+
+    def needs(self) -> Needs:
+        return replace(super().needs(), inner_steps=self.reads_inner_steps)
 
     def as_learned(self, batch: Batch) -> Batch:
         batch = super().as_learned(batch)

@@ -1,7 +1,7 @@
 """Bootstrapped DQN with randomized priors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -39,6 +39,7 @@ class BootstrappedDQN(ValueLearner):
     """
 
     action_spaces = (Discrete,)
+    rank_attributes: ClassVar = ValueLearner.rank_attributes | {"acting": "acting"}
     keeps_good_units = True
     adjustable = (*ValueLearner.adjustable, "mask_chance")
 
@@ -139,10 +140,3 @@ class BootstrappedDQN(ValueLearner):
     def _scaled_prior(self, obs: Tree) -> Tensor:
         prior: Tensor = self.prior(obs)
         return self.prior_scale * prior
-
-    def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | {"acting": self.acting}
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        self.acting = state["acting"]

@@ -1,7 +1,7 @@
 """HyperAgent: deep exploration with one network, whose last layer is linear in a random index."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -50,6 +50,7 @@ class HyperAgent(QLearner):
     """
 
     action_spaces = (Discrete,)
+    rank_attributes: ClassVar = QLearner.rank_attributes | {"index": "index"}
     value_metrics = (*QLearner.value_metrics, "uncertainty")
     default_num_envs = 4
     keeps_good_units = True
@@ -176,13 +177,6 @@ class HyperAgent(QLearner):
         lengths = np.sqrt(np.einsum("...i,...i", normal, normal))[..., None]
         unit: np.ndarray = normal / np.maximum(lengths, 1e-12)
         return unit
-
-    def rank_state(self) -> dict[str, Any]:
-        return super().rank_state() | {"index": self.index}
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        self.index = state["index"]
 
 
 @torch.no_grad()

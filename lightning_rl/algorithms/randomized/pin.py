@@ -1,7 +1,7 @@
 """Parameterized Indexed Networks: deep exploration with two networks in place of an ensemble."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -58,6 +58,7 @@ class PIN(QLearner):
     value_metrics = (*QLearner.value_metrics, "uncertainty")
     action_metrics = ("uncertainty",)
     keeps_good_units = True
+    rank_attributes: ClassVar = QLearner.rank_attributes | {"index": "index", "logged": "_logged"}
     adjustable = (
         *QLearner.adjustable,
         *("lr", "sigma", "index_std", "index_per_step", "mask_chance", "max_grad_norm"),
@@ -101,9 +102,8 @@ class PIN(QLearner):
         )
         self.optimizer_spec = OptimizerSpec("adam", lr, max_grad_norm)
         self.index = np.zeros((0, 2))  # Each environment's z and u.
-        self._running_loss = 1.0
-        self._uncertainty_sums: Any = 0.0
-        self._block_updates = 0
+        # The running loss; and over the latest round, the uncertainties' sums and the updates.
+        self._logged: tuple[float, Any, int] = (1.0, 0.0, 0)
 
     @classmethod
     def default_buffer(cls) -> Buffer:
@@ -162,7 +162,8 @@ class PIN(QLearner):
         return {"heads": self.rng.random((rows, self.heads)) < self.mask_chance}
 
     def after_collect(self) -> None:
-        self._uncertainty_sums, self._block_updates = 0.0, 0
+        loss, _, _ = self._logged
+        self._logged = loss, 0.0, 0
         if self.clock.crossed_episodes(self.target_sync_episodes):
             self.mean.sync_target()
             self.uncertainty.sync_target()
@@ -211,28 +212,16 @@ class PIN(QLearner):
         return {"sigma": self.sigma.at(self.clock)}
 
     def after_item(self, means: dict[str, float], updates: int) -> None:
-        kept = _LOSS_MEMORY**updates
-        self._running_loss = kept * self._running_loss + (1 - kept) * means["train/loss"]
+        (loss, sums, count), kept = self._logged, _LOSS_MEMORY**updates
+        loss = kept * loss + (1 - kept) * means["train/loss"]
         latest = np.array([means[f"train/uncertainty_{a}"] for a in range(self.actions)])
-        self._uncertainty_sums = self._uncertainty_sums + updates * latest
-        self._block_updates += updates
+        self._logged = loss, sums + updates * latest, count + updates
 
     def episode_metrics(self) -> dict[str, float]:
         """The uncertainties are the means over the block of updates before the episode."""
-        updates = self._block_updates or np.nan
-        means = np.broadcast_to(
-            self._uncertainty_sums / updates * self.reward_unit, self.actions
-        ).tolist()
-        return {"loss": self._running_loss} | {f"uncertainty_{a}": x for a, x in enumerate(means)}
-
-    def rank_state(self) -> dict[str, Any]:
-        logged = (self._running_loss, self._uncertainty_sums, self._block_updates)
-        return super().rank_state() | {"index": self.index, "logged": logged}
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        self.index = state["index"]
-        self._running_loss, self._uncertainty_sums, self._block_updates = state["logged"]
+        loss, sums, count = self._logged
+        means = np.broadcast_to(sums / (count or np.nan) * self.reward_unit, self.actions).tolist()
+        return {"loss": loss} | {f"uncertainty_{a}": x for a, x in enumerate(means)}
 
 
 def _of_head(spreads: Tensor, head: Tensor, action: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ class RunCLI(LightningCLI):
     def with_defaults(self) -> Config:
         """Return the config as a run of it would save it."""
         callbacks = [self.config_init[section] for section in CALLBACK_SECTIONS]
-        self.datamodule.take_defaults(self.model)
+        self.datamodule.take_defaults(self.model.needs())
         seed = self.config.seed_everything
         return run_config(seed, self.model, self.datamodule, callbacks, self.trainer_settings)
 

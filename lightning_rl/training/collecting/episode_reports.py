@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.envs.records import Episode, Tick
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.learner import Learner
 
 
 class EpisodeReports:
@@ -17,7 +17,7 @@ class EpisodeReports:
         self.totals: np.ndarray | None = None
 
     def complete(
-        self, tick: Tick, reports: dict[str, np.ndarray] | None, module: Agent
+        self, tick: Tick, reports: dict[str, np.ndarray] | None, module: Learner
     ) -> Mapping[int, Episode]:
         """Take in a tick and its reports, and return the episodes that it ends, by row."""
         means = self._means(tick, reports) if reports else {}
@@ -29,12 +29,11 @@ class EpisodeReports:
             for row, episode in tick.episodes.items()
         }
 
-    def restore(self, totals: Any, num_envs: int, lost: Collection[int]) -> None:
+    def restore(self, totals: Any, num_envs: int) -> None:
         if isinstance(totals, dict):  # Earlier releases kept a row under each environment's number.
             rows = [totals.get(env, 0) for env in range(num_envs)]
             totals = np.array(np.broadcast_arrays(*rows)) if totals else None
         self.totals = totals
-        self.forget(lost)
 
     def forget(self, rows: Collection[int]) -> None:
         if self.totals is not None:

@@ -14,9 +14,9 @@ from lightning_rl.envs.conventions import Conventions, find_conventions
 from lightning_rl.envs.reading.masks import mask_key
 from lightning_rl.envs.records import weigh
 from lightning_rl.logged.columns import LEARNING_REWARDS, MASKS, NEXT_MASKS
-from lightning_rl.training.agent import Agent
-from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.learner import Learner
 from lightning_rl.training.ranks import Ranks
 
 _ROWS_PER_PIECE = 2048
@@ -39,7 +39,7 @@ class LoggedSteps:
             self._env = find_conventions(data.env, data.spaces)
 
     def load(self, trainer: pl.Trainer) -> None:
-        data, agent, env = data_of(trainer), agent_of(trainer), self._env
+        data, learner, env = data_of(trainer), learner_of(trainer), self._env
         assert data.logged is not None
         obeys = data.env.find_masks is not False and (env is None or env.has_masks)
         key = mask_key(data.spaces.observation, data.spaces.action) if obeys else None
@@ -48,19 +48,19 @@ class LoggedSteps:
         has_masks = steps.action_mask is not None
         self.form = {"has_masks": has_masks, "has_game_rewards": learned is None}
         reward = steps.reward if learned is None else learned
-        steps.reward = as_learned(agent, reward, data.env.reward_weights)
-        steps.extras = agent.logged_extras(len(reward))
+        steps.reward = as_learned(learner, reward, data.env.reward_weights)
+        steps.extras = learner.logged_extras(len(reward))
         self._extras = set(steps.extras)
-        agent.has_action_masks = has_masks and key is None  # Else an observation is enough.
+        learner.has_action_masks = has_masks and key is None  # Else an observation is enough.
         _fill_buffer(data, steps)
 
     def require_fit(self, trainer: pl.Trainer) -> None:
         """Refuse logs that the environment's steps would contradict, before there are any."""
-        data, agent, env = data_of(trainer), agent_of(trainer), self._env
-        is_online = agent.clock.steps > (data.total_updates or 0)
+        data, learner, env = data_of(trainer), learner_of(trainer), self._env
+        is_online = learner.clock.steps > (data.total_updates or 0)
         if env is None or is_online or not (self.form or data.collects):
             return
-        if self.form.get("has_masks", bool(agent.has_action_masks)) != env.has_masks:
+        if self.form.get("has_masks", bool(learner.has_action_masks)) != env.has_masks:
             raise UsageError(
                 f"The environment has action masks, and data.dataset has none. Add {MASKS} and "
                 f"{NEXT_MASKS} to it, all true where they are not known, and start a new run."
@@ -107,9 +107,9 @@ def _fill_buffer(data: RLDataModule, steps: Steps) -> None:
         buffer.extend(Steps(**piece), 1)
 
 
-def as_learned(agent: Agent, reward: np.ndarray, weights: list[float] | None) -> np.ndarray:
-    """Return rewards [M] or [M, objectives] in the form that the agent learns from."""
-    if agent.vector_reward:
+def as_learned(learner: Learner, reward: np.ndarray, weights: list[float] | None) -> np.ndarray:
+    """Return rewards [M] or [M, objectives] in the form that the learner learns from."""
+    if learner.vector_reward:
         return reward.reshape(len(reward), -1)
     if reward.ndim > 1 or weights:
         reward = weigh(reward.reshape(len(reward), -1), weights)

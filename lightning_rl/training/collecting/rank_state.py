@@ -17,11 +17,8 @@ import torch
 from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.chunks import Ledger
-from lightning_rl.core.errors import RunError, UsageError, notices
+from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.seeds import spawn_seed
-from lightning_rl.core.tensor_codec import from_plain, to_plain
-from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode
-from lightning_rl.envs.runner import Runner
 from lightning_rl.runs.checkpoint_file import (
     LAST,
     PREVIOUS,
@@ -32,11 +29,9 @@ from lightning_rl.runs.checkpoint_file import (
     run_info,
 )
 from lightning_rl.system.files import naming_unreadable, write_atomically
-from lightning_rl.training.actor import Recall
-from lightning_rl.training.collecting.episode_reports import EpisodeReports
-from lightning_rl.training.collecting.hidden_variables import with_values, without_values
-from lightning_rl.training.collecting.state_columns import as_columns, as_rows
-from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.actor import Actor
+from lightning_rl.training.collecting.source import Source
+from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.ranks import Ranks
 
 KEY = "rank_state"
@@ -44,14 +39,9 @@ KEY = "rank_state"
 
 class RankState:
     def __init__(self) -> None:
-        self.reports = EpisodeReports()
-        self.recall = Recall()
-        self.restarts = 0
         # What a save after a failure must own up to.
         self.is_in_mid_round = self.has_drawn_item = False
-        self._told_unsaved: set[str] = set()
-        self._runner: Runner | None = None
-        self._kept_envs: Any = None
+        self._kept_source: dict[str, Any] | None = None
         self._saved: dict[str, Any] | None = None
         self._destination: tuple[Path, str, bool] | None = None
         self._ledger = Ledger()
@@ -65,9 +55,9 @@ class RankState:
         finally:
             self._destination = None
 
-    def keep_envs(self) -> None:
+    def keep_source(self) -> None:
         """Take the environments' last state, as they are about to be closed."""
-        self._kept_envs, self._runner = self._env_states(), None
+        self._kept_source = self._source_state()
 
     def save(self, trainer: pl.Trainer, checkpoint: dict[str, Any]) -> None:
         ranks, buffer = Ranks(trainer), data_of(trainer).dataset.buffer
@@ -91,109 +81,61 @@ class RankState:
     def load(self, checkpoint: dict[str, Any]) -> None:
         self._saved = checkpoint.get(KEY)
 
-    def restore(self, trainer: pl.Trainer, runner: Runner) -> tuple[bool, list[Episode]]:
+    def restore(self, trainer: pl.Trainer, actor: Actor, source: Source) -> bool:
         """Put this rank in its saved state, or in a new one as far as there is none.
 
-        Returns whether any rank lost its replay, and this rank's episodes that were cut short.
+        Returns whether any rank lost its replay.
         """
-        self._runner = runner
-        ranks = Ranks(trainer)
-        cut_short: list[Episode] = []
+        self._actor, self._source, ranks = actor, source, Ranks(trainer)
         saved, self._saved = self._saved, None
         self._reseed(trainer)
         if saved is None:
-            runner.start()
+            source.start()
             self._own_state(trainer)  # What cannot be saved is found now, not hours into the run.
-            return False, []
+            return False
 
         def restore_rank() -> tuple[bool, list[str]]:
             with self._ledger.keeping():
                 state, has_replay, losses = _read(trainer, saved)
             if state is None:
-                runner.start()
+                source.start()
                 data_of(trainer).dataset.buffer.end_episodes()
             else:
-                losses += self._load_own_state(trainer, runner, state, cut_short)
+                losses += self._load_own_state(trainer, state)
             return has_replay, losses
 
         outcomes = ranks.each(restore_rank)
         losses = dict.fromkeys(loss for _, losses in outcomes for loss in losses)
         if losses and ranks.rank == 0:
             notices.warning("The resume is not exact: %s.", "; ".join(losses))
-        return not all(has_replay for has_replay, _ in outcomes), cut_short
+        return not all(has_replay for has_replay, _ in outcomes)
 
     def _reseed(self, trainer: pl.Trainer) -> None:
-        module, data = agent_of(trainer), data_of(trainer)
+        module, data = learner_of(trainer), data_of(trainer)
         path = (trainer.global_rank, module.clock.steps)
         module.rng = np.random.default_rng(spawn_seed(data.seed, "algorithm", *path))
         data.dataset.buffer.begin(spawn_seed(data.seed, "buffer", *path), module.clock.updates)
         torch.manual_seed(spawn_seed(data.seed, "torch", *path))
 
-    def _env_states(self) -> Any:
-        if self._runner is None:
-            return self._kept_envs
-        try:
-            states = self._runner.state_dict()
-        except EnvFailure as failure:
-            if self.is_in_mid_round:
-                return None
-            raise RunError(f"An environment could not be saved: {failure}") from failure
-        self._tell_of_unsaved(states)
-        if self.is_in_mid_round:  # Some have made the tick that failed, and some have not.
-            states = [state | {"has_failed": True} for state in states]
-        return to_plain(as_columns(states), "the environment's state")
-
-    def _tell_of_unsaved(self, states: list[dict[str, Any]]) -> None:
-        names = dict.fromkeys(name for state in states for name in state.get("unsaved") or ())
-        if new := [name for name in names if name not in self._told_unsaved]:
-            self._told_unsaved.update(new)
-            notices.warning(
-                "A checkpoint cannot hold %s, so a resume may not be exact. To save it, give the "
-                "class state_dict and load_state_dict, or use rl.register_adapter.",
-                ", ".join(new),
-            )
+    def _source_state(self) -> dict[str, Any]:
+        return self._kept_source or self._source.state_dict(after_failure=self.is_in_mid_round)
 
     def _own_state(self, trainer: pl.Trainer) -> dict[str, Any]:
-        module, device = agent_of(trainer), trainer.strategy.root_device
+        device = trainer.strategy.root_device
         return {
-            "envs": without_values(self._env_states(), data_of(trainer).env),
-            "algorithm": to_plain(module.rank_state(), "rank_state()"),
-            "reports": to_plain(self.reports.totals),
-            "recall": to_plain(vars(self.recall)),
-            "restarts": self.restarts,
+            **self._source_state(),
+            **self._actor.state_dict(),
             "after_failure": self.is_in_mid_round or self.has_drawn_item,
             "torch": torch.get_rng_state(),
             "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         }
 
-    def _load_own_state(
-        self, trainer: pl.Trainer, runner: Runner, state: dict[str, Any], cut_short: list[Episode]
-    ) -> list[str]:
-        module, device = agent_of(trainer), trainer.strategy.root_device
-        if state["envs"] is None:
-            runner.start()
-            results: list[Any] = [LostEpisode(Episode(0.0, 0), "it could not be saved")]
-            results *= len(runner.view.episode_start)
-        elif not state["envs"]:  # The run has only learned from logged steps.
-            runner.start()
-            results = [None] * len(runner.view.episode_start)
-        else:
-            envs = as_rows(from_plain(with_values(state["envs"], data_of(trainer).env)))
-            self._tell_of_unsaved(envs)
-            results = runner.load_state_dict(envs)
-        lost = {env: result for env, result in enumerate(results) if result is not None}
-        data_of(trainer).dataset.buffer.end_episodes(list(lost))
-        self.restarts = state.get("restarts", 0)
-        cut_short += [result.episode for result in lost.values() if result.episode.length]
-        totals = from_plain(state.get("reports"))  # Format 1 had none.
-        self.reports.restore(totals, len(results), lost)
-        vars(self.recall).update(from_plain(state.get("recall", {})))
-        module.load_rank_state(from_plain(state["algorithm"]))
+    def _load_own_state(self, trainer: pl.Trainer, state: dict[str, Any]) -> list[str]:
+        losses, device = self._source.load_state_dict(state), trainer.strategy.root_device
+        self._actor.load_state_dict(state)
         torch.set_rng_state(state["torch"])
         if device.type == "cuda" and state["cuda"] is not None:
             torch.cuda.set_rng_state(state["cuda"], device)
-        reasons = dict.fromkeys(result.reason for result in lost.values())
-        losses = [f"an environment's episode was closed as truncated, as {x}" for x in reasons]
         return losses or ["it was saved after a failure"] * state.get("after_failure", False)
 
 

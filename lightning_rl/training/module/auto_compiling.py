@@ -4,7 +4,7 @@ import pytorch_lightning as pl
 from torch import nn
 
 from lightning_rl.core.errors import notices
-from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.context import learner_of
 from lightning_rl.training.update.compiling import can_compile
 from lightning_rl.training.update.gradient_hooks import gradient_hooks
 
@@ -22,7 +22,7 @@ def compiles(trainer: pl.Trainer, earlier: bool | None) -> bool:
     if earlier is not None:
         return earlier and is_possible
     is_suited = trainer.strategy.root_device.type == "cpu" and _is_known(trainer.lightning_module)
-    updates = data_of(trainer).planned_updates(agent_of(trainer))
+    updates = learner_of(trainer).run_plan.total_updates
     return is_possible and is_suited and updates >= _UPDATES_THAT_REPAY
 
 

@@ -34,6 +34,10 @@ class Averaged(Restorable):
         self._aliases: dict[str, str] = {}
         self._is_served = True
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has only the weights that are held."""
+        return super().__getstate__() | {"_live": [], "_spare": {}, "_aliases": {}}
+
     def start_averaging(self) -> None:
         """Take up the weights to train. In a new run, they are their own average."""
         if self.average_updates is None:
@@ -58,7 +62,6 @@ class Averaged(Restorable):
 
     @contextmanager
     def served(self) -> Iterator[None]:
-        """Hold the weights that a checkpoint's policy would have."""
         before = self._is_served
         self._serve(True)
         try:

@@ -6,22 +6,22 @@ import torch
 
 from lightning_rl.buffers.held_out import held_out_sampler
 from lightning_rl.core.records import Batch
-from lightning_rl.training.agent import Agent, prepare
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import side_by_side
+from lightning_rl.training.learner import Learner, prepare
 from lightning_rl.training.update.updater import loss_tags, split_evenly
 
 
 @torch.no_grad()
-def held_out_losses(module: Agent, names: list[str], updates: int) -> dict[str, float]:
+def held_out_losses(module: Learner, names: list[str], updates: int) -> dict[str, float]:
     """Return the means of the losses `names`, on minibatches in proportion to `updates`.
 
     The module is in evaluation mode, so they leave its batch statistics alone.
     """
     data, means = data_of(module.trainer), {}
-    if data.held_out_steps is None:
+    if (held_out := module.run_plan.buffer_needs.held_out) is None:
         return {}
-    count = math.ceil(round(updates * data.held_out_steps.share, 6))
+    count = math.ceil(round(updates * held_out.share, 6))
     for name in names:
         spec = module.loss_specs[name]
         buffer, samplers = data.dataset.buffer, list(map(held_out_sampler, spec.samplers))

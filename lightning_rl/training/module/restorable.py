@@ -1,54 +1,38 @@
 """The part of an algorithm that writes checkpoints, and takes them in again."""
 
 import dataclasses
-from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, cast
+from typing import Any
 
-import pytorch_lightning as pl
 from pytorch_lightning.trainer.states import TrainerFn
 
-from lightning_rl.core.spaces import Spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.runs import migrations
 from lightning_rl.runs.checkpoint_file import INFO_KEY, check_resumable, run_info
-from lightning_rl.schedules import Clock
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.defaults import given_names, our_defaults, take_stored
 from lightning_rl.settings.recording import refuse_changes
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.training.agent import Agent
 from lightning_rl.training.context import data_of
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.learner import Learner
 from lightning_rl.training.lightning import internals
 from lightning_rl.training.saving import weights
 from lightning_rl.training.saving.made_for import Saved
 from lightning_rl.training.saving.warm_start import WarmStart
 
 
-class Restorable(pl.LightningModule):
-    """`Algorithm` documents and sets the attributes."""
-
-    adjustable: ClassVar[tuple[str, ...]]
-
-    settings: dict[str, Any]
+class Restorable(Learner):
     warm_start: str | None
-    clock: Clock
-    spaces: Spaces | None
-    env_settings: dict[str, Any] | None
-    env_kwargs: dict[str, Any] | None
-    has_action_masks: bool | None
-    deterministic: bool
     compiled: bool
-    _was_compiled: bool | None
+    env_settings: dict[str, Any] | None = None
+    env_kwargs: dict[str, Any] | None = None
+    _was_compiled: bool | None = None
     # The defaults that its run began with, which a later release may have changed.
     _run_defaults: dict[str, Any] | None = None
     _start: WarmStart | None = None
-
-    @abstractmethod
-    def build_for(self, spaces: Spaces) -> None: ...
 
     def settle_defaults(self) -> None:
         """Fill in what the user left open, before the Trainer sets anything up."""
@@ -73,7 +57,7 @@ class Restorable(pl.LightningModule):
                 start = WarmStart(self, self.warm_start)
             data.policy_spaces = start.saved.spaces
         self._start = start
-        data.take_defaults(cast(Agent, self), stored)
+        data.take_defaults(self.needs(), stored)
         if checkpoint is None:
             self._run_defaults = {"model": our_defaults(type(self)), "data": data.defaults}
 

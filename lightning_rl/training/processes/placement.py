@@ -3,15 +3,14 @@
 import copy
 
 import torch
-from torch import nn
 
 from lightning_rl.core.errors import notices
-from lightning_rl.training.agent import Agent
 from lightning_rl.training.datamodule import RLDataModule
+from lightning_rl.training.learner import Learner
 from lightning_rl.training.processes.threads import WORK_A_THREAD, work_of
 
 
-def needs_gpu(model: Agent, data: RLDataModule) -> bool:
+def needs_gpu(model: Learner, data: RLDataModule) -> bool:
     """Acting waits for a GPU at every step, which only an update too large for one core repays."""
     if model.spaces is None:
         model = copy.deepcopy(model)  # The run builds its own networks, from its seed.
@@ -21,5 +20,4 @@ def needs_gpu(model: Agent, data: RLDataModule) -> bool:
                 model.build_for(data.read_spaces())
         finally:
             notices.disabled = was_quiet
-    assert isinstance(model, nn.Module)
     return work_of(model, data.batch_size) > WORK_A_THREAD

@@ -15,8 +15,8 @@ from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.envs.reading.readers import info_column
 from lightning_rl.networks.normalizer import Normalizer
-from lightning_rl.training.agent import Agent
-from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.context import data_of, learner_of
+from lightning_rl.training.learner import Learner
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.reporting.value_ceiling import ValueCeiling
 
@@ -63,20 +63,20 @@ class Advice(Listener):
         self._ceiling.load_state(state_dict.get("ceiling"))
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        scales = getattr(pl_module, "return_scale", None) or agent_of(trainer).reward_scale
+        scales = learner_of(trainer).reward_scale
         self._scales_rewards, self._speaks = scales is not None, trainer.is_global_zero
         self._scales_observations = any(isinstance(x, Normalizer) for x in pl_module.modules())
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         buffer = data_of(trainer).dataset.buffer
-        if not agent_of(trainer).clock.steps and len(buffer):  # It was logged, or filled by hand.
+        if not learner_of(trainer).clock.steps and len(buffer):  # It was logged, or filled by hand.
             self._ceiling.load_state(None)
             self._rewards += nested.leaves(buffer.stored_rewards())
 
     def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
         self._rewards.append(steps.reward)
-        clock = agent_of(trainer).clock
-        self._look_at_values(agent_of(trainer), steps)
+        clock = learner_of(trainer).clock
+        self._look_at_values(learner_of(trainer), steps)
         if clock.steps < self._next_look:
             return
         since, self._next_look = (
@@ -91,9 +91,9 @@ class Advice(Listener):
                 self._look_at_actions(trainer, steps, self._next_look - since)
 
     def on_metrics(self, trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:
-        gamma, q = agent_of(trainer).gamma, metrics.get("train/q", 0.0)
+        gamma, q = learner_of(trainer).gamma, metrics.get("train/q", 0.0)
         most = self._largest_reward / (1 - gamma) if gamma < 1 else np.inf
-        unit = agent_of(trainer).reward_unit
+        unit = learner_of(trainer).reward_unit
         if most and abs(q) > _VALUE_MARGIN * most + _VALUE_SLACK * unit:
             fix = _SCALE_REWARDS if self._scales_observations else _SCALE_OBSERVATIONS
             is_scaled = self._scales_rewards and self._scales_observations
@@ -111,10 +111,10 @@ class Advice(Listener):
                     text = f"data.env.info_keys names {key!r}, but an episode had no such number."
                     self._say(f"info {key}", text)
 
-    def _look_at_values(self, agent: Agent, steps: Steps) -> None:
-        if excess := self._ceiling.watch(agent, steps):
+    def _look_at_values(self, learner: Learner, steps: Steps) -> None:
+        if excess := self._ceiling.watch(learner, steps):
             value, most = excess
-            is_robust = getattr(agent, "loss", "mse") in ("huber", "absolute")
+            is_robust = getattr(learner, "loss", "mse") in ("huber", "absolute")
             self._say(
                 "values",
                 f"A value has reached {value:.3g}, though the rewards so far allow only "

@@ -20,7 +20,7 @@ _LOGGED_TENTHS = (10, 12, 14, 17, 20, 25, 30, 40, 50, 60, 70, 80, 90)
 
 
 class BsuiteResults(Listener):
-    """Counts the training episodes of all environments and ranks as those of one agent."""
+    """Counts the training episodes of all environments and ranks as those of one learner."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder

@@ -19,7 +19,7 @@ from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.training.actor import Player
-from lightning_rl.training.agent import Agent, scores_of, values_of
+from lightning_rl.training.learner import Learner, scores_of, values_of
 
 _NARROWEST, _WIDEST = 240, 480
 _DEFAULT_FPS = 30
@@ -42,7 +42,7 @@ class Camera:
 
     def __init__(
         self,
-        module: Agent,
+        module: Learner,
         config: EnvConfig,
         max_episode_steps: int | None,
         *,
@@ -68,7 +68,7 @@ class Camera:
     def film(self, seed: int, max_episode_steps: int | None = None) -> Iterator[np.ndarray]:
         """Yield a picture of each state, the last one too, and leave the result in `episode`."""
         game = Game(self._runner, range(seed, seed + 1), max_episode_steps or self._cap)
-        player = Player(self._module, seed, deterministic=self._deterministic)
+        player = Player.of_game(self._module, seed, deterministic=self._deterministic)
         with game.played():
             yield from self._pictures_of(game, player)
 
@@ -77,7 +77,7 @@ class Camera:
         runner, before, objectives = self._runner, 0.0, self._module.spaces.objectives
         # A simulator that resets by itself may already show the next episode.
         while not (game.is_over and runner.view.episode_start[0]):
-            action = player(runner.view)
+            action = player(runner.view).action
             inputs = player.seen, runner.view.action_mask
             (self.episode,) = game.episodes()
             earned: Any = np.array(self.episode.objectives or [self.episode.total] * objectives)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 import pytorch_lightning as pl
 
-from lightning_rl.training.context import agent_of, data_of
+from lightning_rl.training.context import data_of, learner_of
 
 _NUMBERED = re.compile(r"(?P<group>\w+)/(?P<stem>\w+)_(?P<number>\d+)")
 
 
 def named_twins(trainer: pl.Trainer, metrics: Mapping[str, float]) -> dict[str, float]:
     """Return `episode/won_1` as `episode_won/1_reverse`, and likewise all that has a name."""
-    names, module = data_of(trainer).spaces.names, agent_of(trainer)
+    names, module = data_of(trainer).spaces.names, learner_of(trainer)
     by_stem = dict.fromkeys(("return", *module.objective_metrics), names.objectives)
     by_stem |= dict.fromkeys(module.action_metrics, sum(names.actions, ()))
     twins = {}
@@ -27,7 +27,7 @@ def named_twins(trainer: pl.Trainer, metrics: Mapping[str, float]) -> dict[str, 
 
 def shared_charts(trainer: pl.Trainer) -> dict[str, dict[str, list[str]]]:
     """Return, by section and title, the patterns of the tags that each chart shows."""
-    data, module = data_of(trainer), agent_of(trainer)
+    data, module = data_of(trainer), learner_of(trainer)
     learning = {
         "return: training and greedy": ["episode/return$", "eval/return$"],
         "loss: training and held out": ["train/loss$", "val/loss$"],

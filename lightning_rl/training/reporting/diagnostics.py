@@ -1,4 +1,4 @@
-"""How well the values predict what then happens, and pictures of what the agent sees."""
+"""How well the values predict what then happens, and pictures of what the learner sees."""
 
 from typing import Any
 
@@ -16,8 +16,8 @@ from lightning_rl.media import figures
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.settings import checks
 from lightning_rl.training.actor import seen_steps
-from lightning_rl.training.agent import Agent, scores_of, values_of
-from lightning_rl.training.context import agent_of, clock_of, data_of
+from lightning_rl.training.context import clock_of, data_of, learner_of
+from lightning_rl.training.learner import Learner, scores_of, values_of
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.reporting.input_pictures import picture_of_inputs
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
@@ -68,7 +68,7 @@ class Diagnostics(Listener):
     def on_steps(self, trainer: pl.Trainer, steps: Steps) -> None:
         if not (self.every_steps or self.plots_every_steps) or not trainer.is_global_zero:
             return
-        module = agent_of(trainer)
+        module = learner_of(trainer)
         if not len(rows := steps.rows_of_first(data_of(trainer).env.num_envs)):
             return
 
@@ -95,7 +95,7 @@ class Diagnostics(Listener):
         logs, plots = clock.due(self.every_steps), clock.due(self.plots_every_steps)
         if trail is None or not (logs or plots) or not trainer.is_global_zero:
             return
-        module = agent_of(trainer)
+        module = learner_of(trainer)
         series = {name: trail[name] for name in ("reward", "predicted")}
         series["observed"] = observed_returns(**series, ended=trail["ended"], gamma=module.gamma)
         last_end = int(np.flatnonzero(trail["ended"]).max(initial=-1))
@@ -118,7 +118,7 @@ class Diagnostics(Listener):
 
     @torch.no_grad()
     def _draw(
-        self, module: Agent, series: dict[str, np.ndarray], scores: np.ndarray | None
+        self, module: Learner, series: dict[str, np.ndarray], scores: np.ndarray | None
     ) -> dict[str, np.ndarray]:
         data = data_of(module.trainer)
         drawn = {"returns": figures.lines({"Reward, and the discounted return after it": series})}

@@ -24,8 +24,8 @@ from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.training.actor import play
-from lightning_rl.training.agent import Agent
-from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of, timing
+from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of, timing
+from lightning_rl.training.learner import Learner
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.camera import Camera
@@ -115,7 +115,7 @@ class Evaluator(Listener):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         trainer.should_stop |= self.is_reached
-        agent_of(trainer).deterministic = self.plays_greedily(agent_of(trainer))
+        learner_of(trainer).deterministic = self.plays_greedily(learner_of(trainer))
         if self._evaluated_at is None:
             self._evaluated_at = clock_of(trainer).steps
 
@@ -124,8 +124,8 @@ class Evaluator(Listener):
         if self._evaluated_at != clock_of(trainer).steps:
             self._evaluate_if_due(trainer)
 
-    def plays_greedily(self, agent: Agent) -> bool:
-        return agent.deterministic if self.deterministic == AUTO else bool(self.deterministic)
+    def plays_greedily(self, learner: Learner) -> bool:
+        return learner.deterministic if self.deterministic == AUTO else bool(self.deterministic)
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(INFO_KEY, {})["may_draw"] = self._may_draw
@@ -153,7 +153,7 @@ class Evaluator(Listener):
             return
         with timing(trainer, "evaluating"):
             score = self._score(trainer)
-            agent_of(trainer).deterministic = score.deterministic
+            learner_of(trainer).deterministic = score.deterministic
             if self.video:
                 steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
                 film = partial(self._film, trainer, steps)
@@ -166,23 +166,23 @@ class Evaluator(Listener):
             listener.on_evaluation(trainer, score)
 
     def _score(self, trainer: pl.Trainer) -> Score:
-        agent, seeds = (
-            agent_of(trainer),
+        learner, seeds = (
+            learner_of(trainer),
             data_of(trainer).episode_seeds("evaluation", self.episodes),
         )
-        score = partial(_score_on, agent, self.env_of(trainer), self.max_episode_steps)
+        score = partial(_score_on, learner, self.env_of(trainer), self.max_episode_steps)
         if self.deterministic != AUTO:
             return score(seeds, bool(self.deterministic))
         greedy = score(seeds, True)
-        if agent.is_still_exploring or not self._may_draw:
+        if learner.is_still_exploring or not self._may_draw:
             return greedy
-        return draws_if_better(score, seeds, greedy, drew_before=not agent.deterministic)
+        return draws_if_better(score, seeds, greedy, drew_before=not learner.deterministic)
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         """Try one step of an evaluation now, so that it cannot fail for the first time hours on."""
         if not self.every_steps or clock_of(trainer).finished or self.env_of(trainer).id == NO_ENV:
             return
-        module, data = agent_of(trainer), data_of(trainer)
+        module, data = learner_of(trainer), data_of(trainer)
         seeds = data.episode_seeds("evaluation", 1)
         try:
             with _apart(module):
@@ -201,7 +201,7 @@ class Evaluator(Listener):
                 raise UsageError(f"evaluation.video=true is not possible. {error}") from error
 
     def _film(self, trainer: pl.Trainer, steps: int) -> tuple[list[np.ndarray], float]:
-        module, env = agent_of(trainer), self.env_of(trainer)
+        module, env = learner_of(trainer), self.env_of(trainer)
         (seed,), restarts = data_of(trainer).episode_seeds("evaluation", 1), itertools.count(1)
         style = {"overlay": self.overlay, "deterministic": module.deterministic}
         while True:
@@ -221,7 +221,7 @@ def _usual_metrics() -> dict[str, Metric]:
     }
 
 
-def score_episodes(module: Agent, seeds: range, *, as_evaluation: bool = False) -> Score:
+def score_episodes(module: Learner, seeds: range, *, as_evaluation: bool = False) -> Score:
     """Score the policy as it would be served, for `Trainer.validate` and `Trainer.test`."""
     trainer = module.trainer
     evaluator = next(callbacks_of(trainer, Evaluator), None) or Evaluator()
@@ -231,7 +231,7 @@ def score_episodes(module: Agent, seeds: range, *, as_evaluation: bool = False) 
 
 
 def _score_on(
-    module: Agent, env: EnvConfig, cap: int | None, seeds: Sequence[int], deterministic: bool
+    module: Learner, env: EnvConfig, cap: int | None, seeds: Sequence[int], deterministic: bool
 ) -> Score:
     """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
     ranks = Ranks(module.trainer)
@@ -244,7 +244,7 @@ def _score_on(
 
 
 @contextmanager
-def _apart(module: Agent) -> Iterator[None]:
+def _apart(module: Learner) -> Iterator[None]:
     """An environment may draw from the global generators, which training must find untouched."""
     with module.served(), isolate_rng(), torch.autocast(module.device.type, enabled=False):
         yield

@@ -9,13 +9,13 @@ from lightning_rl.core import nested
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.media import figures
 from lightning_rl.networks.vision.images import as_images, image_shape, largest_image
-from lightning_rl.training.actor import Recall
-from lightning_rl.training.agent import Agent
+from lightning_rl.training.actor import Actor
+from lightning_rl.training.learner import Learner
 
 _MOST_CHANNELS = 8
 
 
-def picture_of_inputs(module: Agent, obs: nested.Tree) -> np.ndarray | None:
+def picture_of_inputs(module: Learner, obs: nested.Tree) -> np.ndarray | None:
     """Draw the images and matrices of `obs` [1, ...], if it has an image.
 
     The largest image shows where the module looks, if one of its layers `picks_window`.
@@ -40,12 +40,12 @@ def picture_of_inputs(module: Agent, obs: nested.Tree) -> np.ndarray | None:
     return figures.tiles(tiles, {} if window is None else {framed: window})
 
 
-def _window(module: Agent, obs: nested.Tree) -> Any:
+def _window(module: Learner, obs: nested.Tree) -> Any:
     """Return the scale, x and y that such a layer returns while the module acts."""
     locator = next((layer for layer in module.modules() if hasattr(layer, "picks_window")), None)
     if locator is None:
         return None
     windows: list[Any] = []
     with locator.register_forward_hook(lambda _, __, output: windows.append(output[0].tolist())):
-        module.greedy_actions(Recall().see(module, obs, [True]), None)
+        module.greedy_actions(Actor(module).see(obs, True), None)
     return next(iter(windows), None)

@@ -16,7 +16,7 @@ from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.playing import Score
 from lightning_rl.runs.checkpoint_file import BEST, LAST, command_line
 from lightning_rl.system.text import say, shell_line
-from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
+from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.reporting.evaluator import Evaluator
 from lightning_rl.training.saving.run_folder import RunFolder
@@ -115,7 +115,7 @@ class Progress(Listener):
         lines = [f"{ending} at step {clock.steps:,}. The run is in {path}"]
         if clock.finished and not clock.updates:
             lines.append("Nothing was learned, as the run ended within data.warmup_steps.")
-        if not agent_of(trainer).deterministic:
+        if not learner_of(trainer).deterministic:
             lines.append(f"{LAST} draws its actions; see evaluation.deterministic.")
         if last.exists() and not (clock.finished or is_reached):
             lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")

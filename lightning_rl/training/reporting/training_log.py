@@ -16,7 +16,7 @@ from lightning_rl.envs.records import Episode
 from lightning_rl.settings import checks
 from lightning_rl.system import ram
 from lightning_rl.training.collecting.collector import Collector
-from lightning_rl.training.context import agent_of, callbacks_of, clock_of, data_of
+from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of
 from lightning_rl.training.lightning import internals
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.ranks import Ranks
@@ -121,7 +121,7 @@ class TrainingLog(Listener):
         return dict(zip(names, self._means.compute().reshape(-1).tolist(), strict=True))
 
     def _current_values(self, trainer: pl.Trainer) -> dict[str, float]:
-        module, clock = agent_of(trainer), clock_of(trainer)
+        module, clock = learner_of(trainer), clock_of(trainer)
         train = module.metrics() | {"updates": clock.updates}
         for name, spec in module.loss_specs.items():
             tag = "lr" if len(module.loss_specs) == 1 else f"lr_{name}"
@@ -129,7 +129,7 @@ class TrainingLog(Listener):
         dataset = data_of(trainer).dataset
         steps, self._logged_steps = clock.steps - self._logged_steps, clock.steps
         seconds = dataset.stopwatch.take()
-        restarts = sum(x.rank_state.restarts for x in callbacks_of(trainer, Collector))
+        restarts = sum(x.source.restarts for x in callbacks_of(trainer, Collector))
         can_restart = data_of(trainer).env.max_restarts
         return {
             **({"env/restarts": self._ranks.total(restarts)} if can_restart else {}),

@@ -1,4 +1,4 @@
-"""The highest value that a run's rewards allow, and whether the agent's values keep below it."""
+"""The highest value that a run's rewards allow, and whether the learner's values keep below it."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from lightning_rl.core import nested
 from lightning_rl.core.records import Steps
 from lightning_rl.training.actor import seen_steps
-from lightning_rl.training.agent import Agent, values_of
+from lightning_rl.training.learner import Learner, values_of
 
 _STEPS_BETWEEN_LOOKS, _STATES_PER_LOOK = 5000, 16
 # Networks start at small values, and priors and noise add a little.
@@ -25,27 +25,27 @@ class ValueCeiling:
         self._pending: list[tuple[np.ndarray, np.ndarray]] = []
         self._next_look = _STEPS_BETWEEN_LOOKS
 
-    def watch(self, agent: Agent, steps: Steps) -> tuple[float, float] | None:
+    def watch(self, learner: Learner, steps: Steps) -> tuple[float, float] | None:
         """Take in `steps`. Now and then, return a value that is far too high, and its ceiling."""
-        if agent.on_policy or agent.gamma == 1 or self._highest is None:
+        if learner.on_policy or learner.gamma == 1 or self._highest is None:
             return None
         self._pending.append((steps.reward, steps.terminated))
-        if agent.clock.steps < self._next_look:
+        if learner.clock.steps < self._next_look:
             return None
         usual, last = self._gathered()
-        is_overdue = agent.clock.steps >= self._next_look + _STEPS_BETWEEN_LOOKS
+        is_overdue = learner.clock.steps >= self._next_look + _STEPS_BETWEEN_LOOKS
         if not (is_overdue or steps.terminated.any()):
             return None
-        self._next_look = agent.clock.steps + _STEPS_BETWEEN_LOOKS
+        self._next_look = learner.clock.steps + _STEPS_BETWEEN_LOOKS
         rows = np.argsort(~steps.terminated, kind="stable")[:_STATES_PER_LOOK]
-        seen = seen_steps(agent, Steps(**nested.take_rows(vars(steps), rows)))
-        inputs = agent.tensors((seen.obs, seen.action_mask))
-        values = values_of(agent, *inputs).reshape(len(rows), -1).max(axis=0)
-        ceiling = np.maximum(last, usual / (1 - agent.gamma))
+        seen = seen_steps(learner, Steps(**nested.take_rows(vars(steps), rows)))
+        inputs = learner.tensors((seen.obs, seen.action_mask))
+        values = values_of(learner, *inputs).reshape(len(rows), -1).max(axis=0)
+        ceiling = np.maximum(last, usual / (1 - learner.gamma))
         if values.shape != ceiling.shape:
             return None
         k = (excess := values - _MARGIN * ceiling).argmax()
-        return (values[k], ceiling[k]) if excess[k] > _SLACK * agent.reward_unit else None
+        return (values[k], ceiling[k]) if excess[k] > _SLACK * learner.reward_unit else None
 
     def state(self) -> Any:
         return None if self._highest is None else self._gathered().tolist()

@@ -25,8 +25,8 @@ from lightning_rl.settings.class_paths import import_class, path_of
 from lightning_rl.settings.defaults import remade
 from lightning_rl.settings.recording import is_placeholder, refuse_placeholders
 from lightning_rl.settings.trust import require_trusted
-from lightning_rl.training.actor import Recall
-from lightning_rl.training.agent import scores_of, values_of
+from lightning_rl.training.actor import Actor
+from lightning_rl.training.learner import scores_of, values_of
 
 _PROBES = 16
 
@@ -192,7 +192,7 @@ def _behaviour(module: Any, weights: Mapping[str, Tensor]) -> list[np.ndarray]:
     module.load_state_dict(weights)
     rng = np.random.default_rng(0)
     obs = nested.map_leaves(lambda x: _probes(x, rng), leaf_spaces(module.spaces.observation))
-    seen = module.tensors(Recall().see(module, obs, np.ones(_PROBES, bool)))
+    seen = module.tensors(Actor(module).see(obs, True))
     results = (
         module.greedy(seen, None),
         values_of(module, seen, None),

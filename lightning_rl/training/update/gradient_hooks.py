@@ -7,7 +7,6 @@ from typing import Any
 import pytorch_lightning as pl
 
 from lightning_rl.core.errors import UsageError
-from lightning_rl.training.context import callbacks_of
 from lightning_rl.training.lightning import internals
 
 _CALLED = (
@@ -44,7 +43,7 @@ def check_gradient_hooks(trainer: pl.Trainer, *, compiled: bool) -> None:
 
 
 def _written(trainer: pl.Trainer, hooks: Sequence[str]) -> Iterator[tuple[Any, str]]:
-    for owner in (trainer.lightning_module, *callbacks_of(trainer, object)):
+    for owner in (trainer.lightning_module, *trainer.callbacks):  # type: ignore[attr-defined]
         for hook in hooks:
             home = getattr(getattr(owner, hook, None), "__qualname__", "").split(".")[0]
             if hasattr(owner, hook) and home not in _BASES:

@@ -83,6 +83,10 @@ class LossSpec:
         """From `start_steps` on, that is."""
         return self.first_updates is None and self.every == 1
 
+    @property
+    def is_always_due(self) -> bool:
+        return self.is_in_every_update and not self.start_steps
+
     def is_due(self, clock: Clock) -> bool:
         is_early = self.first_updates is None or clock.round_updates < self.first_updates
         return is_early and clock.steps >= self.start_steps
@@ -91,6 +95,11 @@ class LossSpec:
     def samplers(self) -> dict[str, str | None]:
         """The buffer's samplers that it draws from, each with its `where`."""
         return self.by_sampler(self.where)
+
+    @property
+    def optional_samplers(self) -> frozenset[str]:
+        """Those that no update waits for; see `copies`."""
+        return frozenset(self.samplers if self.copies and self.where else ())
 
     def by_sampler(self, extra: str | None) -> dict[str, str | None]:
         """Return the name that the field `extra` has for each of its samplers."""

@@ -15,13 +15,12 @@ from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.networks.frozen import trained_layers
 from lightning_rl.schedules import Clock
 from lightning_rl.system.transfers import fetch
-from lightning_rl.training.context import data_of
-from lightning_rl.training.dataset import Item
 from lightning_rl.training.lightning import internals
 from lightning_rl.training.lightning.refusals import AUTOCAST_DTYPES
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.compiling import Compiled, OnFailure
 from lightning_rl.training.update.gradient_hooks import gradient_hooks
+from lightning_rl.training.update.item import Item
 from lightning_rl.training.update.loss_step import LossStep, Record
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
@@ -45,6 +44,7 @@ class Updater:
         losses: Mapping[str, LossSpec],
         after_update: Callable[[], None],
         *,
+        batch_size: int,
         compiled: bool,
         on_failure: OnFailure = None,
     ) -> None:
@@ -53,7 +53,7 @@ class Updater:
         self._dtype = AUTOCAST_DTYPES[trainer.precision]
         self._scaler = getattr(trainer.precision_plugin, "scaler", None)
         self._after_update, self._on_failure = after_update, on_failure
-        self._batch_size = data_of(trainer).batch_size
+        self._batch_size = batch_size
         self._trainer, self._hooks = trainer, gradient_hooks(trainer)
         if trainer.lr_scheduler_configs:
             raise UsageError(
