@@ -18,4 +18,4 @@ PYTHONPATH="$overlay" "$python" -m pytest -q -rs \
   tests/envs/test_batched.py::test_a_simulator_in_tensors_gives_the_same_run \
   tests/tasks/test_goal_rules.py::test_under_a_frame_stack_the_newest_frame_counts \
   tests/tasks/test_logged_data.py::test_minaris_datasets_load_and_minari_reads_ours \
-  tests/test_exporting.py::test_a_policy_acts_as_before_after_its_export
+  tests/serving/test_exporting.py::test_a_policy_acts_as_before_after_its_export

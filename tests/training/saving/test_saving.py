@@ -193,7 +193,7 @@ def test_two_processes_cannot_write_one_folder():
 
 def test_a_run_of_format_1_opens_and_resumes(caplog):
     """`format_1` was written by the first release. Never write it again: migrate what it holds."""
-    shutil.copytree(Path(__file__).with_name("format_1"), "run")
+    shutil.copytree(runs.ROOT / "tests/training/format_1", "run")
     for name, value in [("best.ckpt", 0.32272), ("last.ckpt", 0.36662)]:
         policy = rl.load_policy(f"run/{name}")
         assert policy.value([0.0, 0.1, 0.0, -0.1]) == pytest.approx(value, abs=1e-5)
@@ -211,7 +211,7 @@ def test_a_run_of_format_1_opens_and_resumes(caplog):
 )
 def test_a_run_of_format_2_opens_and_resumes(name, value, caplog):
     """Shared frames with held-out steps, PPO in mid-rollout, and a sampler for each objective."""
-    shutil.copytree(Path(__file__).with_name("format_2") / name, "run")
+    shutil.copytree(runs.ROOT / "tests/training/format_2" / name, "run")
     policy = rl.load_policy("run/last.ckpt")
     ones = np.ones(policy.observation_space.shape, policy.observation_space.dtype)
     assert np.sum(policy.value(ones)) == pytest.approx(value, abs=1e-4)
@@ -228,7 +228,7 @@ def test_a_run_of_format_2_opens_and_resumes(name, value, caplog):
 )
 def test_a_run_of_format_3_opens_and_resumes(name, value, end, caplog):
     """Compressed frames in chunks, replayed sequences, and logged steps whose file is gone."""
-    shutil.copytree(Path(__file__).with_name("format_3") / name, "run")
+    shutil.copytree(runs.ROOT / "tests/training/format_3" / name, "run")
     policy = rl.load_policy("run/last.ckpt")
     ones = np.ones(policy.observation_space.shape, policy.observation_space.dtype)
     assert policy.value(ones) == pytest.approx(value, abs=1e-4)
@@ -240,7 +240,7 @@ def test_a_run_of_format_3_opens_and_resumes(name, value, end, caplog):
 
 def test_a_stored_job_goes_on_by_its_line_with_its_diagnostics_and_bsuite_results(caplog):
     pytest.importorskip("bsuite")
-    shutil.copytree(Path(__file__).with_name("format_2") / "job", "run")
+    shutil.copytree(runs.ROOT / "tests/training/format_2" / "job", "run")
     table = Path("run/bsuite/bsuite_id_-_catch-0.csv")
     before = table.read_text()
     assert main([*STORED_JOB, "--data.total_steps", "192"]) == 0
