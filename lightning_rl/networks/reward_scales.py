@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -34,7 +35,7 @@ class RewardScale(nn.Module):
     totals: Tensor
     # What a learned value of 0 stands for: a number, or one for each objective.
     baseline: Any = 0.0
-    # For a scale that goes by them, each environment's running sum [N]. It differs between ranks.
+    # For a scale that goes by them, each stream's running sum [N]. It differs between ranks.
     returns: Any = 0.0
     # Whether it observes only whole rollouts that are learned from.
     by_rollout: ClassVar[bool] = False
@@ -54,7 +55,7 @@ class RewardScale(nn.Module):
         self.count(steps.reward[rows], steps.terminated[rows], peers)
 
     def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
-        """Take in the rewards [M] or [M, objectives] of steps whose environments are not known."""
+        """Take in the rewards [M] or [M, objectives] of steps whose streams are not known."""
         squares = np.square(reward, dtype=np.float64).sum()
         self._add(np.array([squares, np.count_nonzero(reward), reward.size, 0]), peers)
 
@@ -152,9 +153,9 @@ class BoundingScale(RewardScale):
 
     def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
         """They count as one long episode."""
-        reward = reward.ravel().astype(float)
-        sums, _ = _running_sums(reward, np.zeros(len(reward), bool), self._gamma, 0.0)
-        self._add_sums(sums, peers)
+        never = np.zeros(reward.size, bool)
+        steps = Steps(None, None, reward.ravel().astype(float), None, never, never)
+        self._add_sums(_sums_of(steps, 1, self._gamma, 0.0)[0], peers)
 
     def _add_sums(self, sums: np.ndarray, peers: Peers) -> None:
         own = [np.square(sums).sum(), sums.sum(), sums.size, np.abs(sums).max(initial=0)]
@@ -195,21 +196,22 @@ class ReturnScale(RewardScale):
 
 
 def _sums_of(steps: Steps, num_envs: int, gamma: float, before: Any) -> tuple[np.ndarray, Any]:
-    """`_running_sums` for the true ones among `steps`."""
-    ended = (steps.terminated | steps.truncated).reshape(-1, num_envs)
-    sums, after = _running_sums(steps.reward.reshape(-1, num_envs), ended, gamma, before)
-    return sums.ravel() if steps.valid is None else sums.ravel()[steps.valid], after
+    """Return the true steps' discounted sums of rewards so far, and each stream's to go on with."""
+    reward, ended = steps.reward, steps.terminated | steps.truncated
+    carried = np.full(num_envs, before, reward.dtype)
+    sums = _running_sums(reward, ended, steps.streams(num_envs), reward.dtype.type(gamma), carried)
+    return sums if steps.valid is None else sums[steps.valid], carried
 
 
+@numba.njit(cache=True)
 def _running_sums(
-    reward: np.ndarray, ended: np.ndarray, gamma: float, before: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each episode's discounted sum so far [T, N], and what to carry on with [N]."""
+    reward: np.ndarray, ended: np.ndarray, stream: np.ndarray, gamma: float, carried: np.ndarray
+) -> np.ndarray:
     sums = np.empty_like(reward)
-    for t in range(len(reward)):
-        sums[t] = gamma * before + reward[t]
-        before = np.where(ended[t], 0, sums[t])
-    return sums, before
+    for m in range(len(reward)):
+        sums[m] = gamma * carried[stream[m]] + reward[m]
+        carried[stream[m]] = 0 if ended[m] else sums[m]
+    return sums
 
 
 def _read_totals(scale: RewardScale, _: Any) -> None:

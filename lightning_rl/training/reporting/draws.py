@@ -24,10 +24,10 @@ _MOST_EPISODES = 320
 _LARGE_EFFECT, _MODERATE_EFFECT, _LARGE_SHARE = 3, 1.5, 1 / 3
 
 # Plays one episode a seed: greedily, or by draws.
-Scorer = Callable[[Sequence[int], bool], Score]
+Play = Callable[[Sequence[int], bool], Score]
 
 
-def draws_if_better(score: Scorer, seeds: range, greedy: Score, *, drew_before: bool) -> Score:
+def draws_if_better(score: Play, seeds: range, greedy: Score, *, drew_before: bool) -> Score:
     """Return the draws' score on `seeds` if they are clearly better, and else `greedy`."""
     if not (drew_before or _is_promising(score, seeds, greedy)):
         return greedy
@@ -40,7 +40,7 @@ def draws_if_better(score: Scorer, seeds: range, greedy: Score, *, drew_before: 
     return drawn if verdict else greedy
 
 
-def _is_promising(score: Scorer, seeds: range, greedy: Score) -> bool:
+def _is_promising(score: Play, seeds: range, greedy: Score) -> bool:
     """Whether draws lift the worst greedy episode halfway to the mean.
 
     On an ordinary task they seldom do, and this one episode is then all that the test costs.

@@ -2,19 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
-import torch
 from pytorch_lightning.trainer.states import TrainerFn
-from pytorch_lightning.utilities.seed import isolate_rng
 from torchmetrics import Metric
 
-from lightning_rl.core.errors import RunError, UsageError
+from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.building.inspection import require_spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig, settings_of_changes
 from lightning_rl.envs.playing import Score, allow_restart
@@ -23,13 +21,11 @@ from lightning_rl.runs.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY, run_i
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
-from lightning_rl.training.actor import play
 from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of, timing
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.camera import Camera
-from lightning_rl.training.reporting.draws import draws_if_better
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 from lightning_rl.training.reporting.metrics import (
     InterquartileMean,
@@ -39,6 +35,7 @@ from lightning_rl.training.reporting.metrics import (
     built_metrics,
     measured,
 )
+from lightning_rl.training.reporting.scorer import Playing, Scorer, apart
 
 
 class Evaluator(Listener):
@@ -149,10 +146,10 @@ class Evaluator(Listener):
 
     def _evaluate_if_due(self, trainer: pl.Trainer) -> None:
         clock = clock_of(trainer)
-        if not clock.due(self.every_steps) or self.env_of(trainer).id == NO_ENV:
+        if not clock.due(self.every_steps) or (scorer := self._scorer(trainer)) is None:
             return
         with timing(trainer, "evaluating"):
-            score = self._score(trainer)
+            score = scorer.score(learner_of(trainer))
             learner_of(trainer).deterministic = score.deterministic
             if self.video:
                 steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
@@ -165,35 +162,22 @@ class Evaluator(Listener):
         for listener in callbacks_of(trainer, Listener):
             listener.on_evaluation(trainer, score)
 
-    def _score(self, trainer: pl.Trainer) -> Score:
-        learner, seeds = (
-            learner_of(trainer),
-            data_of(trainer).episode_seeds("evaluation", self.episodes),
-        )
-        score = partial(_score_on, learner, self.env_of(trainer), self.max_episode_steps)
-        if self.deterministic != AUTO:
-            return score(seeds, bool(self.deterministic))
-        greedy = score(seeds, True)
-        if learner.is_still_exploring or not self._may_draw:
-            return greedy
-        return draws_if_better(score, seeds, greedy, drew_before=not learner.deterministic)
+    def _scorer(self, trainer: pl.Trainer) -> Scorer | None:
+        """Return None where the run has nothing to be scored on."""
+        if (env := self.env_of(trainer)).id == NO_ENV:
+            return None
+        deterministic: bool | None = bool(self.deterministic)
+        if self.deterministic == AUTO:
+            may_draw = self._may_draw and not learner_of(trainer).is_still_exploring
+            deterministic = None if may_draw else True
+        seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
+        return Playing(env, seeds, self.max_episode_steps, deterministic)
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
-        """Try one step of an evaluation now, so that it cannot fail for the first time hours on."""
-        if not self.every_steps or clock_of(trainer).finished or self.env_of(trainer).id == NO_ENV:
+        is_wanted = self.every_steps and not clock_of(trainer).finished
+        if not is_wanted or (scorer := self._scorer(trainer)) is None:
             return
-        module, data = learner_of(trainer), data_of(trainer)
-        seeds = data.episode_seeds("evaluation", 1)
-        try:
-            with _apart(module):
-                env = self.env_of(trainer)
-                Ranks(trainer).each(lambda: play(module, env, seeds, 1, deterministic=True))
-        except (UsageError, RunError) as error:
-            kind = UsageError if isinstance(error, UsageError) else RunError
-            raise kind(
-                f"{error}\nEvaluation needs an environment of its own, beside those that train. "
-                "Where there can be none, set evaluation.every_steps to 0."
-            ) from error
+        scorer.try_out(learner_of(trainer))
         if self.video:
             try:
                 self._film(trainer, steps=1)
@@ -206,7 +190,7 @@ class Evaluator(Listener):
         style = {"overlay": self.overlay, "deterministic": module.deterministic}
         while True:
             try:
-                with _apart(module), closing(Camera(module, env, None, **style)) as camera:
+                with apart(module), closing(Camera(module, env, None, **style)) as camera:
                     return list(camera.film(seed, steps)), camera.fps
             except EnvFailure as failure:
                 allow_restart(failure, next(restarts), env)
@@ -226,28 +210,8 @@ def score_episodes(module: Learner, seeds: range, *, as_evaluation: bool = False
     trainer = module.trainer
     evaluator = next(callbacks_of(trainer, Evaluator), None) or Evaluator()
     env = evaluator.env_of(trainer) if as_evaluation else data_of(trainer).env
-    cap, deterministic = evaluator.max_episode_steps, evaluator.plays_greedily(module)
-    return _score_on(module, env, cap, seeds, deterministic)
-
-
-def _score_on(
-    module: Learner, env: EnvConfig, cap: int | None, seeds: Sequence[int], deterministic: bool
-) -> Score:
-    """Play this rank's share of `seeds` on a new environment, and return all ranks' score."""
-    ranks = Ranks(module.trainer)
-    share = seeds[
-        len(seeds) * ranks.rank // ranks.size : len(seeds) * (ranks.rank + 1) // ranks.size
-    ]
-    with _apart(module):
-        played = ranks.each(lambda: play(module, env, share, cap, deterministic=deterministic))
-    return Score([episode for episodes in played for episode in episodes], deterministic)
-
-
-@contextmanager
-def _apart(module: Learner) -> Iterator[None]:
-    """An environment may draw from the global generators, which training must find untouched."""
-    with module.served(), isolate_rng(), torch.autocast(module.device.type, enabled=False):
-        yield
+    deterministic = evaluator.plays_greedily(module)
+    return Playing(env, seeds, evaluator.max_episode_steps, deterministic).score(module)
 
 
 def log_score(module: pl.LightningModule, prefix: str, score: Score) -> None:

@@ -1,0 +1,78 @@
+"""How good the policy is, as a checkpoint would serve it. Asking never changes the training."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from pytorch_lightning.utilities.seed import isolate_rng
+
+from lightning_rl.core.errors import RunError, UsageError
+from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.playing import Score
+from lightning_rl.training.actor import play
+from lightning_rl.training.learner import Learner
+from lightning_rl.training.ranks import Ranks
+from lightning_rl.training.reporting.draws import draws_if_better
+
+
+class Scorer(ABC):
+    """Every rank makes the same calls, and gets the same score."""
+
+    @abstractmethod
+    def try_out(self, learner: Learner) -> None:
+        """Raise now what would otherwise be raised hours into the run."""
+
+    @abstractmethod
+    def score(self, learner: Learner) -> Score: ...
+
+
+@dataclass(frozen=True)
+class Playing(Scorer):
+    """Plays an episode for each seed, on a new environment. The ranks share them out.
+
+    Attributes:
+        deterministic: by the best actions or by draws; with None, by draws if those are better.
+    """
+
+    env: EnvConfig
+    seeds: range
+    max_episode_steps: int | None
+    deterministic: bool | None
+
+    def try_out(self, learner: Learner) -> None:
+        seeds = self.seeds[:1]
+        try:
+            with apart(learner):
+                ranks = Ranks(learner.trainer)
+                ranks.each(lambda: play(learner, self.env, seeds, 1, deterministic=True))
+        except (UsageError, RunError) as error:
+            kind = UsageError if isinstance(error, UsageError) else RunError
+            raise kind(
+                f"{error}\nEvaluation needs an environment of its own, beside those that train. "
+                "Where there can be none, set evaluation.every_steps to 0."
+            ) from error
+
+    def score(self, learner: Learner) -> Score:
+        ranks, cap = Ranks(learner.trainer), self.max_episode_steps
+
+        def score_on(seeds: Sequence[int], is_greedy: bool) -> Score:
+            first, stop = (len(seeds) * x // ranks.size for x in (ranks.rank, ranks.rank + 1))
+            with apart(learner):
+                played = ranks.each(
+                    lambda: play(learner, self.env, seeds[first:stop], cap, deterministic=is_greedy)
+                )
+            return Score([episode for episodes in played for episode in episodes], is_greedy)
+
+        if self.deterministic is not None:
+            return score_on(self.seeds, self.deterministic)
+        greedy = score_on(self.seeds, True)
+        return draws_if_better(score_on, self.seeds, greedy, drew_before=not learner.deterministic)
+
+
+@contextmanager
+def apart(learner: Learner) -> Iterator[None]:
+    """An environment may draw from the global generators, which training must find untouched."""
+    with learner.served(), isolate_rng(), torch.autocast(learner.device.type, enabled=False):
+        yield
