@@ -15,7 +15,7 @@ from .algorithms.sac import SAC as SAC
 from .algorithms.td3 import TD3 as TD3
 from .algorithms.w_learning import WLearning as WLearning
 from .buffers.base import Buffer as Buffer
-from .buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
+from .buffers.replay import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .buffers.rollout import RolloutBuffer as RolloutBuffer
 from .cli.launching.fit import resume as resume
 from .core.errors import RunError as RunError, UsageError as UsageError

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree, leaves
 from lightning_rl.core.records import Actions, Batch

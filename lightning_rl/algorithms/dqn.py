@@ -21,8 +21,8 @@ from lightning_rl.algorithms.parts.q_learner import corrected
 from lightning_rl.algorithms.parts.sequence_replay import as_transitions, by_sequence
 from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.buffers.windows import INNER
+from lightning_rl.buffers.reading.sequences import Sequences
+from lightning_rl.buffers.reading.window import INNER
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree

@@ -6,7 +6,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.buffers.sequences import EPISODE_START, STATE, Sequences
+from lightning_rl.buffers.reading.sequences import EPISODE_START, STATE, Sequences
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.core.records import Batch

@@ -7,9 +7,9 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.chunks import History
+from lightning_rl.buffers.saving import archive
+from lightning_rl.buffers.saving.chunks import History
 from lightning_rl.settings.defaults import recording_arguments
 
 Contents = tuple[dict[str, Any], dict[str, np.ndarray], dict[str, History]]

@@ -7,9 +7,9 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
-from lightning_rl.buffers.held_out import HeldOut
-from lightning_rl.buffers.hindsight import Goals
-from lightning_rl.buffers.sequences import Sequences
+from lightning_rl.buffers.reading.hindsight import Goals
+from lightning_rl.buffers.reading.sequences import Sequences
+from lightning_rl.buffers.sampling.held_out import HeldOut
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch, Steps
 

@@ -8,9 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
-from lightning_rl.buffers.sequences import EPISODE_START
+from lightning_rl.buffers.reading.sequences import EPISODE_START
+from lightning_rl.buffers.saving import archive
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch, Steps

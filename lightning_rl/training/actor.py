@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from lightning_rl.buffers.sequences import EPISODE_START, SEQUENCE_START, STATE
+from lightning_rl.buffers.reading.sequences import EPISODE_START, SEQUENCE_START, STATE
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree

@@ -13,7 +13,7 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.held_out import checked_ranges
+from lightning_rl.buffers.sampling.held_out import checked_ranges
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces, space_to_plain

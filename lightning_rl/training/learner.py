@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
-from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.buffers.windows import INNER
+from lightning_rl.buffers.reading.folding import INNER
+from lightning_rl.buffers.reading.sequences import Sequences
+from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.core.actions import action_shape, amount_count, choice_counts
 from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.core.records import Actions, Batch

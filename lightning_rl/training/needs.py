@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.sequences import Sequences
+from lightning_rl.buffers.reading.sequences import Sequences
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from lightning_rl.buffers.base import Buffer, BufferNeeds
-from lightning_rl.buffers.frames import least_bytes
-from lightning_rl.buffers.held_out import HeldOut, checked_ranges
-from lightning_rl.buffers.layout import Layout
-from lightning_rl.buffers.mixed import MixedBuffer
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
-from lightning_rl.buffers.sequences import SEQUENCE_START
+from lightning_rl.buffers.mixture import MixedBuffer
+from lightning_rl.buffers.reading.sequences import SEQUENCE_START
+from lightning_rl.buffers.replay import PrioritizedReplayBuffer
+from lightning_rl.buffers.sampling.held_out import HeldOut, checked_ranges
+from lightning_rl.buffers.storage.frames import least_bytes
+from lightning_rl.buffers.storage.layout import Layout
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import example_observation

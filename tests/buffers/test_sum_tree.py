@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, strategies as st
 from pytest import approx
 
-from lightning_rl.buffers.sum_tree import SumTree
+from lightning_rl.buffers.sampling.sum_tree import SumTree
 
 
 @st.composite

@@ -9,7 +9,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.algorithms.parts.sequence_replay import as_transitions
-from lightning_rl.buffers.sequences import EPISODE_START, RESTART, STATE, VALID
+from lightning_rl.buffers.reading.sequences import EPISODE_START, RESTART, STATE, VALID
 from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import RAW

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lightning_rl as rl
-from lightning_rl.buffers import chunks
+from lightning_rl.buffers.saving import chunks
 from lightning_rl.cli.main import main
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lightning_rl as rl
-from lightning_rl.buffers.held_out import held_out_sampler
+from lightning_rl.buffers.sampling.held_out import held_out_sampler
 from tests.support import runs
 from tests.support.algorithms import NoisyEncoder, replay_algorithms, small_dqn
 from tests.support.tiny_envs import Film, wrapper

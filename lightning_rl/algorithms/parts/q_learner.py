@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.buffers.windows import INNER
+from lightning_rl.buffers.reading.window import INNER
 from lightning_rl.core import nested
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from lightning_rl.buffers.sequences import AHEAD, RESTART, STATE, VALID
-from lightning_rl.buffers.windows import INNER
+from lightning_rl.buffers.reading.sequences import AHEAD, RESTART, STATE, VALID
+from lightning_rl.buffers.reading.window import INNER
 from lightning_rl.core.records import Batch
 from lightning_rl.networks.recurrent import Recurrent
 from lightning_rl.training.update.losses import Loss

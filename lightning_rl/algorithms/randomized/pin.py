@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch

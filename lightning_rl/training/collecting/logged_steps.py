@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 
-from lightning_rl.buffers.mixed import MixedBuffer
+from lightning_rl.buffers.mixture import MixedBuffer
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Steps

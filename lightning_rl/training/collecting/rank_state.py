@@ -14,9 +14,9 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from lightning_rl.buffers import archive
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.chunks import Ledger
+from lightning_rl.buffers.saving import archive
+from lightning_rl.buffers.saving.chunks import Ledger
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.runs.checkpoint_file import (

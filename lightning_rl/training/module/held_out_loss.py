@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from lightning_rl.buffers.held_out import held_out_sampler
+from lightning_rl.buffers.sampling.held_out import held_out_sampler
 from lightning_rl.core.records import Batch
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import side_by_side

@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from lightning_rl.buffers.sum_tree import SumTree
+from lightning_rl.buffers.sampling.sum_tree import SumTree
 
 # Keeps the sum of any number of priorities finite.
 _LARGEST_ERROR = 1e100

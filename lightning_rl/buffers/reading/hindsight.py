@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lightning_rl.buffers.storage import Storage
-from lightning_rl.buffers.windows import INNER, inner_steps, n_step_sums
+from lightning_rl.buffers.reading.window import INNER, inner_steps, n_step_sums
+from lightning_rl.buffers.storage.storage import Storage
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch, Steps

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_rl.buffers import archive, frames, ring
 from lightning_rl.buffers.archived import ArchivedBuffer, Contents
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, BufferNeeds
-from lightning_rl.buffers.held_out import held_out_sampler, is_held_out
-from lightning_rl.buffers.hindsight import ACHIEVED, DESIRED, STRATEGIES, Hindsight
-from lightning_rl.buffers.samplers import SAMPLERS, ProportionalSampler
-from lightning_rl.buffers.sequences import Sequences
-from lightning_rl.buffers.storage import Storage
-from lightning_rl.buffers.windows import INNER, inner_steps
+from lightning_rl.buffers.reading.hindsight import ACHIEVED, DESIRED, STRATEGIES, Hindsight
+from lightning_rl.buffers.reading.sequences import Sequences
+from lightning_rl.buffers.reading.window import INNER, inner_steps
+from lightning_rl.buffers.sampling.held_out import held_out_sampler, is_held_out
+from lightning_rl.buffers.sampling.samplers import SAMPLERS, ProportionalSampler
+from lightning_rl.buffers.saving import archive
+from lightning_rl.buffers.storage import frames, ring
+from lightning_rl.buffers.storage.storage import Storage
 from lightning_rl.core.errors import UsageError, notices, suggest
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch, Steps

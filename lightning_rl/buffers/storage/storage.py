@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.buffers import ring
-from lightning_rl.buffers.chunks import History
-from lightning_rl.buffers.frames import SharedFrames
-from lightning_rl.buffers.layout import Layout
+from lightning_rl.buffers.saving.chunks import History
+from lightning_rl.buffers.storage import ring
+from lightning_rl.buffers.storage.frames import SharedFrames
+from lightning_rl.buffers.storage.layout import Layout
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import map_leaves, take_rows
 from lightning_rl.core.records import Batch, Steps

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.buffers.frame_log import FrameLog
-from lightning_rl.buffers.layout import Layout, Leaf
+from lightning_rl.buffers.storage.frame_log import FrameLog
+from lightning_rl.buffers.storage.layout import Layout, Leaf
 
 # A frame's number is kept without its higher digits, which the newest number gives back.
 _NUMBER = np.dtype(np.uint32)

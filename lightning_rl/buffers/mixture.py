@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.buffers import archive
 from lightning_rl.buffers.archived import ArchivedBuffer, Contents
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, BufferNeeds
-from lightning_rl.buffers.prioritized import PrioritizedReplayBuffer
+from lightning_rl.buffers.replay import PrioritizedReplayBuffer
+from lightning_rl.buffers.saving import archive
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch, Steps

@@ -14,8 +14,8 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from lightning_rl.buffers import chunks
-from lightning_rl.buffers.chunks import History
+from lightning_rl.buffers.saving import chunks
+from lightning_rl.buffers.saving.chunks import History
 
 Fill = Callable[[str, np.ndarray], None]
 _PIECE_BYTES = 4 << 20

@@ -1,0 +1,1 @@
+"""From the steps that were drawn to what a loss learns from."""

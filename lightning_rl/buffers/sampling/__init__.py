@@ -1,0 +1,1 @@
+"""Which stored steps are drawn."""

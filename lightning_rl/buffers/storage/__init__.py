@@ -1,0 +1,1 @@
+"""Steps of any shape, kept as rows of bytes."""
