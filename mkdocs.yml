@@ -68,6 +68,7 @@ nav:
   - Reference:
       - commands.md
       - configs.md
+      - combinations.md
       - runs.md
       - lightning.md
       - results.md

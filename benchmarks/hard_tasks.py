@@ -33,6 +33,11 @@ def cartpole_without_velocities() -> gym.Env:
     return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda x: x[::2], space)
 
 
+def pendulum_without_velocity() -> gym.Env:
+    space = spaces.Box(-1, 1, (2,))
+    return gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x[:2], space)
+
+
 class Bits(gym.Env):
     """An action flips a bit. Each of at most `bits` steps costs 1, until all match the goal."""
 
@@ -74,6 +79,15 @@ def rock(obs: np.ndarray) -> int:
     return 2 * int(obs[1] >= 0)
 
 
+class KeepsCue:
+    """Names the sign that it last saw, but only when `Cue` asks."""
+
+    def __call__(self, obs: np.ndarray) -> int:
+        if obs[0]:
+            self.sign = int(obs[0] > 0)
+        return self.sign if obs[1] else 0
+
+
 def as_columns(rows: list[tuple[Any, ...]]) -> dict[str, np.ndarray]:
     """Turn steps, each with these fields in order, into a dataset's arrays."""
     keys = (
@@ -87,9 +101,10 @@ def as_columns(rows: list[tuple[Any, ...]]) -> dict[str, np.ndarray]:
     return dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
 
 
-def write_logs(path: Path, env_id: str, rule: Callable, episodes: int, at_random: float) -> float:
+def write_logs(path: Path, task: Any, rule: Callable, episodes: int, at_random: float) -> float:
     """Log `rule`, with a share of its actions taken `at_random`, and return its mean return."""
-    env, rng, rows = gym.make(env_id), np.random.default_rng(0), []
+    env = gym.make(task) if isinstance(task, str) else task()
+    rng, rows = np.random.default_rng(0), []
     env.action_space.seed(0)
     for episode in range(episodes):
         obs, ends = env.reset(seed=1000 + episode)[0], [False]

@@ -86,12 +86,31 @@ MEMORY = {
         "ppo", flags="--model.memory=gru --data.env.id=hard_tasks.cartpole_without_velocities"
     ),
     "ppo_popgym": Row("ppo_popgym", episodes=100),
+    "sac_no_velocity": Row(
+        "sac",
+        range(1, 2),
+        episodes=100,
+        flags="--model.memory=gru --data.env.id=hard_tasks.pendulum_without_velocity "
+        "--data.total_steps=15000",
+    ),
+    "bc_cue": Row(
+        "bc",
+        range(1, 2),
+        episodes=100,
+        flags=f"{_cue} --data.total_updates=1000",
+        logs=(hard_tasks.Cue, hard_tasks.KeepsCue(), 200, 0.0),
+    ),
 }
 
 _bits = Row("dqn", episodes=100, measure="success_rate", flags="--data.env.id=hard_tasks.Bits")
 GOALS = {
     "bits": _bits.but("--data.buffer.hindsight=future"),
     "bits_no_hindsight": _bits,
+    "bits_memory": _bits.but(
+        "--data.buffer.hindsight=future --model.memory=gru --data.env.kwargs.bits=12 "
+        "--data.total_steps=20000",
+        seeds=range(1, 2),
+    ),
     "sac_fetch": Row("sac_fetch", episodes=100, measure="success_rate"),
 }
 

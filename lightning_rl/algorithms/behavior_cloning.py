@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core.actions import action_shape, choice_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
@@ -26,7 +27,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
-class BehaviorCloning(Algorithm):
+class BehaviorCloning(RememberingInReplay):
     """Makes the logged actions likely (Pomerleau, 1991). Rewards play no part in the policy.
 
     A separate network learns `value`, which is that of the controller that was logged.

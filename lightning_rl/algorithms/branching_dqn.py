@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
+from lightning_rl.buffers.reading.sequences import OBSERVED
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
@@ -31,7 +33,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
-class BranchingDQN(ValueLearner):
+class BranchingDQN(RememberingInReplay, ValueLearner):
     """One output for each choice of each branch, where DQN needs one for each combination.
 
     A state's value is the mean of its branches' maxima, and all chosen outputs share one target,
@@ -194,7 +196,7 @@ class BranchingDQN(ValueLearner):
 
     def vae_loss(self, batch: Batch) -> Loss:
         """The summed cross-entropy of the pixels, plus the code's KL divergence from N(0, I)."""
-        screen = self.vae.screen_of(batch.obs)
+        screen = self.vae.screen_of(batch.extras.get(OBSERVED, batch.obs))
         logits, mean, log_variance = self.vae(screen, batch.extras["vae_noise"])
         pixels = F.binary_cross_entropy_with_logits(logits, screen, reduction="none")
         divergence = 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -17,12 +16,8 @@ from lightning_rl.algorithms.parts.q_heads import (
     QuantileHead,
     WithMean,
 )
-from lightning_rl.algorithms.parts.q_learner import corrected
-from lightning_rl.algorithms.parts.sequence_replay import as_transitions, by_sequence
-from lightning_rl.algorithms.remembering import Remembering
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.buffers.reading.sequences import Sequences
-from lightning_rl.buffers.reading.window import INNER
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
@@ -39,7 +34,6 @@ from lightning_rl.functional.q_learning import (
 )
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
-from lightning_rl.networks.recurrent import Recurrent
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.settings import checks
@@ -48,7 +42,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 _WIDE_RANGE = (-100.0, 100.0)
 
 
-class DQN(Remembering, ValueLearner):
+class DQN(RememberingInReplay, ValueLearner):
     """DQN (Mnih et al., 2015) with prioritized replay (Schaul et al., 2016, Algorithm 1).
 
     By default it is double and dueling, with returns over three steps. With `noisy` and
@@ -78,8 +72,6 @@ class DQN(Remembering, ValueLearner):
             softmax of the values; 0.9 is usual. That widens the gap between the best action's value
             and the others'. `double` is then unused.
         munchausen_temperature: That softmax's temperature, in the units of a reward.
-        burn_in: With `memory`, the steps before a replayed sequence that bring its stored state up
-            to date. `data.batch_size` then counts sequences.
 
     Examples:
         >>> rainbow = rl.DQN(noisy=True, distributional=True, epsilon=0)
@@ -104,7 +96,6 @@ class DQN(Remembering, ValueLearner):
         act_on_mean: bool = True,
         munchausen: float = 0.0,
         munchausen_temperature: float = 0.03,
-        burn_in: int = 8,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -129,9 +120,6 @@ class DQN(Remembering, ValueLearner):
         self.munchausen_temperature = checks.number(
             "model.munchausen_temperature", munchausen_temperature, low=0, above=True
         )
-        self.burn_in = checks.count("model.burn_in", burn_in, low=0)
-        if self.memory is not None:
-            self.sequences = Sequences(self.sequence_length, self.burn_in)
 
     def make_reward_scale(self, spaces: Spaces) -> RewardScale:
         if self.distributional and not self.centers_rewards:
@@ -198,25 +186,11 @@ class DQN(Remembering, ValueLearner):
         if self.noisy:  # Each update draws its own for each of its three passes.
             updates = self.updates_in(batch)
             return {name: self._noise(updates) for name in ("noise", "next_noise", "target_noise")}
-        return {} if self.memory else super().prepare(batch, sampler)
+        return super().prepare(batch, sampler)
 
     def losses(self) -> dict[str, LossSpec]:
         loss: Callable[[Batch], Loss] = self.q_loss
-        if self.memory is not None:
-            loss = partial(self.sequence_loss, loss)
         return {"q": LossSpec(loss, self.online.parameters(), self.optimizer_spec)}
-
-    def sequence_loss(self, step_loss: Callable[[Batch], Loss], batch: Batch) -> Loss:
-        """Each network unrolls its own memory."""
-        steps = as_transitions(batch, cast(Recurrent, self.online.encoder), self.burn_in)
-        of_target = as_transitions(
-            batch, cast(Recurrent, self.target.network.encoder), self.burn_in
-        )
-        if INNER in batch.extras:
-            gaps = self.inner_gaps(steps, of_target)
-            steps, of_target = corrected(steps, gaps), corrected(of_target, gaps)
-        steps.extras["next_target"] = self._run_target(of_target)
-        return by_sequence(step_loss(steps), batch)
 
     def q_loss(self, batch: Batch) -> Loss:
         head = self.q_head

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core import nested
 from lightning_rl.core.actions import amount_count
 from lightning_rl.core.errors import UsageError
@@ -29,7 +30,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 _LARGEST_VALUE = 5.0
 
 
-class FlashSAC(ActorCritic):
+class FlashSAC(RememberingInReplay, ActorCritic):
     """SAC on residual networks with batch and weight normalisation, and categorical critics.
 
     Each critic has one more output, which leaves the entropy out, so `value` is of rewards alone.

@@ -111,27 +111,31 @@ class OnPolicyAlgorithm(Algorithm):
         `state_value` takes observations and action masks that no row starts from. With `gaps`,
         by which each row's action is worse than the best, a return leaves later actions' out.
         """
-        num_envs = data_of(self.trainer).env.num_envs
+        rows = rollout.by_time(data_of(self.trainer).env.num_envs)
+        is_step, following = rows >= 0, np.full(len(value), -1)
+        following[rows[:-1][is_step[1:]]] = rows[1:][is_step[1:]]
         # A next observation is the following row's, except at a time limit and at the last step.
-        next_value = np.roll(value, -num_envs)
-        apart = np.flatnonzero(rollout.truncated | (np.arange(len(value)) >= len(value) - num_envs))
+        next_value, is_cut = value[following], rollout.truncated | (following < 0)
+        apart = np.flatnonzero(is_cut)
         last = nested.take_rows((rollout.next_obs, rollout.next_action_mask), apart)
         next_value[apart] = self.in_pieces(state_value, *last)
-        reward, is_cut = rollout.reward, rollout.truncated
+        reward = rollout.reward
         if gaps is not None:
             reward = reward + gaps
             errors = reward + self.gamma * np.where(rollout.terminated, 0, next_value) - value
             tolerance = np.abs(errors if rollout.valid is None else errors[rollout.valid]).mean()
-            is_cut = is_cut | np.roll(gaps > tolerance, -num_envs)
-        advantages = generalized_advantages(
-            reward=reward.reshape(-1, num_envs),
-            value=value.reshape(-1, num_envs),
-            next_value=next_value.reshape(-1, num_envs),
-            terminated=rollout.terminated.reshape(-1, num_envs),
-            truncated=is_cut.reshape(-1, num_envs),
+            is_cut = is_cut | (gaps > tolerance)[following]
+        by_time = generalized_advantages(
+            reward=reward[rows],
+            value=value[rows],
+            next_value=next_value[rows],
+            terminated=rollout.terminated[rows],
+            truncated=is_cut[rows],
             gamma=self.gamma,
             gae_lambda=gae_lambda,
-        ).ravel()
+        )
+        advantages = np.empty(len(value), by_time.dtype)
+        advantages[rows[is_step]] = by_time[is_step]
         return advantages if gaps is None else advantages - gaps
 
     def start_learning(self, rounds: int) -> int:

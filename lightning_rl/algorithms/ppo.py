@@ -202,7 +202,6 @@ class PPO(Remembering, OnPolicyAlgorithm):
         return {"ppo": LossSpec(self.ppo_loss, self.parameters(), self.optimizer_spec)}
 
     def ppo_loss(self, batch: Batch) -> Loss:
-        batch = self.as_seen(batch)
         old, weight = batch.extras, batch.weight
         log_probability, entropy, value = self._judge(batch.obs, batch.action_mask, batch.action)
         log_ratio = log_probability - old["log_probability"]

@@ -116,7 +116,7 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         return {"q": LossSpec(self.q_loss, self.parameters(), self.optimizer_spec)}
 
     def q_loss(self, batch: Batch) -> Loss:
-        q = value_of(self._q(self.as_seen(batch).obs), batch.action)
+        q = value_of(self._q(batch.obs), batch.action)
         errors = batch.extras["target"] - q
         rows = {"q": q.detach(), "td_error": errors.detach().abs()}
         metrics = {name: weighted_mean(x, batch.weight) for name, x in rows.items()}

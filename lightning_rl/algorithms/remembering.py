@@ -1,22 +1,24 @@
 """What the algorithms that can have a memory share."""
 
-from dataclasses import replace
 from typing import Any, cast
 
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.buffers.reading.sequences import EPISODE_START, STATE, Sequences
-from lightning_rl.core.errors import UsageError
-from lightning_rl.core.nested import Tree, map_leaves
+from lightning_rl.buffers.reading.sequences import OBSERVED, Sequences
+from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
+from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.encoders import Encoder
-from lightning_rl.networks.recurrent import CELLS, Recurrent
+from lightning_rl.networks.recurrent import CELLS, Memories, Recurrent
 from lightning_rl.settings import checks
+
+# A minibatch of sequences holds many more steps than one of transitions, and takes longer.
+_SEQUENCE_PACE = {"steps_per_round": 32, "updates_per_round": 8, "batch_size": 16}
 
 
 class Remembering(Algorithm):
-    """Puts a GRU or an LSTM after the algorithm's one encoder, if `memory` is set.
+    """Puts a GRU or an LSTM after each of the algorithm's encoders, if `memory` is set.
 
     Args:
         memory: "gru" or "lstm", for a task whose observation does not show all that matters.
@@ -39,23 +41,38 @@ class Remembering(Algorithm):
         self.sequences = None if memory is None else Sequences(self.sequence_length)
 
     def make_encoder(self, *, for_acting: bool = False) -> Encoder:
-        encoder = super().make_encoder(for_acting=for_acting)
         if self.memory is None:
-            return encoder
-        if self.critic_keys:
-            raise UsageError("Set model.memory or model.critic_keys, but not both.")
-        recurrent = Recurrent(encoder, self.memory, self.memory_size, self.sequence_length)
-        self.state_size = recurrent.state_size
-        vars(self)["recurrent"] = recurrent  # Its weights are saved under its owner's name alone.
-        return recurrent
+            return super().make_encoder(for_acting=for_acting)
+        encoder = super().make_encoder(for_acting=True)
+        privileged = super().make_encoder() if self.critic_keys and not for_acting else None
+        sizes = (self.memory_size, self.sequence_length)
+        return Recurrent(encoder, self.memory, *sizes, privileged, self.critic_keys)
 
-    def remember(self, obs: Tree, state: Tensor) -> tuple[Tensor, Tensor]:
-        return cast(Recurrent, self.recurrent).step(obs, state)
+    def build_for(self, spaces: Spaces) -> None:
+        super().build_for(spaces)
+        if self.memory is not None and self.sequences is not None:
+            self.memories = Memories(self, self.sequences.length, self.sequences.burn_in)
+            self.state_size = self.memories.state_size
 
-    def as_seen(self, batch: Batch) -> Batch:
-        """Return a rollout's minibatch, with what the memory sees in place of the observations."""
-        if self.memory is None:
-            return batch
-        fields = (batch.obs, batch.extras[STATE], batch.extras[EPISODE_START])
-        runs = map_leaves(lambda x: x.unflatten(0, (-1, self.sequence_length)), fields)
-        return replace(batch, obs=cast(Recurrent, self.recurrent).unroll(*runs).flatten(0, 1))
+    def remember(self, obs: Tree, state: Tensor) -> tuple[Tree, Tensor]:
+        return cast(Memories, self.memories).step(obs, state)
+
+    def updates_in(self, batch: Batch) -> int:
+        # Replayed sequences are prepared one minibatch at a time, once they are unrolled.
+        return 1 if OBSERVED in batch.extras else super().updates_in(batch)
+
+
+class RememberingInReplay(Remembering):
+    """With `memory`, replay gives sequences, and `data.batch_size` counts those.
+
+    Args:
+        burn_in: With `memory`, the steps before a replayed sequence that bring its stored state up
+            to date.
+    """
+
+    def __init__(self, *, burn_in: int = 8, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.burn_in = checks.count("model.burn_in", burn_in, low=0)
+        if self.memory is not None:
+            self.sequences = Sequences(self.sequence_length, self.burn_in)
+            vars(self)["default_pace"] = self.default_pace | _SEQUENCE_PACE

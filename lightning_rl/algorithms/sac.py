@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core.actions import amount_count, choice_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
@@ -33,7 +34,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 _MOST_COMBINATIONS = 1024
 
 
-class SAC(ActorCritic):
+class SAC(RememberingInReplay, ActorCritic):
     """SAC with a learned temperature (Haarnoja et al., 2018).
 
     Each critic has a second output that leaves the entropy out, so `value` is of rewards alone.
@@ -49,7 +50,7 @@ class SAC(ActorCritic):
         target_entropy: By default, minus the number of action dimensions. Bounds count as ±1.
         choice_entropy: The entropy that the choices aim at, as a share of the most possible.
         quantiles: If set, each critic learns this many quantiles of the return, which is TQC
-            (Kuznetsov et al., 2020). It is for Box actions.
+            (Kuznetsov et al., 2020).
         dropped_quantiles: How many of each critic's highest are left out of a target. That counters
             overestimation, where SAC takes the lower critic.
         act_on_mean: With `quantiles`, each critic also learns the expected return, and the actor
@@ -101,9 +102,7 @@ class SAC(ActorCritic):
                 f"SAC has an output for each combination of choices, and {combinations:,} are more "
                 f"than its limit of {_MOST_COMBINATIONS:,}. Use PPO."
             )
-        if self.quantiles and self.counts:
-            raise UsageError(f"model.quantiles is for Box actions, not {spaces.action}. Remove it.")
-        values = 1 + (self.quantiles or 1) + self.has_own_mean
+        self._values = values = 1 + (self.quantiles or 1) + self.has_own_mean
         sizes, outputs = self.hidden_sizes, 2 * self.actions + sum(self.counts)
         self.actor = QNetwork(self.make_encoder(for_acting=True), sizes, outputs, dueling=False)
         self.critics = TwinCritics(self.make_encoder(), self.actions, sizes, values * combinations)
@@ -150,6 +149,13 @@ class SAC(ActorCritic):
         amounts, logits = super().random_actions(count, None), np.zeros((count, sum(self.counts)))
         return self._with_choices(self.rng, logits, action_mask, amounts)
 
+    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        extras = super().prepare(batch, sampler)
+        if self.quantiles and self.counts:
+            shape = (len(batch.action), math.prod(self.counts))
+            extras["next_gumbel"] = self.tensors(self.rng.gumbel(size=shape).astype(np.float32))
+        return extras
+
     def losses(self) -> dict[str, LossSpec]:
         acting = [*self.actor.parameters(), self.log_temperature]
         acting += [self.log_choice_temperature] if self.counts else []
@@ -177,12 +183,16 @@ class SAC(ActorCritic):
         """A critic's outputs are its own mean if it has one, its quantiles, and the plain value."""
         atoms = slice(int(self.has_own_mean), -1)
         with torch.no_grad():
-            outputs = predict(self.actor, batch.next_obs)
-            amounts, log_density = squashed_sample(outputs, batch.extras["next_noise"])
-            later = self.target(batch.next_obs, amounts)
+            outputs, noise = predict(self.actor, batch.next_obs), batch.extras["next_noise"]
+            amounts, log_density, log_p = self._draw(outputs, noise, batch.next_action_mask)
+            later = self._by_combination(self.target(batch.next_obs, amounts))
+            cost = self.log_temperature.exp() * log_density
+            if log_p is not None:  # Quantiles cannot be averaged over choices, so one is drawn.
+                index = (log_p + batch.extras["next_gumbel"]).argmax(dim=1)
+                later = _of_combination(later, index)
+                cost = cost + self.log_choice_temperature.exp() * (log_p.exp() * log_p).sum(dim=1)
             pooled = torch.cat(later[..., atoms].unbind(), dim=1).sort(dim=1).values
             kept = pooled[:, : pooled.shape[1] - 2 * self.dropped_quantiles]
-            cost = self.log_temperature.exp() * log_density
             target = batch.reward[:, None] + batch.discount[:, None] * (kept - cost[:, None])
             plain_target = batch.reward + batch.discount * later[..., -1].mean(dim=0)
         outputs = self._q(batch.obs, batch.action)
@@ -203,7 +213,7 @@ class SAC(ActorCritic):
         amounts, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
         q = self._by_combination(predict_with_gradients(self.critics, batch.obs, amounts))
         if self.quantiles:
-            q = (q[..., :1] if self.has_own_mean else q[..., :-1]).mean(dim=(0, 2))[None]
+            q = (q[..., :1] if self.has_own_mean else q[..., :-1]).mean(dim=(0, -1))[None]
         else:
             q = q[..., 0]
         temperature, entropy = self.log_temperature.detach().exp(), -log_density.detach()
@@ -231,16 +241,15 @@ class SAC(ActorCritic):
         return *squashed_sample(normals, noise), joint_log_chances(logits, self.counts, mask)
 
     def _by_combination(self, outputs: Tensor) -> Tensor:
-        """Return the critics' outputs as [2, B, 2], or with choices as [2, B, J, 2]."""
-        return outputs.unflatten(2, (-1, 2)) if self.counts else outputs
+        """Return the critics' outputs as [2, B, values], or with choices [2, B, J, values]."""
+        return outputs.unflatten(2, (-1, self._values)) if self.counts else outputs
 
     def _q(self, obs: Tree, action: Tensor) -> Tensor:
-        """Return the critics' outputs [2, B, 2] for `action`."""
+        """Return the critics' outputs [2, B, values] for `action`."""
         if not (branches := len(self.counts)):
             return self.critics.forward(obs, action)
         q = self._by_combination(self.critics.forward(obs, action[:, branches:]))
-        index = joint_index(action[:, :branches], self.counts)
-        return q.gather(2, index[None, :, None, None].expand(2, -1, 1, 2)).squeeze(2)
+        return _of_combination(q, joint_index(action[:, :branches], self.counts))
 
     def _soft_value(self, q: Tensor, log_p: Tensor | None) -> Tensor:
         """Return [B]: the lower critic's, in the mean over any choices and with their entropy."""
@@ -260,3 +269,8 @@ class SAC(ActorCritic):
         if not self.counts:
             return amounts
         return np.hstack([self.choices.sample(rng, logits, mask), amounts], dtype=np.float32)
+
+
+def _of_combination(q: Tensor, index: Tensor) -> Tensor:
+    """Pick [2, B, values] from `q` [2, B, J, values]."""
+    return q.gather(2, index[None, :, None, None].expand(2, -1, 1, q.shape[3])).squeeze(2)

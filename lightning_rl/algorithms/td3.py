@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core.actions import amount_count
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
@@ -20,7 +21,7 @@ from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 
-class TD3(ActorCritic):
+class TD3(RememberingInReplay, ActorCritic):
     """A deterministic actor, against the lower of two critics (Fujimoto et al., 2018).
 
     Noises are in units where an action's bounds are ±1.

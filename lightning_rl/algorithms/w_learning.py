@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
@@ -25,7 +26,7 @@ from lightning_rl.training.saving.warm_start import load_members
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 
-class WLearning(ValueLearner):
+class WLearning(RememberingInReplay, ValueLearner):
     """Each objective's Q nominates an action, and the one with most to lose, the highest W, acts.
 
     It follows Hribar, Hackett and Dusparic (2023). In a batch, axis 1 is over the K objectives.

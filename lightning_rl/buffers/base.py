@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, ClassVar
 
 import numpy as np
@@ -51,6 +51,11 @@ class BufferNeeds:
     goals: Callable[[], Goals] | None = None
     inner_steps: bool = False
 
+    @property
+    def stride(self) -> int:
+        """How many steps there are for each one that replay can draw."""
+        return 1 if self.sequences is None else self.sequences.stride
+
 
 class Buffer(ABC):
     """Takes steps from the collector and gives minibatches to the dataset.
@@ -62,12 +67,14 @@ class Buffer(ABC):
 
     # Whether it holds only the latest round, as on-policy algorithms need.
     on_policy: ClassVar[bool] = False
-    # Whether it honours `BufferNeeds.held_out`.
+    # Whether it honours `BufferNeeds.held_out`. If not, those steps are kept from it.
     holds_out: ClassVar[bool] = False
-    # Whether it honours `BufferNeeds.follows`.
+    # Whether it honours `BufferNeeds.follows`. If not, it is asked for single steps.
     cuts_windows: ClassVar[bool] = False
-    # Whether it leaves out the rows that `Steps.valid` marks as idle.
+    # Whether it leaves out the rows that `Steps.valid` marks as idle; see `extend_by_stream`.
     skips_idle_rows: ClassVar[bool] = False
+    # Whether it goes by `Steps.stream`, and so takes streams in any mix.
+    reads_streams: ClassVar[bool] = False
     # Whether it honours `BufferNeeds.sequences`.
     gives_sequences: ClassVar[bool] = False
     # Whether it honours `BufferNeeds.inner_steps`. If not, Q-learners ask it for single steps.
@@ -84,7 +91,7 @@ class Buffer(ABC):
     def begin(self, seed: int, updates: int) -> None:
         """Start the random streams from `seed`, and any schedule as if after `updates` updates."""
 
-    def adopt(self, encode_actions: Callable[[np.ndarray], np.ndarray]) -> list[Callable[[], Any]]:
+    def adopt(self, encode_actions: Callable[[Any], np.ndarray]) -> list[Callable[[], Any]]:
         """Prepare what it was filled with before a new run. Return its observations, in pieces.
 
         `encode_actions` turns the environment's actions [M, ...] into an algorithm's.
@@ -95,7 +102,24 @@ class Buffer(ABC):
         """Called before each round's steps."""
 
     @abstractmethod
-    def extend(self, steps: Steps, num_envs: int) -> None: ...
+    def extend(self, steps: Steps, num_envs: int) -> None:
+        """Take the next steps of `num_envs` streams."""
+
+    def extend_by_stream(self, steps: Steps, num_envs: int) -> None:
+        """`extend`, in a form that this buffer can take.
+
+        If it cannot tell the rows apart, it gets one stream's true steps after another's, as those
+        of a single environment, and each stream's last one is truncated.
+        """
+        is_clear = self.reads_streams or steps.stream is None or _take_turns(steps, num_envs)
+        if is_clear and (self.skips_idle_rows or steps.valid is None):
+            self.extend(steps, num_envs)
+            return
+        steps = replace(steps, stream=steps.streams(num_envs)).without_idle_rows()
+        if len(steps.stream):
+            steps = steps.take(np.argsort(steps.stream, kind="stable"))
+            is_last = np.diff(steps.stream, append=-1) != 0
+            self.extend(replace(steps, truncated=steps.truncated | is_last, stream=None), 1)
 
     @abstractmethod
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
@@ -153,3 +177,8 @@ class Buffer(ABC):
     @abstractmethod
     def load(self, file: IO[bytes]) -> None:
         """Read what `save` wrote, raising `zipfile.BadZipFile` if it is damaged."""
+
+
+def _take_turns(steps: Steps, num_envs: int) -> bool:
+    turns = np.tile(np.arange(num_envs), len(steps.stream) // num_envs)
+    return np.array_equal(steps.stream, turns)

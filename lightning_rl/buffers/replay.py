@@ -1,7 +1,6 @@
 """Prioritized experience replay (Schaul et al., 2016)."""
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,14 +10,15 @@ import torch
 from lightning_rl.buffers.archived import ArchivedBuffer, Contents
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, BufferNeeds
 from lightning_rl.buffers.reading.hindsight import ACHIEVED, DESIRED, STRATEGIES, Hindsight
-from lightning_rl.buffers.reading.sequences import Sequences
-from lightning_rl.buffers.reading.window import INNER, inner_steps
+from lightning_rl.buffers.reading.reader import Reader
+from lightning_rl.buffers.reading.sequences import SEQUENCE_START
 from lightning_rl.buffers.sampling.held_out import held_out_sampler, is_held_out
-from lightning_rl.buffers.sampling.samplers import SAMPLERS, ProportionalSampler
+from lightning_rl.buffers.sampling.sampler_set import SamplerSet
+from lightning_rl.buffers.sampling.samplers import SAMPLERS
 from lightning_rl.buffers.saving import archive
 from lightning_rl.buffers.storage import frames, ring
 from lightning_rl.buffers.storage.storage import Storage
-from lightning_rl.core.errors import UsageError, notices, suggest
+from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.seeds import spawn_seed
@@ -41,7 +41,6 @@ _ADJUSTABLE = (
 )
 _SLOT_BYTES, _SAMPLER_BYTES = 24, 32
 _MEASURED_TRANSITIONS = 2048
-_PATIENCE = 1000
 
 
 class PrioritizedReplayBuffer(ArchivedBuffer):
@@ -75,7 +74,8 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         >>> buffer.update_priorities(batch.index, errors=np.ones(4))
     """
 
-    holds_out = cuts_windows = skips_idle_rows = gives_sequences = gives_inner_steps = True
+    holds_out = cuts_windows = gives_sequences = gives_inner_steps = True
+    skips_idle_rows = reads_streams = True
 
     def __init__(
         self,
@@ -124,23 +124,20 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
             strategy = checks.choice(f"{_KEY}hindsight", hindsight, STRATEGIES)
             self._relabeller = Hindsight(strategy, self.hindsight_share)
 
-        self._gamma = 0.99 if self.gamma is None else self.gamma
         self._n_step = self.n_step or 1
-        self._seed = (
-            int(np.random.default_rng().integers(2**63)) if self.seed is None else self.seed
-        )
-        self._specs: dict[str, tuple[str, str | None]] = {DEFAULT_SAMPLER: (prioritization, None)}
-        self._attached, self._per_machine = False, 1
-        self._first_batch, self._has_warned = 0, False
-        self._first_by_hand: int | None = None
-        self._ticks: dict[str, np.ndarray] = {}
-        self._optional: set[str] = set()
-        self._follows: dict[str, str] = {}
-        self._draws_since_update: Counter[str] = Counter()
-        self._sequences: Sequences | None = None
-        self._reads_inner_steps = False
         self._storage: Storage | None = None
-        self._samplers: dict[str, ProportionalSampler] = {}
+        self._samplers = SamplerSet(
+            {DEFAULT_SAMPLER: (prioritization, None)},
+            int(np.random.default_rng().integers(2**63)) if self.seed is None else self.seed,
+            capacity=self.capacity,
+            alpha=self.alpha,
+            epsilon=self.epsilon,
+            initial_priority=self.initial_priority,
+        )
+        self._reader = Reader(0.99 if self.gamma is None else self.gamma, self._relabeller)
+        self._attached, self._per_machine = False, 1
+        self._optional: frozenset[str] = frozenset()
+        self._first_by_hand: int | None = None
 
     def add_sampler(
         self, name: str, *, prioritization: str | None = None, where: str | None = None
@@ -152,7 +149,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         if self._storage is not None:
             raise UsageError(f"Add the sampler '{name}' before the first transition.")
         kind = checks.choice("prioritization", prioritization or self.prioritization, SAMPLERS)
-        self._specs[name] = (kind, where)
+        self._samplers.specs[name] = (kind, where)
 
     def add(
         self,
@@ -177,7 +174,7 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         self.extend(steps, np.asarray(terminated).size)
         self._first_by_hand = before if self._first_by_hand is None else self._first_by_hand
 
-    def adopt(self, encode_actions: Callable[[np.ndarray], np.ndarray]) -> list[Callable[[], Any]]:
+    def adopt(self, encode_actions: Callable[[Any], np.ndarray]) -> list[Callable[[], Any]]:
         if self._storage is None:
             return []
         self.end_episodes()
@@ -187,11 +184,11 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
             self._storage.change_actions(slots, encode_actions)
             self._first_by_hand = None
         pieces = np.array_split(numbers, -(-len(numbers) // _MEASURED_TRANSITIONS))
-        return [lambda x=x: self.get(x, next(iter(self._specs))).obs for x in pieces]  # type: ignore[misc]
+        return [lambda x=x: self.get(x, self._first_sampler).obs for x in pieces]  # type: ignore[misc]
 
     def extend(self, steps: Steps, num_envs: int) -> None:
-        for name, (_, where) in self._specs.items():
-            for needed in (where, self._follows.get(name)):
+        for name, (_, where) in self._samplers.specs.items():
+            for needed in (where, self._reader.follows.get(name)):
                 if needed is not None and needed not in steps.extras:
                     raise UsageError(f"The sampler '{name}' needs the extra field '{needed}'.")
         if steps.valid is not None and not np.any(steps.valid):
@@ -208,8 +205,9 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
             storage = Storage(self.capacity, self._n_step, layouts, stacks, self.compress)
         written, whole, ticks = storage.write(steps, num_envs)
         if self._storage is None:
-            self._open(storage)
-        self._admit(written, whole, ticks)
+            self._storage = storage
+            self._samplers.open()
+        self._samplers.admit(written, whole, ticks, storage.extras)
         # What frames take, and how many episodes end, shows only in the data.
         added = storage.added
         has_doubled = added.bit_length() > (added - len(written)).bit_length()
@@ -219,14 +217,14 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
         if self._storage is not None:
             whole, ticks = self._storage.end_segments(envs)
-            self._admit(whole[:0], whole, ticks)
+            self._samplers.admit(whole[:0], whole, ticks, self._storage.extras)
 
     def sample(self, batch_size: int, sampler: str = DEFAULT_SAMPLER) -> Batch:
         """Draw `batch_size` transitions, with replacement."""
         return self.sample_many(1, batch_size, sampler)
 
     def sample_many(self, count: int, batch_size: int, sampler: str = DEFAULT_SAMPLER) -> Batch:
-        source = self._sampler(sampler)
+        source = self._samplers[sampler]
         if not 1 <= operator.index(batch_size) <= source.tree.count:
             raise UsageError(
                 f"Cannot sample {batch_size} transitions: the buffer has {source.tree.count} to "
@@ -234,39 +232,32 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
             )
         betas = [self._beta_at(source.batches + row) for row in range(count)]
         slots = source.draw(count, batch_size, stratified=self.stratified)
-        self._count_draws(sampler, count)
-        if self._sequences is not None:
-            weight = self._weights(sampler, slots, betas)
-            inner = self._reads_inner_steps
-            return self._sequences.read(self._stored, slots, self._gamma, weight, inner=inner)
-        batch = self._read(sampler, slots, betas)
-        if self._reads_inner_steps:
-            batch.extras[INNER] = self._inner_steps(slots)
-        if self._relabeller is not None:
-            follows = self._follows.get(sampler)
-            self._relabeller.relabel(batch, self._stored, self._gamma, follows, source.rng)
-        return batch
+        self._samplers.count_draws(sampler, count)
+        weight = self._weights(sampler, slots, betas)
+        return self._reader(self._stored, slots, weight, sampler, source.rng)
 
     def get(self, index: Any, sampler: str = DEFAULT_SAMPLER) -> Batch:
         """Return the transitions `index` [B], with weight 0 for any that cannot be drawn."""
-        source, index = self._sampler(sampler), _as_index(index)
+        source, index = self._samplers[sampler], _as_index(index)
         self._require_added(index)
         if (oldest := index.min()) < self._stored.added - self.capacity:
             raise UsageError(f"Transition {oldest} has been overwritten.")
-        return self._read(sampler, index % self.capacity, [self._beta_at(source.batches)])
+        slots, reader = index % self.capacity, self._reader
+        weight = self._weights(sampler, slots, [self._beta_at(source.batches)])
+        return self._stored.read(slots, reader.gamma, weight, reader.follows.get(sampler))
 
     def __getitem__(self, position: int) -> Batch:
         """Return one transition, without a batch axis: 0 is the oldest and -1 the newest."""
         position = range(len(self))[operator.index(position)]
         number = self._stored.added - len(self) + position
-        return self.get([number], next(iter(self._specs))).map(lambda array: array[0])
+        return self.get([number], self._first_sampler).map(lambda array: array[0])
 
     def __len__(self) -> int:
         return 0 if self._storage is None else len(self._storage)
 
     def update_priorities(self, index: Any, errors: Any, sampler: str = DEFAULT_SAMPLER) -> None:
         """Take the `errors` [B] of a batch. An index overwritten since it was drawn is skipped."""
-        source, index = self._sampler(sampler), _as_index(index)
+        source, index = self._samplers[sampler], _as_index(index)
         errors = np.asarray(_on_host(errors), np.float64)
         if errors.shape != index.shape:
             raise UsageError(
@@ -277,37 +268,33 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         if not is_sound:
             self._require_added(index)
             raise UsageError(f"errors must be finite, but one is {np.abs(errors).max()}.")
-        self._draws_since_update.clear()  # One sampler of several may be meant to stay uniform.
-        source.update(slots, np.minimum(sizes, 1.0) if self.clip_errors else sizes)
+        self._samplers.update(sampler, slots, np.minimum(sizes, 1.0) if self.clip_errors else sizes)
 
     def total_priority(self, sampler: str = DEFAULT_SAMPLER) -> float:
-        return self._sampler(sampler).tree.total if len(self) else 0.0
+        return self._samplers[sampler].tree.total if len(self) else 0.0
 
     def current_beta(self, sampler: str = DEFAULT_SAMPLER) -> float:
-        return self._beta_at(self._sampler(sampler).batches if len(self) else self._first_batch)
+        batches = self._samplers[sampler].batches if len(self) else self._samplers.first_batch
+        return self._beta_at(batches)
 
     def can_sample(self, batch_size: int) -> bool:
-        return all(
-            self.drawable(x) >= max(batch_size, 1) for x in self._specs.keys() - self._optional
-        )
+        needed = [x for x in self._samplers.specs if not (x in self._optional or is_held_out(x))]
+        return all(self.drawable(x) >= max(batch_size, 1) for x in needed)
 
     def drawable(self, sampler: str = DEFAULT_SAMPLER) -> int:
-        return self._sampler(sampler).tree.count if len(self) else 0
+        return self._samplers[sampler].tree.count if len(self) else 0
 
     def variants(self, obs: Tree) -> list[Tree]:
         return [] if self._relabeller is None else [obs | {DESIRED: obs[ACHIEVED]}]
 
     def stored_rewards(self) -> np.ndarray | None:
-        return None if self._storage is None else self._storage.rewards()
+        return None if self._storage is None else self._storage.outcomes()[0].sum(axis=1)
 
     def stored_outcomes(self) -> tuple[np.ndarray, np.ndarray] | None:
-        if self._storage is None:
-            return None
-        added = self._storage.added
-        return self._storage.outcomes(np.arange(added - len(self), added) % self.capacity)
+        return None if self._storage is None else self._storage.outcomes()
 
     def metrics(self) -> dict[str, float]:
-        return {"size": len(self), "beta": self.current_beta(next(iter(self._specs)))}
+        return {"size": len(self), "beta": self.current_beta(self._first_sampler)}
 
     def attach(self, needs: BufferNeeds) -> None:
         for name in ("gamma", "n_step"):
@@ -316,13 +303,9 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
                     f"{_KEY}{name}={getattr(self, name)} differs from model.{name}="
                     f"{getattr(needs, name)}. In training the model supplies it: set it only there."
                 )
-        self._sequences, self._reads_inner_steps = needs.sequences, needs.inner_steps
         if self._relabeller is not None and needs.goals is not None:
-            if needs.sequences is not None:
-                raise UsageError(f"Set {_KEY}hindsight or model.memory, but not both.")
             self._relabeller.goals = needs.goals()
-        stride = 1 if needs.sequences is None else needs.sequences.stride
-        least = needs.batch_size * stride + (needs.n_step + stride - 2) * needs.num_envs
+        least = needs.batch_size * needs.stride + (needs.n_step + needs.stride - 2) * needs.num_envs
         for key, value, size in (
             ("warmup_steps", needs.warmup_steps, needs.warmup_steps),
             ("batch_size", needs.batch_size, least),
@@ -332,37 +315,26 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
                     f"data.{key}={value} needs room for {size} transitions, but {_KEY}capacity="
                     f"{self.capacity}. Lower data.{key}, or raise {_KEY}capacity."
                 )
-        specs = {name: (self.prioritization, where) for name, where in needs.samplers.items()}
-        self._ticks, self._optional = {}, set(needs.optional)
-        self._follows = {
-            x: flag for name, flag in needs.follows.items() for x in (name, held_out_sampler(name))
-        }
-        if needs.held_out is not None:
-            twins = {held_out_sampler(name): ("proportional", x) for name, (_, x) in specs.items()}
-            self._ticks = dict.fromkeys(specs, needs.held_out.trains) | dict.fromkeys(
-                twins, needs.held_out.validates
-            )
-            self._optional, specs = self._optional | set(twins), specs | twins
         if self._attached:  # What an earlier run left is not this run's experience.
-            self._storage, self._samplers = None, {}
-        if len(self) and specs != self._specs:
-            raise UsageError(
-                "The buffer was filled with other samplers than the model uses. Make it with the "
-                f"samplers {list(specs)}."
-            )
-        if len(self) and needs.n_step != self._n_step:
-            self.end_episodes()
-            self._stored.set_n_step(needs.n_step)
-        self._gamma, self._n_step, self._specs = needs.gamma, needs.n_step, specs
+            self._clear()
+        start = None if needs.sequences is None else SEQUENCE_START
+        specs = {x: (self.prioritization, start or where) for x, where in needs.samplers.items()}
+        self._samplers.plan(specs, needs.held_out)
+        follows, where = _with_twins(needs.follows), _with_twins(needs.samplers)
+        self._reader = Reader(
+            needs.gamma, self._relabeller, needs.sequences, needs.inner_steps, follows, where
+        )
         if self._storage is not None:
-            self._storage.add_flags(self._follows.values())
+            if needs.n_step != self._n_step:
+                self.end_episodes()
+                self._storage.set_n_step(needs.n_step)
+            self._storage.add_flags(follows.values())
+        self._n_step, self._optional = needs.n_step, needs.optional
         self._attached, self._per_machine = True, needs.buffers_per_machine
         self._check_memory(needs.observation_bytes - self.compress * needs.compressible_bytes)
 
     def begin(self, seed: int, updates: int) -> None:
-        self._seed, self._first_batch = spawn_seed(seed, self.seed or 0), updates
-        for name, sampler in self._samplers.items():
-            sampler.rng = np.random.default_rng(spawn_seed(self._seed, name))
+        self._samplers.begin(spawn_seed(seed, self.seed or 0), updates)
 
     def settings(self) -> dict[str, Any]:
         return settings_of(self)
@@ -377,93 +349,52 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
     def _header(self) -> dict[str, Any]:
         return {
             "settings": self.settings() | {"n_step": self._n_step},
-            "seed": self._seed,
-            "specs": self._specs.copy(),
-            "first_batch": self._first_batch,
+            "seed": self._samplers.seed,
+            "specs": self._samplers.specs.copy(),
+            "first_batch": self._samplers.first_batch,
             "first_by_hand": self._first_by_hand,
             "success_ends": self._relabeller is not None and self._relabeller.success_ends,
             "storage": None if self._storage is None else self._storage.state(),
-            "samplers": {name: sampler.state() for name, sampler in self._samplers.items()},
+            "samplers": {name: x.state() for name, x in self._samplers.opened.items()},
         }
 
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {} if self._storage is None else self._storage.arrays()
-        for name, sampler in self._samplers.items():
+        for name, sampler in self._samplers.opened.items():
             arrays |= {f"{name}/{key}": x for key, x in sampler.arrays(len(self)).items()}
         return arrays
 
     def restore(self, header: Mapping[str, Any], fill: archive.Fill) -> None:
         current = self.settings() | {"n_step": self._n_step}
         refuse_changes(_KEY, header["settings"], current, (*_ADJUSTABLE, "seed"))
-        self._seed, self._specs = header["seed"], dict(header["specs"])
-        self._first_batch = header.get("first_batch", self._first_batch)
+        samplers = self._samplers
+        samplers.seed, samplers.specs = header["seed"], dict(header["specs"])
+        samplers.first_batch = header.get("first_batch", samplers.first_batch)
         self._first_by_hand = header.get("first_by_hand")
         if self._relabeller is not None:
             self._relabeller.success_ends = header.get("success_ends", False)
-        self._storage, self._samplers = None, {}
+        self._clear()
         if header["storage"] is None:
             return
-        self._open(
-            Storage.from_state(self.capacity, self._n_step, header["storage"], self.compress)
+        self._storage = Storage.from_state(
+            self.capacity, self._n_step, header["storage"], self.compress
         )
-        for name, sampler in self._samplers.items():
+        samplers.open()
+        for name, sampler in self._samplers.opened.items():
             sampler.load_state(header["samplers"][name])
         try:
             for name, array in self._arrays().items():
                 fill(name, array)
         except BaseException:
-            self._storage, self._samplers = None, {}
+            self._clear()
             raise
         self._stored.finish_loading()
-        for sampler in self._samplers.values():
+        for sampler in self._samplers.opened.values():
             sampler.tree.rebuild(len(self))
-        self._stored.add_flags(self._follows.values())  # Earlier releases kept none.
+        self._stored.add_flags(self._reader.follows.values())  # Earlier releases kept none.
 
-    def _open(self, storage: Storage) -> None:
-        self._storage = storage
-        self._samplers = {
-            name: SAMPLERS[kind](
-                self.capacity,
-                alpha=self.alpha,
-                epsilon=self.epsilon,
-                initial_priority=self.initial_priority,
-                seed=spawn_seed(self._seed, name),
-            )
-            for name, (kind, _) in self._specs.items()
-        }
-        for sampler in self._samplers.values():
-            sampler.batches = self._first_batch
-
-    def _admit(self, overwritten: np.ndarray, whole: np.ndarray, ticks: np.ndarray) -> None:
-        for name, (_, where) in self._specs.items():
-            admits = self._ticks.get(name)
-            eligible = whole if admits is None else whole[admits[ticks % len(admits)]]
-            if where:
-                eligible = eligible[self._stored.extras(eligible)[where].astype(bool)]
-            self._samplers[name].replace(overwritten, eligible)
-
-    def _count_draws(self, sampler: str, count: int) -> None:
-        if not self.alpha or self._has_warned or is_held_out(sampler):
-            return
-        self._draws_since_update[sampler] += count
-        if self._draws_since_update[sampler] - count >= _PATIENCE:
-            self._has_warned = True
-            notices.warning(
-                "Replay has given %d minibatches with no priority update, so it draws uniformly or "
-                "by stale priorities. Return `errors` from the loss, call update_priorities, or "
-                "set %salpha to 0.",
-                *(_PATIENCE, _KEY),
-            )
-
-    def _read(self, sampler: str, slots: np.ndarray, betas: list[float]) -> Batch:
-        weight = self._weights(sampler, slots, betas)
-        return self._stored.read(slots, self._gamma, weight, self._follows.get(sampler))
-
-    def _inner_steps(self, slots: np.ndarray) -> dict[str, Tree]:
-        storage = self._stored
-        window, valid = storage.following(slots, self._n_step)
-        later = (*storage.states(window[:, 1:]), storage.actions(window[:, 1:]))
-        return inner_steps(later, *storage.outcomes(window), valid, self._gamma)
+    def _clear(self) -> None:
+        self._storage, self._samplers.opened = None, {}
 
     def _weights(self, sampler: str, slots: np.ndarray, betas: list[float]) -> np.ndarray:
         """Weigh `slots` [count * B], with one beta for each minibatch."""
@@ -476,24 +407,21 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
         return min(1.0, self.beta + batches * (1 - self.beta) / self.beta_steps)
 
     @property
+    def _first_sampler(self) -> str:
+        return next(iter(self._samplers.specs))
+
+    @property
     def _stored(self) -> Storage:
         if self._storage is None:
             raise UsageError("The buffer is empty. Add transitions first.")
         return self._storage
-
-    def _sampler(self, name: str) -> ProportionalSampler:
-        if name not in self._specs:
-            raise UsageError(f"There is no sampler '{name}'. {suggest(name, self._specs)}")
-        if name not in self._samplers:
-            raise UsageError("The buffer is empty. Add transitions first.")
-        return self._samplers[name]
 
     def _require_added(self, index: np.ndarray) -> None:
         if index.min() < 0 or index.max() >= self._stored.added:
             raise UsageError(f"index must lie from 0 to {self._stored.added - 1}, but is {index}.")
 
     def _check_memory(self, transition_bytes: int) -> None:
-        slot_bytes = transition_bytes + _SLOT_BYTES + _SAMPLER_BYTES * len(self._specs)
+        slot_bytes = transition_bytes + _SLOT_BYTES + _SAMPLER_BYTES * len(self._samplers.specs)
         slot_bytes *= self._per_machine
         needed, limit = self.capacity * slot_bytes, ram.limit_bytes()
         if needed > limit:
@@ -501,6 +429,10 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
                 f"{_KEY}capacity={self.capacity} needs {needed / 1e9:,.1f} GB, but this machine "
                 f"has {limit / 1e9:,.1f} GB of memory. Lower it well below {limit // slot_bytes}."
             )
+
+
+def _with_twins(by_sampler: Mapping[str, Any]) -> dict[str, Any]:
+    return {x: value for name, value in by_sampler.items() for x in (name, held_out_sampler(name))}
 
 
 def _as_index(given: Any) -> np.ndarray:

@@ -25,13 +25,13 @@ class RolloutBuffer(Buffer):
     Where the batch size does not divide the rollout, an epoch's minibatches share it evenly and are
     padded with rows of weight 0. So no minibatch is a small remainder, and all have one shape.
 
-    For an algorithm with memory, what is shuffled is runs of one environment's consecutive steps.
+    For an algorithm with memory, what is shuffled is runs of one stream's consecutive steps.
 
     Examples:
         >>> data = rl.RLDataModule("CartPole-v1", rl.RolloutBuffer(), steps_per_round=2048)
     """
 
-    on_policy = skips_idle_rows = gives_sequences = True
+    on_policy = skips_idle_rows = reads_streams = gives_sequences = True
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
@@ -46,8 +46,7 @@ class RolloutBuffer(Buffer):
         self._least_size = 0
 
     def extend(self, steps: Steps, num_envs: int) -> None:
-        self._pieces.append(steps)
-        self._num_envs = num_envs
+        self._pieces.append(replace(steps, stream=steps.streams(num_envs)))
 
     def close(self, assess: Callable[[Steps], dict[str, np.ndarray]], least_size: int = 0) -> None:
         """End the rollout, with the extra fields that `assess` computes from all of its rows.
@@ -58,7 +57,7 @@ class RolloutBuffer(Buffer):
         extras = steps.extras | assess(steps)
         steps = replace(steps, next_obs=None, extras=extras)
         if self._run_length > 1:
-            steps = _by_environment(steps, self._num_envs)
+            steps = _by_stream(steps)
         steps = steps.without_idle_rows()
         size = len(steps.reward)
         self._pieces, self._least_size = [], least_size
@@ -124,9 +123,10 @@ class RolloutBuffer(Buffer):
         self._rng = np.random.default_rng(seed)
 
     def end_episodes(self, envs: Sequence[int] | None = None) -> None:
-        if self._pieces:  # Nothing reaches from one rollout into the next.
-            last_tick = self._pieces[-1].truncated[-self._num_envs :]
-            last_tick[slice(None) if envs is None else list(envs)] = True
+        streams = {x for piece in self._pieces for x in piece.stream.tolist()}
+        for stream in streams if envs is None else streams.intersection(envs):
+            piece = next(x for x in reversed(self._pieces) if stream in x.stream)
+            piece.truncated[np.flatnonzero(piece.stream == stream)[-1]] = True
 
     def can_sample(self, batch_size: int) -> bool:
         return len(self) > 0
@@ -167,9 +167,8 @@ def _arrays(steps: Steps) -> dict[str, Any]:
     return vars(steps) | {name: np.array(vars(steps)[name]) for name in ("terminated", "truncated")}
 
 
-def _by_environment(steps: Steps, num_envs: int) -> Steps:
-    """Put each environment's steps together. Where two meet, the memory starts afresh."""
-    rows = np.arange(len(steps.reward))
-    extras = steps.extras | {EPISODE_START: steps.extras[EPISODE_START] | (rows < num_envs)}
-    order = rows.reshape(-1, num_envs).T.ravel()
-    return Steps(**nested.take_rows(vars(steps) | {"extras": extras}, order))
+def _by_stream(steps: Steps) -> Steps:
+    """Put each stream's steps together. Where two meet, the memory takes the stored state."""
+    steps = steps.take(np.argsort(steps.stream, kind="stable"))
+    steps.extras[EPISODE_START] |= np.diff(steps.stream, prepend=-1) != 0
+    return steps

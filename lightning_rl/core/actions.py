@@ -6,6 +6,8 @@ one float vector: all the choices, and then all the amounts, each in the space's
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -154,9 +156,19 @@ def middle_and_reach(space: Box, action_range: Any = None) -> tuple[np.ndarray, 
 def action_encoder(space: gym.Space[Any], action_range: Any = None) -> Callable[[Any], Any]:
     """Return the inverse of a batched `action_decoder`, which refuses what is not in `space`."""
 
+    def encode_parts(actions: Any) -> np.ndarray:
+        pieces = []
+        for path, part, _ in sorted(action_parts(space), key=lambda x: x.columns.start):
+            try:
+                values = reduce(getitem, path, actions)
+            except LookupError:
+                values = None
+            if isinstance(actions, np.ndarray) or not isinstance(values, np.ndarray):
+                raise UsageError(f"The actions lack the part {list(path)} of the space {space}.")
+            pieces.append(action_encoder(part, action_range)(values).reshape(len(values), -1))
+        return np.hstack(pieces, dtype=np.float32)
+
     def encode(actions: np.ndarray) -> np.ndarray:
-        if is_mixed(space):
-            raise UsageError("A buffer cannot be filled by hand with Dict or Tuple actions.")
         members = actions.reshape(-1, *(space.shape or ()))
         low: Any = getattr(space, "low", getattr(space, "start", 0))
         if isinstance(space, Box):
@@ -170,7 +182,7 @@ def action_encoder(space: gym.Space[Any], action_range: Any = None) -> Callable[
             raise UsageError(f"The action {outside[0]} is outside the space {space}.")
         return np.reshape(encoded, actions.shape)
 
-    return encode
+    return encode_parts if is_mixed(space) else encode
 
 
 def _mixed_decoder(

@@ -64,6 +64,14 @@ class Steps:
         """Return `stream`, also where it is None."""
         return np.arange(len(self.terminated)) % num_envs if self.stream is None else self.stream
 
+    def by_time(self, num_envs: int) -> np.ndarray:
+        """Return each stream's rows in order, as a column of [T, N]. Short ones end in -1."""
+        streams = self.streams(num_envs)
+        counts, order = np.bincount(streams, minlength=num_envs), np.argsort(streams, kind="stable")
+        rows = np.full((counts.max(), num_envs), -1)
+        rows.T[np.arange(len(rows)) < counts[:, None]] = order
+        return rows
+
     def take(self, rows: Any) -> "Steps":
         return Steps(**take_rows(vars(self), rows))
 

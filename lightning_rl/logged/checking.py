@@ -13,6 +13,7 @@ from lightning_rl.core.actions import (
     action_parts,
     action_shape,
     choice_counts,
+    from_parts,
     real_bounds,
 )
 from lightning_rl.core.errors import UsageError
@@ -131,17 +132,17 @@ class _Table:
 
 
 def _actions(table: _Table, spaces: Spaces) -> np.ndarray:
-    pieces = []
-    for path, space, _ in sorted(action_parts(spaces.action), key=lambda x: x.columns.start):
-        values = table.members(name := ".".join(map(str, (ACTIONS, *path))), space)
+    parts = []
+    for path, space, _ in action_parts(spaces.action):
+        parts.append(values := table.members(name := ".".join(map(str, (ACTIONS, *path))), space))
         if isinstance(space, Box):
             is_outside = (values < space.low) | (values > space.high)
             _refuse(name, values, is_outside, f"outside the space {space}")
-        encoded = action_encoder(space, spaces.action_range)(values)
-        pieces.append(encoded.reshape(table.rows, -1))
+    actions = from_parts(spaces.action, iter(parts))
+    encoded: np.ndarray = action_encoder(spaces.action, spaces.action_range)(actions)
     if isinstance(spaces.action, Box | Dict | Tuple):
-        return np.hstack(pieces, dtype=np.float32)
-    return np.asarray(pieces[0], np.int64).reshape(-1, *action_shape(spaces.action))
+        return encoded.reshape(table.rows, -1).astype(np.float32)
+    return encoded.astype(np.int64).reshape(-1, *action_shape(spaces.action))
 
 
 def _masks(

@@ -59,7 +59,8 @@ class BatchedMLP(nn.Module):
 class Ensemble(nn.Module):
     """Each member is an encoder and an MLP. Encoders with weights run one after another.
 
-    With `dueling`, a member's outputs are V + A - mean(A), as in `QNetwork`.
+    With `dueling`, a member's outputs are V + A - mean(A), as in `QNetwork`. With `one_encoder`,
+    all members share the first's.
     """
 
     def __init__(
@@ -71,10 +72,12 @@ class Ensemble(nn.Module):
         *,
         dueling: bool = False,
         layer_norm: bool = False,
+        one_encoder: bool = False,
     ) -> None:
         super().__init__()
         first = make_encoder()
-        others = [make_encoder() for _ in range(members - 1)] if first.state_dict() else []
+        is_shared = one_encoder or not first.state_dict()
+        others = [] if is_shared else [make_encoder() for _ in range(members - 1)]
         self.encoders = nn.ModuleList([first, *others])
         self._encoders = [first, *others]
         self.head = BatchedMLP(

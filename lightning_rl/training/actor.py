@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -157,11 +158,11 @@ def seen_steps(learner: Learner, steps: Steps, remember: Callable[..., Any] | No
 
 def refresh_states(learner: Learner, steps: Steps, num_envs: int) -> None:
     """Give the steps the states that they would be met with now."""
-    states, actor = steps.extras[STATE], Actor(learner)
-    actor.state = states[:num_envs]
-    for rows in np.arange(len(states)).reshape(-1, num_envs):
-        actor.see(*nested.take_rows((steps.obs, steps.extras[EPISODE_START]), rows))
-        states[rows] = actor.recalled[STATE]
+    states, by_time = steps.extras[STATE], steps.by_time(num_envs)
+    for rows, later in pairwise(by_time):
+        rows, later = rows[later >= 0], later[later >= 0]
+        after = _remembered(learner, nested.take_rows(steps.obs, rows), states[rows])[1]
+        states[later] = np.where(steps.extras[EPISODE_START][later, None], 0, after)
 
 
 @torch.no_grad()

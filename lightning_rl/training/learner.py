@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.buffers.reading.folding import INNER
+from lightning_rl.buffers.reading.folding import INNER, VALID
 from lightning_rl.buffers.reading.sequences import Sequences
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.core.actions import action_shape, amount_count, choice_counts
@@ -23,6 +23,7 @@ from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.branches import best_choices, by_branch
 from lightning_rl.functional.distributions import gumbel_like
+from lightning_rl.networks.recurrent import Memories
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
 from lightning_rl.system.transfers import send
@@ -75,6 +76,8 @@ class Learner(pl.LightningModule, ABC):
     # With a memory: the runs of steps that it learns from, and the length of its state.
     sequences: Sequences | None = None
     state_size = 0
+    # If set, the update unrolls them, and losses get plain transitions.
+    memories: Memories | None = None
     has_action_masks: bool | None = False
     # Whether it is scored and served by its best actions, or by its draws. Evaluations decide.
     deterministic = True
@@ -119,8 +122,8 @@ class Learner(pl.LightningModule, ABC):
         """
         return {}
 
-    def remember(self, obs: Tree, state: Tensor) -> tuple[Tensor, Tensor]:
-        """With `sequences`, return what is seen [N, F] and the next state [N, state_size].
+    def remember(self, obs: Tree, state: Tensor) -> tuple[Tree, Tensor]:
+        """With `sequences`, return what is seen [N, ...] and the next state [N, state_size].
 
         What is seen takes the place of `obs` in `act`, `greedy` and `value`. An episode starts with
         a state of zeros.
@@ -280,7 +283,12 @@ class Learner(pl.LightningModule, ABC):
 
 
 def prepare(learner: Learner, batch: Batch, sampler: str) -> Batch:
-    """Return a batch of tensors as the learner's losses take it."""
+    """Return a batch of tensors as the learner's losses take it.
+
+    Replayed sequences wait until the memories have been over them.
+    """
+    if learner.memories is not None and VALID in batch.extras:
+        return batch
     batch = learner.as_learned(batch)
     batch.extras |= learner.prepare(batch, sampler)
     return batch

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from lightning_rl.buffers.base import Buffer, BufferNeeds
-from lightning_rl.buffers.mixture import MixedBuffer
-from lightning_rl.buffers.reading.sequences import SEQUENCE_START
-from lightning_rl.buffers.replay import PrioritizedReplayBuffer
+from lightning_rl.buffers.mixture import HoldingOut, Mixture
 from lightning_rl.buffers.sampling.held_out import HeldOut, checked_ranges
 from lightning_rl.buffers.storage.frames import least_bytes
 from lightning_rl.buffers.storage.layout import Layout
@@ -32,7 +30,7 @@ class Plan:
     """What follows from a run's settings. It stays the same until the run stops.
 
     Attributes:
-        buffer: the data module's, with any logged steps that are kept beside it.
+        buffer: the data module's, with any logged or held-out steps that are kept beside it.
         most_items: enough for the run to be one epoch. If a resume needs more, another is harmless.
         total_updates: about how many the run makes, or 0 if it has no budget in steps.
     """
@@ -51,36 +49,39 @@ def make_plan(
     """Return the plan, or refuse what cannot be combined. It changes none of its arguments."""
     samplers = _samplers_of(losses)
     _check_source(needs, data)
-    buffer = _buffer_for(needs, data)
+    buffer = data.buffer
+    assert buffer is not None
+    _check_buffer(needs, buffer)
     specs = losses.values()
     follows = {name: x for s in specs for name, x in s.by_sampler(s.follows).items() if x}
-    if follows and not buffer.cuts_windows:
-        raise UsageError(
-            f"A {type(buffer).__name__} does not cut n-step windows where another policy acted, "
-            f"as {needs.name} needs. Set model.n_step to 1."
-        )
     runs = None if needs.on_policy else needs.sequences
     layout = Layout.of("obs", nested.join([example_observation(data.spaces.observation)]))
     ranges = checked_ranges(data.held_out)
-    # A return that cannot be corrected for exploring is only right over one step.
+    held_out = HeldOut(ranges, data.spaces.history_steps, needs.n_step, runs) if ranges else None
+    # A return that cannot be corrected or cut where it should is only right over one step.
     is_single = needs.inner_steps and not buffer.gives_inner_steps
+    is_single |= bool(follows) and not buffer.cuts_windows
     buffer_needs = BufferNeeds(
         gamma=needs.gamma,
         n_step=1 if is_single else needs.n_step,
-        samplers=samplers if runs is None else dict.fromkeys(samplers, SEQUENCE_START),
+        samplers=samplers,
         num_envs=data.env.num_envs,
         batch_size=data.batch_size,
         warmup_steps=math.ceil(data.warmup_steps / ranks.size),
         observation_bytes=least_bytes(layout),
         buffers_per_machine=ranks.per_machine,
-        held_out=HeldOut(ranges, data.spaces.history_steps, needs.n_step) if ranges else None,
+        held_out=held_out,
         optional=frozenset(name for x in specs for name in x.optional_samplers),
-        follows=follows,
+        follows=follows if buffer.cuts_windows else {},
         compressible_bytes=least_bytes(layout) - least_bytes(layout, compress=True),
         sequences=needs.sequences,
         inner_steps=needs.inner_steps and not is_single,
         goals=partial(GoalRules, data.env, data.spaces),
     )
+    if held_out is not None and not buffer.holds_out:
+        buffer = HoldingOut(buffer)
+    if data.total_updates or data.dataset_share:
+        buffer = Mixture(buffer, data.dataset_share or _DEFAULT_LOGGED_SHARE)
 
     observations = 1 + (needs.n_step if needs.inner_steps else 1)
     if runs is not None:
@@ -136,31 +137,20 @@ def _check_source(needs: Needs, data: RLDataModule) -> None:
         raise UsageError(
             f"{needs.name} learns only from its own latest steps, not from data.dataset."
         )
-    if data.logged is not None and needs.sequences is not None:
-        raise UsageError("Set model.memory or data.dataset, but not both.")
+    if data.held_out and needs.on_policy:
+        raise UsageError(
+            f"{needs.name} learns from all of its latest steps, so data.held_out={data.held_out} "
+            "is not possible. Set it to false."
+        )
 
 
-def _buffer_for(needs: Needs, data: RLDataModule) -> Buffer:
-    buffer, kind = data.buffer, type(data.buffer).__name__
-    assert buffer is not None
+def _check_buffer(needs: Needs, buffer: Buffer) -> None:
+    kind = type(buffer).__name__
     if buffer.on_policy != needs.on_policy:
         source = "its latest rollout alone" if needs.on_policy else "replay"
         raise UsageError(
             f"data.buffer is a {kind}, but {needs.name} learns from {source}. Set "
             f"data.buffer.class_path to {path_of(type(needs.new_buffer()))}."
         )
-    if data.held_out and not buffer.holds_out:
-        raise UsageError(
-            f"data.held_out={data.held_out} is not possible with a {kind}. Set it to false."
-        )
     if needs.sequences is not None and not buffer.gives_sequences:
         raise UsageError(f"A {kind} gives no sequences, as model.memory needs.")
-    if needs.sequences is not None and data.held_out:
-        raise UsageError("Set model.memory or data.held_out, but not both.")
-    if not (data.total_updates or data.dataset_share):
-        return buffer
-    if not isinstance(buffer, PrioritizedReplayBuffer):
-        raise UsageError(
-            f"data.dataset cannot be kept beside a {kind}. Use a PrioritizedReplayBuffer."
-        )
-    return MixedBuffer(buffer, data.dataset_share or _DEFAULT_LOGGED_SHARE)

@@ -10,7 +10,7 @@ from torch import tensor
 import lightning_rl as rl
 from lightning_rl.algorithms.parts.q_learner import corrected
 from lightning_rl.buffers.base import BufferNeeds
-from lightning_rl.buffers.reading.window import INNER
+from lightning_rl.buffers.reading.folding import INNER
 from lightning_rl.functional.exploration import HeldEpsilonGreedy
 from lightning_rl.functional.mixture import Mixture
 from lightning_rl.networks.mlp import MLP

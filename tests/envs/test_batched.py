@@ -13,6 +13,7 @@ from lightning_rl.cli.main import main
 from tests.support import batched, runs, tiny_envs
 from tests.support.algorithms import ROSTER, every_algorithm, small_dqn, small_ppo
 from tests.support.batched import MODES, Loops, SavedLoops, Spoilt, synced
+from tests.support.own_buffer import OwnBuffer
 from tests.support.runs import StopAfter, assert_same_run, learned_policy, train
 from tests.support.tiny_envs import one_hot, wrapper
 
@@ -199,13 +200,9 @@ def test_a_misfit_is_refused_by_name(env, message):
         train(small_dqn(), env)
 
 
-def test_a_buffer_that_would_learn_from_idle_rows_is_refused():
-    class Older(rl.PrioritizedReplayBuffer):
-        skips_idle_rows = False
-
-    train(small_dqn(), batch_of(Loops, mode="SameStep"), buffer=Older(100), total_steps=16)
-    with pytest.raises(rl.UsageError, match="A Older would learn from the rows"):
-        train(small_dqn(), batch_of(Loops), buffer=Older(100))
+def test_a_buffer_that_would_learn_from_idle_rows_is_given_none():
+    train(small_dqn(), batch_of(Loops), buffer=(buffer := OwnBuffer(200)), total_steps=100)
+    assert len(buffer) >= 100 and set(buffer.kept.stored_rewards()) == {0, 1, 2}
 
 
 @pytest.mark.parametrize("how", ["sync", "async", "vector_entry_point"])

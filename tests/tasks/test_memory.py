@@ -8,9 +8,10 @@ import torch
 from pytest import approx
 
 import lightning_rl as rl
-from lightning_rl.algorithms.parts.sequence_replay import as_transitions
-from lightning_rl.buffers.reading.sequences import EPISODE_START, RESTART, STATE, VALID
+from lightning_rl.buffers.reading.folding import VALID
+from lightning_rl.buffers.reading.sequences import EPISODE_START, RESTART, STATE
 from lightning_rl.cli.main import main
+from lightning_rl.training.update.unrolling import Unrolled
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import RAW
 from tests.support.batched import synced
@@ -36,6 +37,10 @@ def first_batch(feature, env, **data):
         **data,
     )
     return model, batches[0]
+
+
+def unrolled(model, batch):
+    return Unrolled(model.memories, batch, lambda steps: steps)
 
 
 @pytest.mark.slow
@@ -69,7 +74,7 @@ def seen_at_the_limit(model):
     """Return what the memory makes of each loop's last observation [2, F], four steps in."""
     state = torch.zeros(2, model.state_size)
     for obs in (torch.eye(2), *torch.zeros(4, 2, 2)):
-        seen, state = model.remember(obs, state)
+        (seen, *_), state = model.remember(obs, state)
     assert not torch.allclose(*seen, atol=1e-4)
     return seen
 
@@ -85,16 +90,17 @@ def test_a_rollouts_time_limit_bootstraps_with_the_memory_from_before_the_reset(
     loop = (steps.reward.ravel() == 0)[steps.truncated].astype(int)
     assert len(loop) >= 4
     expected = seen_at_the_limit(model).numpy()[loop]
-    np.testing.assert_allclose(steps.next_obs[steps.truncated], expected, atol=1e-6)
+    np.testing.assert_allclose(steps.next_obs[0][steps.truncated], expected, atol=1e-6)
 
 
 def test_a_replayed_time_limit_bootstraps_with_the_memory_from_before_the_reset():
     feature = FEATURES["dqn_lstm"]
     model, batch = first_batch(feature, feature.tiny(tiny_envs.FirstGlance, 2, limit=4))
-    steps, valid = as_transitions(batch, model.recurrent, model.burn_in), batch.extras[VALID]
+    steps, valid = unrolled(model, batch).batch, batch.extras[VALID]
     last = torch.arange(len(valid)) * valid.shape[1] + valid.sum(dim=1) - 1
     expected = seen_at_the_limit(model)[(steps.reward[last] == 0).long()]
-    torch.testing.assert_close(steps.next_obs[last], expected)
+    for seen in steps.next_obs:  # By the online network, and by its target.
+        torch.testing.assert_close(seen[last], expected)
     assert (steps.discount[last] > 0).all()
 
 
@@ -121,7 +127,7 @@ def test_no_state_crosses_an_episodes_start():
     starts = batch.extras[EPISODE_START]
     assert not batch.extras[STATE][starts].any() and batch.extras[STATE][~starts].all()
     fresh, _ = model.remember(batch.obs[starts], torch.zeros(int(starts.sum()), model.state_size))
-    torch.testing.assert_close(model.as_seen(batch).obs[starts], fresh)
+    torch.testing.assert_close(unrolled(model, batch).batch.obs[0][starts], fresh[0])
 
 
 def test_padding_reaches_no_mean_and_no_priority():
@@ -135,9 +141,12 @@ def test_padding_reaches_no_mean_and_no_priority():
         obs=batch.obs.masked_fill((before | after)[..., None], 9),
         reward=batch.reward.masked_fill(~valid, 99),
     )
-    clean, dirty = map(model.losses()["q"].function, (batch, spoilt))
-    torch.testing.assert_close(tuple(dirty), tuple(clean))
-    assert clean.errors.shape == batch.weight.shape
+    results = []
+    for runs_of_steps in (unrolled(model, batch), unrolled(model, spoilt)):
+        loss = model.losses()["q"].function(runs_of_steps.batch)
+        results.append((loss.value, runs_of_steps.priorities(loss.errors), loss.metrics))
+    torch.testing.assert_close(*results)
+    assert results[0][1].shape == batch.weight.shape
 
 
 @pytest.mark.slow

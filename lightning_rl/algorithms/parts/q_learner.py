@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.buffers.reading.window import INNER
+from lightning_rl.buffers.reading.folding import INNER
 from lightning_rl.core import nested
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
@@ -43,8 +43,8 @@ class QLearner(Algorithm):
 
     def as_learned(self, batch: Batch) -> Batch:
         batch = super().as_learned(batch)
-        if INNER in batch.extras and self.sequences is None:
-            return corrected(batch, self.inner_gaps(batch, batch))
+        if INNER in batch.extras:
+            return corrected(batch, self.inner_gaps(batch))
         return batch
 
     def target_scores(self, obs: Tree) -> Tensor:
@@ -52,22 +52,16 @@ class QLearner(Algorithm):
         return cast(Tensor, self.action_scores(obs, None))
 
     @torch.no_grad()
-    def inner_gaps(self, batch: Batch, of_target: Batch) -> Tensor:
+    def inner_gaps(self, batch: Batch) -> Tensor:
         """Return the gaps [B, n - 1] of the actions that follow each transition's own.
 
         One network picks the best action and the other scores it, or noise would widen each gap.
-        `of_target` is the same batch, as the target network's memory sees it.
         """
         assert self.spaces is not None
         inner, counts = batch.extras[INNER], choice_counts(self.spaces.action)
-        fields = (
-            inner["obs"],
-            of_target.extras[INNER]["obs"],
-            inner["action_mask"],
-            inner["action"],
-        )
-        obs, seen_by_target, mask, action = nested.map_leaves(lambda x: x.flatten(0, 1), fields)
-        picker, q = cast(Tensor, self.action_scores(obs, mask)), self.target_scores(seen_by_target)
+        fields = (inner["obs"], inner["action_mask"], inner["action"])
+        obs, mask, action = nested.map_leaves(lambda x: x.flatten(0, 1), fields)
+        picker, q = cast(Tensor, self.action_scores(obs, mask)), self.target_scores(obs)
         best = branch_value(picker=picker, scorer=q, counts=counts, mask=mask)
         taken = joint_value(q, action.reshape(len(q), -1), counts)
         return self.true_share_of_gap * (best - taken).view(inner["discount"].shape)

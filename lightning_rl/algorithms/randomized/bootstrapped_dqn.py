@@ -1,12 +1,14 @@
 """Bootstrapped DQN with randomized priors."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
@@ -21,7 +23,7 @@ from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 
-class BootstrappedDQN(ValueLearner):
+class BootstrappedDQN(RememberingInReplay, ValueLearner):
     """One member of an ensemble acts for a whole episode (Osband et al., 2018).
 
     Evaluation is greedy on the members' mean.
@@ -65,9 +67,9 @@ class BootstrappedDQN(ValueLearner):
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = choice_counts(spaces.action)
         shape = (self.members, self.make_encoder, self.hidden_sizes, self.actions)
-        self.online, prior = (
-            Ensemble(*shape, dueling=self.dueling, layer_norm=self.normalize_layers) for _ in "ab"
-        )
+        # A memory for each member would be unrolled one after another.
+        make = partial(Ensemble, layer_norm=self.normalize_layers, one_encoder=bool(self.memory))
+        self.online, prior = (make(*shape, dueling=self.dueling) for _ in "ab")
         self.prior, self.target = Target(prior), Target(self.online)
 
     def member_values(self, obs: Tree) -> Tensor:

@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.parts.q_learner import QLearner
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
@@ -25,7 +26,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
-class HyperAgent(QLearner):
+class HyperAgent(RememberingInReplay, QLearner):
     """Acts greedily on Q(s, a, x) = mean(s, a) + spread(s, a) . x, for a random unit vector x.
 
     It follows Li et al. (2024). The index x is drawn again when an episode ends, and with chance

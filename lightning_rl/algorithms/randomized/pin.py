@@ -8,6 +8,7 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from lightning_rl.algorithms.parts.q_learner import QLearner
+from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.core.actions import choice_counts
@@ -28,7 +29,7 @@ from lightning_rl.training.update.optimizers import OptimizerSpec
 _LOSS_MEMORY = 0.99
 
 
-class PIN(QLearner):
+class PIN(RememberingInReplay, QLearner):
     """An episode is greedy on M + z * S_u, for its own index z and head u (Tan et al., 2020).
 
     Paper: <https://arxiv.org/abs/1912.10577>

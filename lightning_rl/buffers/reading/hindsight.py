@@ -1,14 +1,15 @@
 """Hindsight replay (Andrychowicz et al., 2017): what an episode reached is taken as its goal."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from lightning_rl.buffers.reading.window import INNER, inner_steps, n_step_sums
 from lightning_rl.buffers.storage.storage import Storage
+from lightning_rl.buffers.storage.window import Window
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
-from lightning_rl.core.records import Batch, Steps
+from lightning_rl.core.records import Steps
 
 STRATEGIES = ("future", "final", "episode")
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -73,45 +74,30 @@ class Hindsight:
                 "terminate, so data.buffer.hindsight would learn wrong values. Make them agree."
             )
 
-    def relabel(
-        self,
-        batch: Batch,
-        storage: Storage,
-        gamma: float,
-        follows: str | None,
-        rng: np.random.Generator,
-    ) -> None:
-        if not (rows := np.flatnonzero(rng.random(len(batch.index)) < self._share)).size:
-            return
-        slots = batch.index[rows] % storage.capacity
-        goal = storage.states(storage.after(self._goal_steps(storage, slots, rng)))[0][ACHIEVED]
-        window, valid = storage.following(slots, storage.n_step)
-        if follows is not None:
-            valid[:, 1:] &= storage.extras(window.ravel())[follows].reshape(window.shape)[:, 1:]
-        next_obs, next_mask = storage.states(storage.after(window).ravel())
-        goal, achieved = self._newest(goal), self._newest(next_obs[ACHIEVED])
-        wanted, real = goal.repeat(storage.n_step, axis=0), self._newest(next_obs[DESIRED])
+    def rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Choose those of `count` rows that get another goal."""
+        return np.flatnonzero(rng.random(count) < self._share)
+
+    def __call__(self, storage: Storage, window: Window, rng: np.random.Generator) -> Window:
+        """Give each run one new goal, which all of its observations show."""
+        reached = storage.window(self._goal_steps(storage, window.slots[:, 0], rng), 0, 1)
+        goal = self._newest(reached.states(slice(1, 2))[0][ACHIEVED][:, 0])
+        (obs, mask), steps = window.states(slice(None)), window.valid.shape[1]
+        achieved, real = (self._newest(_flat(obs[x][:, -steps:])) for x in (ACHIEVED, DESIRED))
+        wanted, shown = goal.repeat(steps, axis=0), obs[DESIRED]
         # An end that the true goal does not explain, such as a crash, stays one.
-        terminated = storage.outcomes(window.ravel())[1]
+        terminated = window.terminated.flatten()
         if (ended := np.flatnonzero(terminated)).size:
             terminated[ended] = ~self._ends(achieved[ended], real[ended])
         terminated |= self._ends(achieved, wanted)
-        reward = self._rules.rewards(achieved, wanted).reshape(*window.shape, -1)
-        outcomes = (reward, terminated.reshape(window.shape), valid, gamma)
-        sums, discount, steps = n_step_sums(*outcomes)
-
-        batch.reward[rows], batch.discount[rows] = sums.reshape(batch.reward[rows].shape), discount
-        batch.obs[DESIRED][rows] = self._with_goal(batch.obs[DESIRED][rows], goal)
-        last = np.arange(len(rows)) * storage.n_step + steps - 1
-        next_obs = next_obs | {DESIRED: self._with_goal(next_obs[DESIRED], wanted)}
-        reached = nested.take_rows((next_obs, next_mask), last)
-        before = (batch.next_obs, batch.next_action_mask)
-        batch.next_obs, batch.next_action_mask = nested.with_rows(before, rows, reached)
-        if inner := batch.extras.get(INNER):
-            places = np.arange(window.size).reshape(window.shape)
-            passed = nested.take_rows(next_obs, places[:, :-1])
-            later = (passed, *nested.take_rows((inner["action_mask"], inner["action"]), rows))
-            batch.extras[INNER] = nested.with_rows(inner, rows, inner_steps(later, *outcomes))
+        desired = self._with_goal(_flat(shown), goal.repeat(shown.shape[1], axis=0))
+        obs = obs | {DESIRED: desired.reshape(shown.shape)}
+        return replace(
+            window,
+            states=lambda columns: nested.take_rows((obs, mask), np.s_[:, columns]),
+            reward=self._rules.rewards(achieved, wanted).reshape(window.reward.shape),
+            terminated=terminated.reshape(window.valid.shape),
+        )
 
     def _goal_steps(self, storage: Storage, slots: np.ndarray, rng: np.random.Generator) -> Any:
         last, ahead = storage.walk(slots, _REACH)
@@ -195,6 +181,10 @@ def _needs_rule(where: str) -> UsageError:
         "one. Give the environment compute_terminated(achieved_goal, desired_goal, info). If no "
         "goal ever ends an episode, let it return False."
     )
+
+
+def _flat(runs: np.ndarray) -> np.ndarray:
+    return runs.reshape(-1, *runs.shape[2:])
 
 
 def _are_close(computed: np.ndarray, reward: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_rl.buffers.reading.sequences import Sequences
 from lightning_rl.core.errors import UsageError
 from lightning_rl.settings import checks
 
@@ -42,9 +43,19 @@ class HeldOut:
         ranges: The held-out steps, as pairs of start and stop.
         history_steps: How many earlier steps show in an observation.
         n_step: How many later ones a transition covers.
+        sequences: With a memory, each drawn step stands for one of these.
     """
 
-    def __init__(self, ranges: Sequence[tuple[int, int]], history_steps: int, n_step: int) -> None:
+    def __init__(
+        self,
+        ranges: Sequence[tuple[int, int]],
+        history_steps: int,
+        n_step: int,
+        sequences: Sequences | None = None,
+    ) -> None:
+        if sequences is not None:  # A held-out sequence reaches as far as a trained one.
+            span = sequences.burn_in + sequences.length - 1
+            history_steps, n_step = history_steps + span, n_step + span
         self.validates = np.zeros(PERIOD, bool)
         for start, stop in ranges:
             self.validates[start:stop] = True

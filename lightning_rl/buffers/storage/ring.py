@@ -12,7 +12,7 @@ NO_SEGMENT = NO_FLAG = -1
 class Ring(NamedTuple):
     """Transition number t lies in slot t % C, and keeps only the state that it starts from.
 
-    A segment is a run of one environment's transitions, each starting where the last one ended.
+    A segment is a run of one stream's transitions, each starting where the last one ended.
     The state that ends a segment lies in a row of `tails`.
 
     Attributes:
@@ -24,9 +24,9 @@ class Ring(NamedTuple):
         predecessors: [C] the slot before, which holds only if its successor is this one.
         tails: [T, bytes].
         free_tails: [T] a stack of unused rows of `tails`.
-        waiting: [N] how many of an environment's newest transitions still lack steps of their
+        waiting: [N] how many of a stream's newest transitions still lack steps of their
             n-step window, or NO_SEGMENT after an episode's end.
-        ticks: [N] how many transitions each environment has added.
+        ticks: [N] how many transitions each stream has added.
         recent: [N, n_step] the numbers of its newest ones, each at its tick % n_step.
         counters: [2] transitions ever added, and the height of the stack.
     """
@@ -65,6 +65,11 @@ def all_finite(rows: np.ndarray) -> bool:
     return bool(np.isfinite(rows).all())
 
 
+@numba.njit(cache=True)
+def all_below(numbers: np.ndarray, limit: int) -> bool:
+    return bool(((numbers >= 0) & (numbers < limit)).all())
+
+
 # These take a `Ring` as a plain tuple, whose type numba recognises in a fraction of the time.
 @numba.njit(cache=True)
 def write(
@@ -77,7 +82,7 @@ def write(
     truncated: np.ndarray,
     envs: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Add M transitions of the environments `envs` [M]. `ring.tails` must have M free rows.
+    """Add M transitions of the streams `envs` [M]. `ring.tails` must have M free rows.
 
     Returns the slots written, the slots whose windows became whole, and the ticks of those.
     """

@@ -11,6 +11,7 @@ from lightning_rl.buffers.saving.chunks import History
 from lightning_rl.buffers.storage import ring
 from lightning_rl.buffers.storage.frames import SharedFrames
 from lightning_rl.buffers.storage.layout import Layout
+from lightning_rl.buffers.storage.window import Window
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import map_leaves, take_rows
 from lightning_rl.core.records import Batch, Steps
@@ -20,7 +21,7 @@ _PER_SLOT = (*_WRITTEN_ONCE, "successors")
 
 
 class Storage:
-    """Packs steps into a `ring.Ring`, and unpacks n-step transitions from it.
+    """Packs steps into a `ring.Ring`, and unpacks windows and n-step transitions from it.
 
     `stacks` are the leaves of an observation whose frames are shared between transitions.
     """
@@ -73,10 +74,10 @@ class Storage:
     def write(self, steps: Steps, num_envs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the slots written, the slots whose windows became whole, and the ticks of those.
 
-        A slot's tick is how many steps its environment had added before it. Everything is checked
+        A slot's tick is how many steps its stream had added before it. Everything is checked
         before anything is changed.
         """
-        valid, steps = steps.valid, steps.without_idle_rows()
+        given, steps = steps, steps.without_idle_rows()
         terminated = np.ascontiguousarray(steps.terminated, bool)
         truncated = np.ascontiguousarray(steps.truncated, bool)
         rows = len(terminated)
@@ -85,6 +86,12 @@ class Storage:
                 f"terminated and truncated have shapes {list(terminated.shape)} and "
                 f"{list(truncated.shape)}. Give each one flag per environment."
             )
+        envs = _turns(rows, num_envs)
+        if given.stream is not None or given.valid is not None:
+            envs = np.ascontiguousarray(given.streams(num_envs), np.int64)
+            envs = envs if given.valid is None else envs[given.valid]
+            if envs.shape != (rows,) or not ring.all_below(envs, num_envs):
+                raise UsageError(f"stream needs a number below {num_envs} for each row: {envs}.")
         layouts = self._layouts
         rewards = layouts["reward"].pack(steps.reward, rows).view(np.float32)
         if not ring.all_finite(rewards):
@@ -106,7 +113,6 @@ class Storage:
             closed = self.end_segments(about_to_add=rows)
             self._take_turns(np.full(num_envs, ring.NO_SEGMENT, np.int64))
         self._reserve_tails(rows)
-        envs = _turns(rows, num_envs) if valid is None else np.flatnonzero(valid) % num_envs
         written, whole, ticks = ring.write(
             tuple(self._ring), states, records, rewards, next_states, terminated, truncated, envs
         )
@@ -181,40 +187,45 @@ class Storage:
             obs, action, reward, next_obs, discount, weight, index, mask, next_mask, extras or {}
         )
 
-    def following(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return each slot and those after it in its episode [B, length], and which are valid.
-
-        Past the episode's end, or its newest step, the last one is repeated.
-        """
-        return ring.chains(tuple(self._ring), slots, length, False)
-
-    def preceding(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """`following`, back in time."""
-        return ring.chains(tuple(self._ring), slots, length, True)
+    def window(self, slots: np.ndarray, before: int, after: int) -> Window:
+        """Return `before` steps ahead of each of `slots` [B], and `after` from it on."""
+        arrays, layouts = tuple(self._ring), self._layouts
+        earlier, is_earlier = ring.chains(arrays, slots, before + 1, True)
+        later, valid = ring.chains(arrays, slots, after, False)
+        places = np.concatenate((earlier[:, ::-1], self._ring.successors[later]), axis=1)
+        action, extras = self._split(self._ring.records[later.ravel()], "extras")
+        reward = layouts["reward"].unpack(self._ring.rewards[later.ravel()])
+        action, extras, reward = _with_first_axes(
+            (layouts["action"].unpack(action), extras or {}, reward), later.shape
+        )
+        return Window(
+            before=before,
+            slots=later,
+            valid=valid,
+            first=before + 1 - is_earlier.sum(axis=1),
+            earliest=earlier[:, -1],
+            states=lambda columns: self._states(places[:, columns]),
+            action=action,
+            extras=extras,
+            reward=reward,
+            terminated=self._ring.terminated[later],
+        )
 
     def walk(self, slots: np.ndarray, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
         """Go up to `offsets` steps forward or back. Return the slots reached, and the distances."""
         return ring.walk(tuple(self._ring), slots, np.zeros_like(slots) + offsets)
 
-    def after(self, slots: np.ndarray) -> np.ndarray:
-        """Return the places, for `states`, of the states that `slots` lead to."""
-        places: np.ndarray = self._ring.successors[slots]
-        return places
-
-    def states(self, places: np.ndarray) -> tuple[Any, Any]:
-        """Return the observations and masks [*places.shape, ...] at slots, or `after` them."""
+    def _states(self, places: np.ndarray) -> tuple[Any, Any]:
+        """Return the observations and masks [*places.shape, ...] at slots, or at ~rows of tails."""
         flat = places.ravel()
         rows = self._ring.states[np.maximum(flat, 0)]
         rows[flat < 0] = self._ring.tails[~flat[flat < 0]]
         obs, mask = _with_first_axes(self._unpack_states(rows), places.shape)
         return obs, mask
 
-    def actions(self, slots: np.ndarray) -> Any:
-        rows = self._split(self._ring.records[slots.ravel()], "extras")[0]
-        return _with_first_axes(self._layouts["action"].unpack(rows), slots.shape)
-
-    def outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rewards [*slots.shape, objectives], and whether they terminated."""
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rewards [M, objectives] and terminations [M], oldest first."""
+        slots = np.arange(self.added - len(self), self.added) % self.capacity
         return self._ring.rewards[slots], self._ring.terminated[slots]
 
     def numbers(self, slots: np.ndarray) -> np.ndarray:
@@ -222,28 +233,32 @@ class Storage:
 
     def add_flags(self, names: Iterable[str]) -> None:
         """Give the transitions those boolean extra fields that they lack, all false."""
-        filled, width = len(self), self._layouts["action"].nbytes
-        if not (missing := set(names) - self.extras(np.arange(1)).keys()):
-            return
-        extras = self.extras(np.arange(filled)) | dict.fromkeys(missing, np.zeros(filled, bool))
-        self._layouts["extras"] = layout = Layout.of("extras", extras)
-        records = np.zeros((self.capacity, width + layout.nbytes), np.uint8)
-        records[:filled] = _joined(self._ring.records[:filled, :width], layout.pack(extras, filled))
-        self._ring, self._origin = self._ring._replace(records=records), secrets.randbits(64)
+        if missing := set(names) - self.extras(np.arange(1)).keys():
+            action, extras = self._records()
+            self._set_records(action, extras | dict.fromkeys(missing, np.zeros(len(self), bool)))
 
-    def change_actions(self, slots: np.ndarray, change: Callable[[Any], Any]) -> None:
-        layout, records = self._layouts["action"], self._ring.records
-        actions = layout.unpack(self._split(records[slots], "extras")[0])
-        changed = change(actions)
-        if actions.dtype.kind != "f" and changed.dtype.kind == "f":
+    def change_actions(self, slots: np.ndarray, change: Callable[[Any], np.ndarray]) -> None:
+        """Actions of several parts become one array, and so must all change together."""
+        action, extras = self._records()
+        changed = change(take_rows(action, slots))
+        if not isinstance(action, np.ndarray):
+            action = np.empty_like(changed)
+        elif action.dtype.kind != "f" and changed.dtype.kind == "f":
             raise UsageError("The buffer was filled with whole numbers for a Box. Give it floats.")
-        records[slots, : layout.nbytes] = layout.pack(changed.astype(actions.dtype), len(slots))
-        self._origin = secrets.randbits(64)
+        action[slots] = changed
+        self._set_records(action, extras)
 
-    def rewards(self) -> np.ndarray:
-        """Return each transition's reward, summed over its objectives, oldest first."""
-        rewards: np.ndarray = self._ring.rewards[: len(self)].sum(axis=1)
-        return np.roll(rewards, -self.added)
+    def _records(self) -> tuple[Any, dict[str, Any]]:
+        action, extras = self._split(self._ring.records[: len(self)], "extras")
+        return self._layouts["action"].unpack(action), extras or {}
+
+    def _set_records(self, action: Any, extras: dict[str, Any]) -> None:
+        fields = {"action": action, "extras": extras}
+        self._layouts |= {name: Layout.of(name, x) for name, x in fields.items()}
+        filled = _joined(*(self._layouts[name].pack(x, len(self)) for name, x in fields.items()))
+        records = np.zeros((self.capacity, filled.shape[1]), np.uint8)
+        records[: len(self)] = filled
+        self._ring, self._origin = self._ring._replace(records=records), secrets.randbits(64)
 
     def extras(self, slots: np.ndarray) -> dict[str, Any]:
         return self._split(self._ring.records[slots], "extras")[1] or {}

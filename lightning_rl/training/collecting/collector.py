@@ -59,7 +59,6 @@ class Collector(pl.Callback):
         self._listeners = list(callbacks_of(trainer, Listener))
         self._logs.look_at_env(self._data)  # First, as some simulators allow only one instance.
         self.source, self._is_open = open_source(trainer), True
-        self._require_fitting_buffer()
         lost_replay = self.rank_state.restore(trainer, self._actor, self.source)
         if trainer.ckpt_path is None:
             self._adopt_buffer()
@@ -132,14 +131,6 @@ class Collector(pl.Callback):
         for observer in self._observers:
             observer.observe_stored(pieces)
 
-    def _require_fitting_buffer(self) -> None:
-        if self.source.has_idle_rows and not self._buffer.skips_idle_rows:
-            raise UsageError(
-                f"A {type(self._buffer).__name__} would learn from the rows that this simulator "
-                "spends on resets or restarts. Let it leave out those that `Steps.valid` marks, "
-                "and set its `skips_idle_rows`; or give the simulator another autoreset mode."
-            )
-
     def _close(self) -> None:
         self._sole_run.end()
         if self._is_open:
@@ -200,7 +191,7 @@ class Collector(pl.Callback):
     def _store(self, steps: Steps) -> None:
         self._learner.has_action_masks = steps.action_mask is not None
         self._logs.require_same_extras(steps)
-        self._buffer.extend(steps, self._data.env.num_envs)
+        self._buffer.extend_by_stream(steps, self._data.env.num_envs)
         for observer in self._observers:
             observer.observe(steps)
 

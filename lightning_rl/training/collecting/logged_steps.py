@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 
-from lightning_rl.buffers.mixture import MixedBuffer
+from lightning_rl.buffers.mixture import Mixture
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Steps
@@ -50,6 +50,9 @@ class LoggedSteps:
         reward = steps.reward if learned is None else learned
         steps.reward = as_learned(learner, reward, data.env.reward_weights)
         steps.extras = learner.logged_extras(len(reward))
+        if learner.sequences is not None:
+            ended = steps.terminated | steps.truncated
+            steps.extras |= learner.sequences.logged_extras(ended, learner.state_size)
         self._extras = set(steps.extras)
         learner.has_action_masks = has_masks and key is None  # Else an observation is enough.
         _fill_buffer(data, steps)
@@ -95,7 +98,7 @@ def _learning_rewards(steps: Steps, env: Conventions) -> np.ndarray | None:
 
 def _fill_buffer(data: RLDataModule, steps: Steps) -> None:
     rows, buffer = len(steps.reward), data.dataset.buffer
-    if isinstance(buffer, MixedBuffer):
+    if isinstance(buffer, Mixture):
         buffer = buffer.make_room(rows)
     elif rows > (capacity := getattr(buffer, "capacity", rows)):
         raise UsageError(

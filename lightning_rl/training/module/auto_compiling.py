@@ -27,9 +27,7 @@ def compiles(trainer: pl.Trainer, earlier: bool | None) -> bool:
 
 
 def _is_known(module: nn.Module) -> bool:
-    """A user's own code may not compile, and a memory's steps take minutes to."""
+    """A user's own code may not compile."""
     return all(
-        type(layer).__module__.startswith(("lightning_rl.", "torch."))
-        and not isinstance(layer, nn.RNNCellBase)
-        for layer in module.modules()
+        type(layer).__module__.startswith(("lightning_rl.", "torch.")) for layer in module.modules()
     )

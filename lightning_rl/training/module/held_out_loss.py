@@ -1,6 +1,7 @@
 """Losses on held-out replay."""
 
 import math
+from functools import partial
 
 import torch
 
@@ -9,6 +10,7 @@ from lightning_rl.core.records import Batch
 from lightning_rl.training.context import data_of
 from lightning_rl.training.dataset import side_by_side
 from lightning_rl.training.learner import Learner, prepare
+from lightning_rl.training.update.unrolling import Unrolled
 from lightning_rl.training.update.updater import loss_tags, split_evenly
 
 
@@ -29,7 +31,10 @@ def held_out_losses(module: Learner, names: list[str], updates: int) -> dict[str
             return {}
         drawn = [buffer.sample_many(count, data.batch_size, sampler) for sampler in samplers]
         batch = (side_by_side(drawn) if spec.copies else drawn[0]).map(module.tensors)
-        batch = prepare(module, batch, spec.sampler)
-        losses = [spec.function(Batch(*x)).value for x in split_evenly(batch.as_tree(), count)]
+        ready = partial(prepare, module, sampler=spec.sampler)
+        batches = [Batch(*x) for x in split_evenly(ready(batch).as_tree(), count)]
+        if module.memories is not None:
+            batches = [Unrolled(module.memories, x, ready).batch for x in batches]
+        losses = [spec.function(x).value for x in batches]
         means[name] = torch.stack(losses).mean().item()
     return loss_tags("val", means, module.loss_specs)

@@ -1,6 +1,7 @@
 """Lightning's hooks, by which a Trainer sets a learner up, trains it and scores it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -131,6 +132,8 @@ class LightningHooks(Averaged):
             batch_size=data_of(self.trainer).batch_size,
             compiled=self.compiled,
             on_failure=self._go_on_uncompiled if self._compile == AUTO else None,
+            memories=self.memories,
+            prepare=partial(prepare, self),
         )
 
     def _go_on_uncompiled(self, failure: Exception) -> None:

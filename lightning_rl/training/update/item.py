@@ -37,10 +37,14 @@ class Item:
         batches = {name: x.map(partial(send, device=device)) for name, x in self.batches.items()}
         return Item(self.updates, batches, self.indices, self.buffer)
 
-    def update_priorities(self, sampler: str, errors: np.ndarray) -> None:
+    def update_priorities(self, sampler: str, errors: np.ndarray, made: slice) -> None:
+        """Take the `errors` [updates, B, ...] of those of the item's updates that a loss `made`."""
+        indices = self.indices[sampler]
+        if made.step > 1:
+            indices = np.concatenate(np.split(indices, self.updates)[made])
         if errors.ndim < 3:
-            self.buffer.update_priorities(self.indices[sampler], errors.ravel(), sampler)
+            self.buffer.update_priorities(indices, errors.ravel(), sampler)
             return
-        for k, index in enumerate(self.indices[sampler].T):
+        for k, index in enumerate(indices.T):
             if index[0] != NO_INDEX:
                 self.buffer.update_priorities(index, errors[..., k].ravel(), f"{sampler}.{k}")

@@ -2,8 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from lightning_rl.training.ranks import laid_out_like
 from lightning_rl.training.update.compiling import Compiled, OnFailure
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
+from lightning_rl.training.update.unrolling import Unrolled
 
 # What a loss gave: "loss", perhaps "errors", and its metrics.
 Record = dict[str, Tensor]
@@ -24,14 +26,17 @@ Gradients = tuple[Tensor, ...]
 
 
 class LossStep:
+    """`places` are those of the memories that it trains."""
+
     def __init__(
         self,
         spec: LossSpec,
         stepper: Stepper,
         autocast: Callable[[], AbstractContextManager[Any]],
         hooks: Callable[..., None] | None = None,
+        places: Sequence[int] = (),
     ) -> None:
-        self.spec = spec
+        self.spec, self.places = spec, places
         self.stepper = stepper
         self._autocast, self._hooks = autocast, hooks
         self.gradients: Callable[..., tuple[Record, Gradients]] = self._gradients
@@ -41,27 +46,42 @@ class LossStep:
         self.gradients = Compiled(self._gradients, device, on_failure)
         self.step = Compiled(self._step, device, on_failure)
 
+    def through_memories(self, runs: Unrolled, scale: Tensor | None) -> tuple[Record, Gradients]:
+        """`gradients`, for a minibatch of sequences."""
+        seen = [x.detach().requires_grad_(k in self.places) for k, x in enumerate(runs.batch.obs)]
+        record, gradients = self.gradients(replace(runs.batch, obs=tuple(seen)).as_tree(), scale)
+        if "errors" in record:
+            record["errors"] = runs.priorities(record["errors"])
+        if not self.places:
+            return record, gradients
+        parameters = self.stepper.parameters
+        further = runs.backward(self.places, gradients[len(parameters) :], parameters)
+        pairs = zip(gradients, further, strict=False)
+        return record, tuple(
+            [x if more is None else laid_out_like(x + more, x) for x, more in pairs]
+        )
+
     def _gradients(self, fields: Tree, scale: Tensor | None) -> tuple[Record, Gradients]:
+        """Those of the parameters, and then those of what its memories saw."""
         batch = Batch(*fields)
+        inputs = [*self.stepper.parameters, *[batch.obs[place] for place in self.places]]
         with self._autocast():
             loss = self.spec.function(batch)
         value = loss.value.float()
         self._call_hook("on_before_backward", value)
         gradients = torch.autograd.grad(
-            value if scale is None else value * scale, self.stepper.parameters, allow_unused=True
+            value if scale is None else value * scale, inputs, allow_unused=True
         )
         record = {name: x.detach().float() for name, x in (loss.metrics or {}).items()}
         record["loss"] = value.detach()
         if loss.errors is not None:
-            if self.spec.every > 1:
-                raise RunError("A loss with `every` skips minibatches, so it cannot give errors.")
             if loss.errors.shape != batch.weight.shape:
                 raise RunError(
                     f"Loss.errors has shape {list(loss.errors.shape)}, but needs one value per "
                     f"transition: {list(batch.weight.shape)}."
                 )
             record["errors"] = loss.errors.detach().float()
-        pairs = zip(gradients, self.stepper.parameters, strict=True)
+        pairs = zip(gradients, inputs, strict=True)
         return record, tuple([_fitted(gradient, parameter) for gradient, parameter in pairs])
 
     def _step(self, gradients: Gradients) -> None:

@@ -49,8 +49,7 @@ class LossSpec:
             while it has too few transitions, its rows have weight 0.
         follows: A boolean extra field that marks the steps which this loss's policy would have
             taken. An n-step window ends before any other step. Copy k's is "{follows}.{k}".
-        every: It takes part in one of this many updates, starting with the run's first. It then
-            sees only some minibatches, so it cannot give `errors`.
+        every: It takes part in one of this many updates, starting with the run's first.
         after_step: Called after each of its optimizer's steps, without gradients. It may be
             compiled.
 

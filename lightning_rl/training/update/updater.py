@@ -12,7 +12,9 @@ from torch import nn
 
 from lightning_rl.core import nested
 from lightning_rl.core.errors import RunError, UsageError
+from lightning_rl.core.records import Batch
 from lightning_rl.networks.frozen import trained_layers
+from lightning_rl.networks.recurrent import Memories
 from lightning_rl.schedules import Clock
 from lightning_rl.system.transfers import fetch
 from lightning_rl.training.lightning import internals
@@ -24,6 +26,7 @@ from lightning_rl.training.update.item import Item
 from lightning_rl.training.update.loss_step import LossStep, Record
 from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.optimizers import Stepper
+from lightning_rl.training.update.unrolling import Unrolled
 from lightning_rl.training.update.wide_products import best_library
 
 # On a small network, calling a graph costs a good part of an update. Several updates in one graph
@@ -35,7 +38,8 @@ _Names = tuple[str, ...]
 class Updater:
     """Makes the updates of an item. In each update, every loss takes one step, in order.
 
-    Outside of updates the module is in evaluation mode, for acting and for targets.
+    Outside of updates the module is in evaluation mode, for acting and for targets. With
+    `memories`, `prepare` readies each replayed minibatch for its sampler, once it is unrolled.
     """
 
     def __init__(
@@ -47,7 +51,10 @@ class Updater:
         batch_size: int,
         compiled: bool,
         on_failure: OnFailure = None,
+        memories: Memories | None,
+        prepare: Callable[[Batch, str], Batch],
     ) -> None:
+        self._memories, self._prepare = memories, prepare
         module = trainer.lightning_module
         self._ranks = Ranks(trainer)
         self._dtype = AUTOCAST_DTYPES[trainer.precision]
@@ -61,7 +68,13 @@ class Updater:
                 "schedule, such as rl.Schedule(1e-3, 0, steps=100_000)."
             )
         self._steps = {
-            name: LossStep(spec, Stepper(optimizer), self._autocast, self._hooks)
+            name: LossStep(
+                spec,
+                Stepper(optimizer),
+                self._autocast,
+                self._hooks,
+                memories.places_of(spec.parameters) if memories else (),
+            )
             for (name, spec), optimizer in zip(losses.items(), trainer.optimizers, strict=True)
         }
         self._trained_layers = trained_layers(module)
@@ -71,11 +84,11 @@ class Updater:
         self._unroll = 0
         self._runners: dict[tuple[_Names, int], Callable[..., dict[str, Record]]] = {}
         self._period = math.lcm(*[spec.every for spec in losses.values()])
-        if compiled and self._ranks.size == 1 and self._scaler is None:
+        if compiled and self._ranks.size == 1 and self._scaler is None and memories is None:
             sizes = [p.numel() for spec in losses.values() for p in spec.parameters]
             is_small = sum(sizes) <= _MOST_WEIGHTS and len(sizes) <= _MOST_TENSORS
             self._unroll = _UNROLLED_UPDATES if is_small else 1
-        elif compiled:  # The all-reduce and the scaler stay outside the graphs.
+        elif compiled:  # The all-reduce, the scaler and the memories stay outside the graphs.
             for step in self._steps.values():
                 step.compile(self._ranks.device, on_failure)
 
@@ -102,7 +115,9 @@ class Updater:
             means |= _means(name, results, clock.steps, named=len(self._steps) > 1)
             losses[name] = means.pop("train/loss")
             if "errors" in results:
-                item.update_priorities(self._steps[name].spec.sampler, results["errors"])
+                spec = self._steps[name].spec
+                made = slice(-clock.updates % spec.every, None, spec.every)
+                item.update_priorities(spec.sampler, results["errors"], made)
         means |= loss_tags("train", losses, {name: x.spec for name, x in self._steps.items()})
         clock.count_updates(item.updates)
         # `global_step` counts updates, so `max_steps` and Lightning's own callbacks work.
@@ -140,10 +155,17 @@ class Updater:
 
     def _update(self, fields: nested.Tree, names: Sequence[str]) -> dict[str, Record]:
         records, scaler = {}, self._scaler
+        unrolled: dict[str, Unrolled] = {}
         for name in names:
             step = self._steps[name]
             scale = scaler and scaler.scale(torch.ones((), device=self._ranks.device))
-            records[name], gradients = step.gradients(fields[step.spec.sampler], scale)
+            sampler = step.spec.sampler
+            if self._memories is None:
+                records[name], gradients = step.gradients(fields[sampler], scale)
+            else:
+                if sampler not in unrolled or unrolled[sampler].trained.intersection(step.places):
+                    unrolled[sampler] = self._unrolled(Batch(*fields[sampler]), sampler)
+                records[name], gradients = step.through_memories(unrolled[sampler], scale)
             if self._ranks.size > 1:
                 gradients = tuple(self._ranks.mean(list(gradients)))
             if scaler is None and self._hooks is None:
@@ -158,6 +180,11 @@ class Updater:
         with torch.no_grad():
             self._after_update()
         return records
+
+    def _unrolled(self, batch: Batch, sampler: str) -> Unrolled:
+        assert self._memories is not None
+        with self._autocast():
+            return Unrolled(self._memories, batch, lambda steps: self._prepare(steps, sampler))
 
     def _autocast(self, *, enabled: bool = True) -> AbstractContextManager[Any]:
         if self._dtype is None:
