@@ -54,8 +54,7 @@ class Clock:
                 f"data.total_steps={self.total_steps}, but the run is already at step "
                 f"{saved['steps']}. Raise it."
             )
-        # Format 1 had no budget in episodes.
-        if keep_budget and self.is_spent(0, saved.get("round_start_episodes", 0)):
+        if keep_budget and self.is_spent(0, saved["round_start_episodes"]):
             raise UsageError(
                 f"data.total_episodes={self.total_episodes}, but the run is already at episode "
                 f"{saved['episodes']}. Raise it."

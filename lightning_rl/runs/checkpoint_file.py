@@ -12,7 +12,7 @@ import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from lightning_rl.core.errors import RunError, UsageError, spelled
-from lightning_rl.runs.migrations import FORMAT_VERSION, upgrade_info
+from lightning_rl.runs.migrations import FORMAT_VERSION, upgrade_checkpoint
 from lightning_rl.settings.trust import foreign_modules
 from lightning_rl.settings.variable_proofs import add_proofs, seal_proven
 from lightning_rl.system.files import naming_unreadable, write_atomically
@@ -98,7 +98,7 @@ def run_info(checkpoint: Any, name: str = "The checkpoint") -> dict[str, Any]:
             f"release's {FORMAT_VERSION}. Upgrade lightning_rl to open it."
         )
     seal_proven(checkpoint, info)
-    upgrade_info(info)
+    upgrade_checkpoint(checkpoint, info)
     return info
 
 

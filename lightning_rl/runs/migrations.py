@@ -1,4 +1,4 @@
-"""All that is known of the checkpoints and configs of earlier releases.
+"""All that is known of what earlier releases stored. Readers know only the newest format.
 
 Formats 1 to 3 kept no copy of their defaults, and formats 1 and 2 none of their shipped configs.
 The two JSON files here stand in for those copies, and so must never change.
@@ -6,6 +6,7 @@ The two JSON files here stand in for those copies, and so must never change.
 
 import json
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +14,54 @@ import numpy as np
 from torch import nn
 
 from lightning_rl.core.actions import FIRST_ACTION_RANGE
+from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.runs.added_settings import ADDED_SETTINGS
+from lightning_rl.settings.class_paths import with_public_paths
 from lightning_rl.settings.recording import init_parameters, is_ours
 
 # Raise it when an older release could misread a new file.
 FORMAT_VERSION = 4
 
+# What an earlier format may lack, with the values that it implied.
+_INFO = {"action_masks": None, "deterministic": True, "may_draw": False}
+_DATA_SETTINGS = {"held_out": False, "dataset": None, "total_updates": None, "dataset_share": None}
+_CALLBACKS: dict[str, dict[str, Any]] = {
+    "Collector": {"logs": {}},
+    "TrainingLog": {"episodes": []},
+    "Advice": {"ceiling": None},
+}
+_RANK = {"reports": None, "recall": {}, "restarts": 0, "after_failure": False}
+_ENV = {"details": {}} | dict.fromkeys(["earlier", "latest", "carried", "streams", "unsaved"])
 
-def upgrade_info(info: dict[str, Any]) -> None:
-    """Bring our part of a checkpoint up to date, as far as that needs none of its classes."""
-    if info["format_version"] < 4:
-        info.setdefault("action_masks", None)  # Format 1 did not say.
-        info.setdefault("deterministic", True)
-        info.setdefault("may_draw", False)
-        _keep_first_action_range(info)
-        env = info.get("env") or {}
-        if "find_masks" not in env and "NormalizeReward" in repr(env.get("wrappers")):
-            info.pop("eval_return", None)  # It was not in the game's units.
+
+def upgrade_checkpoint(checkpoint: dict[str, Any], info: dict[str, Any]) -> None:
+    """Bring it and `info`, our part, up to date in place, as far as that needs no classes."""
+    if info["format_version"] == FORMAT_VERSION:
+        return
+    _complete(info, _INFO)
+    _complete(info.get("clock"), {"round_start_episodes": 0})
+    _complete(checkpoint.get("RLDataModule", {}).get("settings"), _DATA_SETTINGS)
+    for name, state in checkpoint.get("callbacks", {}).items():
+        _complete(state, _CALLBACKS.get(name, {}))
+    for owner in (checkpoint, info):
+        for key in owner.keys() & {"hyper_parameters", "algorithm", "env", "config"}:
+            owner[key] = with_public_paths(owner[key])
+    _keep_first_action_range(info)
+    env = info.get("env") or {}
+    if "find_masks" not in env and "NormalizeReward" in repr(env.get("wrappers")):
+        info.pop("eval_return", None)  # It was not in the game's units.
+
+
+def upgrade_rank_state(state: dict[str, Any]) -> None:
+    """Bring a rank's own state up to date in place. It names no format, so its form must tell."""
+    _complete(state, _RANK)
+    if isinstance(envs := state.get("envs"), list):
+        for env in envs:
+            _complete(env, _ENV)
+    # Format 2 kept each environment's reports under its number.
+    if isinstance(totals := from_plain(state["reports"]), dict):
+        rows = [totals.get(env, 0) for env in range(len(envs or ()))]
+        state["reports"] = to_plain(np.array(np.broadcast_arrays(*rows)) if totals else None)
 
 
 def upgrade_weights(checkpoint: dict[str, Any], version: int, module: nn.Module) -> None:
@@ -63,6 +95,11 @@ def is_written_by_a_run(config: Mapping[str, Any]) -> bool:
     data = config.get("data")
     keys = {"max_updates_per_item", "test_episodes", "env", "buffer"}
     return isinstance(data, dict) and keys <= data.keys() and {"logging", "trainer"} <= set(config)
+
+
+def _complete(state: dict[str, Any] | None, implied: Mapping[str, Any]) -> None:
+    if state is not None:
+        state.update({name: copy(x) for name, x in implied.items() if name not in state})
 
 
 def _inherited(table: Mapping[str, Mapping[str, Any]], cls: type) -> dict[str, Any]:

@@ -89,7 +89,7 @@ class Actor:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(from_plain(state.get("recall", {})))
+        vars(self).update(from_plain(state["recall"]))
         self.learner.load_rank_state(from_plain(state["algorithm"]))
 
 

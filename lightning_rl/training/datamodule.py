@@ -316,15 +316,15 @@ class RLDataModule(pl.LightningDataModule):
         if self.trainer is None or self.trainer.state.fn != TrainerFn.FITTING:
             return
         saved, current = state_dict["settings"], self.settings()
-        fixed = {"held_out": saved.get("held_out", False)}
+        fixed = {"held_out": saved["held_out"]}
         self._fingerprint = state_dict.get("fingerprint")
-        if not is_same_dataset(self.logged, saved.get("dataset"), self._fingerprint):
-            fixed["dataset"] = saved.get("dataset")
-        offline = saved.get("total_updates")
+        if not is_same_dataset(self.logged, saved["dataset"], self._fingerprint):
+            fixed["dataset"] = saved["dataset"]
+        offline = saved["total_updates"]
         if self.total_updates is None or not offline or state_dict["is_online"]:
             fixed["total_updates"] = offline
-        if not offline and None in (saved.get("dataset_share"), self.dataset_share):
-            fixed["dataset_share"] = saved.get("dataset_share")
+        if not offline and None in (saved["dataset_share"], self.dataset_share):
+            fixed["dataset_share"] = saved["dataset_share"]
         refuse_changes("data.", fixed, current)
         refuse_changes("data.buffer.", saved["buffer"], current["buffer"], ["init_args"])
         arguments = upgraded_settings(type(self.buffer), saved["buffer"]["init_args"])

@@ -130,7 +130,7 @@ class RestorableEnv(CheckedEnv):
         except ENV_ERRORS as error:
             reason = f"restoring it raised {describe(error)}"
         self.rewards, self.length = state["rewards"], state["length"]
-        self.details = dict(state.get("details", {}))  # Format 1 had none.
+        self.details = dict(state["details"])
         if reason is None:
             self.obs, self.mask, _ = state["view"]
             return None
@@ -170,20 +170,20 @@ class RestorableEnv(CheckedEnv):
     def _restore(self, state: dict[str, Any]) -> str | None:
         if state["direct"] != self._direct or len(state["layers"]) != len(self._layers):
             return CODE_CHANGED
-        latest = state.get("latest") or state["layers"]
+        latest = state["latest"] or state["layers"]
         if state.get("has_failed"):
             self._layers.load(latest, only_wrappers=True)
             return AFTER_FAILURE
-        streams = self._streams if state.get("streams") else None
+        streams = self._streams if state["streams"] else None
         if streams:  # It says which generators to lend in the replay.
             streams.load_state_dict(state["streams"])
         reason = self._load(state) if self._direct else self._replay(state)
         if streams:
             streams.load_state_dict(state["streams"])
         # A replay does not repeat what others did to these, or what depends on the time.
-        if state.get("latest"):
+        if state["latest"]:
             self._layers.load(latest, only_wrappers=True)
-        if self._carried and state.get("carried"):
+        if self._carried and state["carried"]:
             self._carried.load(state["carried"][1])
         return reason
 
@@ -199,8 +199,8 @@ class RestorableEnv(CheckedEnv):
     def _replay(self, state: dict[str, Any]) -> str | None:
         if state["actions"] is None:
             return f"it was {self._too_long()} (give the environment state_dict)"
-        self._snapshot = state["layers"], (state.get("carried") or [None])[0]
-        self._earlier = list(state.get("earlier") or ())
+        self._snapshot = state["layers"], (state["carried"] or [None])[0]
+        self._earlier = list(state["earlier"] or ())
         self._actions = array("d", np.ravel(state["actions"]))
         self._room = self._room_for_steps()
         self._layers.load(state["layers"])

@@ -119,7 +119,7 @@ class Collector(pl.Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         pace = self._pace
         pace.surplus, pace.refill_start = state_dict["surplus"], state_dict["refill_start"]
-        self._logs.form = state_dict.get("logs", {})
+        self._logs.form = state_dict["logs"]
 
     def _adopt_buffer(self) -> None:
         """Steps that were logged, or added by hand, count as if they had been collected."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -28,12 +27,6 @@ class EpisodeReports:
             row: replace(episode, details=episode.details | means.get(row, {}) | current)
             for row, episode in tick.episodes.items()
         }
-
-    def restore(self, totals: Any, num_envs: int) -> None:
-        if isinstance(totals, dict):  # Earlier releases kept a row under each environment's number.
-            rows = [totals.get(env, 0) for env in range(num_envs)]
-            totals = np.array(np.broadcast_arrays(*rows)) if totals else None
-        self.totals = totals
 
     def forget(self, rows: Collection[int]) -> None:
         if self.totals is not None:

@@ -184,8 +184,8 @@ class Lockstep(Source):
             results = [unsaved if saved is None else None] * self._env.num_envs
         lost = {env: result for env, result in enumerate(results) if result is not None}
         self._dataset.buffer.end_episodes(list(lost))
-        self.restarts = state.get("restarts", 0)
-        self._reports.restore(from_plain(state.get("reports")), len(results))
+        self.restarts = state["restarts"]
+        self._reports.totals = from_plain(state["reports"])
         self._lose({env: result.episode for env, result in lost.items()})
         reasons = dict.fromkeys(result.reason for result in lost.values())
         return [f"an environment's episode was closed as truncated, as {x}" for x in reasons]

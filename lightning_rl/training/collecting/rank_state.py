@@ -28,6 +28,7 @@ from lightning_rl.runs.checkpoint_file import (
     read_checkpoint,
     run_info,
 )
+from lightning_rl.runs.migrations import upgrade_rank_state
 from lightning_rl.system.files import naming_unreadable, write_atomically
 from lightning_rl.training.actor import Actor
 from lightning_rl.training.collecting.source import Source
@@ -131,12 +132,13 @@ class RankState:
         }
 
     def _load_own_state(self, trainer: pl.Trainer, state: dict[str, Any]) -> list[str]:
+        upgrade_rank_state(state)
         losses, device = self._source.load_state_dict(state), trainer.strategy.root_device
         self._actor.load_state_dict(state)
         torch.set_rng_state(state["torch"])
         if device.type == "cuda" and state["cuda"] is not None:
             torch.cuda.set_rng_state(state["cuda"], device)
-        return losses or ["it was saved after a failure"] * state.get("after_failure", False)
+        return losses or ["it was saved after a failure"] * state["after_failure"]
 
 
 def _read(trainer: pl.Trainer, saved: dict[str, Any]) -> tuple[Any, bool, list[str]]:

@@ -60,7 +60,7 @@ class Advice(Listener):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._largest, self._said = state_dict["largest_reward"], set(state_dict["said"])
-        self._ceiling.load_state(state_dict.get("ceiling"))
+        self._ceiling.load_state(state_dict["ceiling"])
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         scales = learner_of(trainer).reward_scale

@@ -102,7 +102,7 @@ class TrainingLog(Listener):
         return {"pending": self._ranks.gather(dict(self._pending)), "episodes": to_plain(episodes)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._episodes = [Episode(**x) for x in from_plain(state_dict.get("episodes", []))]
+        self._episodes = [Episode(**x) for x in from_plain(state_dict["episodes"])]
         if self._ranks.rank < len(state_dict["pending"]):
             self._pending = defaultdict(list, state_dict["pending"][self._ranks.rank])
 

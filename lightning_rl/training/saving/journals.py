@@ -19,7 +19,7 @@ _COLUMNS = ("step", "return", "length")
 
 
 class Extent(NamedTuple):
-    """How far a file was written, and the CRC-32 of that much. Earlier releases kept none."""
+    """How far a file was written, and the CRC-32 of that much if it is known."""
 
     size: int = 0
     checksum: int | None = 0
