@@ -22,6 +22,7 @@ from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.runs.migrations import upgrade_replay
 from lightning_rl.settings import checks
 from lightning_rl.settings.recording import refuse_changes, settings_of
 from lightning_rl.system import ram
@@ -367,12 +368,13 @@ class PrioritizedReplayBuffer(ArchivedBuffer):
     def restore(self, header: Mapping[str, Any], fill: archive.Fill) -> None:
         current = self.settings() | {"n_step": self._n_step}
         refuse_changes(_KEY, header["settings"], current, (*_ADJUSTABLE, "seed"))
+        header, fill = upgrade_replay(header, fill)
         samplers = self._samplers
         samplers.seed, samplers.specs = header["seed"], dict(header["specs"])
-        samplers.first_batch = header.get("first_batch", samplers.first_batch)
-        self._first_by_hand = header.get("first_by_hand")
+        samplers.first_batch = header["first_batch"]
+        self._first_by_hand = header["first_by_hand"]
         if self._relabeller is not None:
-            self._relabeller.success_ends = header.get("success_ends", False)
+            self._relabeller.success_ends = header["success_ends"]
         self._clear()
         if header["storage"] is None:
             return

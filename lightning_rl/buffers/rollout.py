@@ -15,6 +15,7 @@ from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
+from lightning_rl.runs.migrations import upgrade_rollout
 
 _PADDING = -1
 
@@ -150,9 +151,9 @@ class RolloutBuffer(Buffer):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.begin_round()
-        state = from_plain(dict(state))
+        state = from_plain(upgrade_rollout(state))
         self._rng, self._undealt = state["rng"], state["undealt"]
-        self._least_size = state.get("least_size", 0)  # Earlier releases had no idle rows.
+        self._least_size = state["least_size"]
         self._rollout = state["rollout"] and Batch(*state["rollout"])
 
     def save(self, file: IO[bytes]) -> None:

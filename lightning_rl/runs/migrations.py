@@ -5,7 +5,8 @@ The two JSON files here stand in for those copies, and so must never change.
 """
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from lightning_rl.core import nested
 from lightning_rl.core.actions import FIRST_ACTION_RANGE
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.runs.added_settings import ADDED_SETTINGS
@@ -32,6 +34,10 @@ _CALLBACKS: dict[str, dict[str, Any]] = {
 }
 _RANK = {"reports": None, "recall": {}, "restarts": 0, "after_failure": False}
 _ENV = {"details": {}} | dict.fromkeys(["earlier", "latest", "carried", "streams", "unsaved"])
+_REPLAY = {"first_batch": 0, "first_by_hand": None, "success_ends": False}
+
+# Loads the array of that name into the one given.
+Fill = Callable[[str, np.ndarray], None]
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any], info: dict[str, Any]) -> None:
@@ -62,6 +68,33 @@ def upgrade_rank_state(state: dict[str, Any]) -> None:
     if isinstance(totals := from_plain(state["reports"]), dict):
         rows = [totals.get(env, 0) for env in range(len(envs or ()))]
         state["reports"] = to_plain(np.array(np.broadcast_arrays(*rows)) if totals else None)
+
+
+def upgrade_rollout(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {"least_size": 0, **state}
+
+
+def upgrade_replay(header: Mapping[str, Any], fill: Fill) -> tuple[dict[str, Any], Fill]:
+    """Return a replay's header and its arrays' loader. A buffer's own file names no format."""
+    header = _REPLAY | dict(header)
+    if header["storage"] is None:
+        return header, fill
+    storage, settings = {"frames": {}, **header["storage"]}, header["settings"]
+    if "ticks" not in storage:
+        storage |= _turns(storage["counters"][0], len(storage["waiting"]), settings["n_step"])
+    leaves = nested.leaves(storage["layouts"]["obs"])
+    raw = {
+        at: _raw_frames(f"frames{at}", pool["size"], leaves[at], settings["capacity"], fill)
+        for at, pool in storage["frames"].items()
+        if "free" in pool
+    }
+
+    def fill_but_starts(name: str, array: np.ndarray) -> None:
+        if "/starts" not in name:  # Raw frames start where a new block expects them.
+            fill(name, array)
+
+    storage["frames"] = storage["frames"] | raw
+    return header | {"storage": storage}, fill_but_starts if raw else fill
 
 
 def upgrade_weights(checkpoint: dict[str, Any], version: int, module: nn.Module) -> None:
@@ -100,6 +133,25 @@ def is_written_by_a_run(config: Mapping[str, Any]) -> bool:
 def _complete(state: dict[str, Any] | None, implied: Mapping[str, Any]) -> None:
     if state is not None:
         state.update({name: copy(x) for name, x in implied.items() if name not in state})
+
+
+def _turns(added: int, envs: int, n_step: int) -> dict[str, Any]:
+    """Before format 3 there were no idle rows, so the environments had always added in turn."""
+    upcoming, ages = added + np.arange(envs)[:, None], np.arange(1, n_step + 1)
+    ticks, recent = upcoming // max(envs, 1), np.zeros((envs, n_step), np.int64)
+    np.put_along_axis(recent, (ticks - ages) % n_step, upcoming - ages * envs, axis=1)
+    return {"ticks": ticks.ravel(), "recent": recent}
+
+
+def _raw_frames(name: str, size: int, leaf: Any, capacity: int, fill: Fill) -> dict[str, Any]:
+    """Format 2 kept the frames of stacks raw, in 16 blocks, with when each was last shown."""
+    dtype, _, *shape = leaf
+    frame_bytes, length = np.dtype(dtype).itemsize * math.prod(shape), max(64, -(-capacity // 16))
+    fill(f"{name}/last_shown", shown := np.zeros(size, np.int64))
+    parts = [shown[first : first + length] for first in range(0, size, length)]
+    blocks = {k: (len(x), len(x) * frame_bytes, int(x.max())) for k, x in enumerate(parts)}
+    known = {number: at for number, at in enumerate(shown.tolist()) if at >= 0}
+    return {"size": size, "block_length": length, "blocks": blocks, "shown": known}
 
 
 def _inherited(table: Mapping[str, Mapping[str, Any]], cls: type) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The images of observations. Those that stacks share are kept once."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -95,15 +94,12 @@ class FramePool:
 
     def __init__(self, leaf: Leaf, capacity: int, compress: bool) -> None:
         self.depth = _depth(leaf)
-        self._frame_bytes, self._capacity = leaf.nbytes // self.depth, capacity
-        self.log = FrameLog(
-            self._frame_bytes, capacity, compress=compress and _is_compressible(leaf)
-        )
+        self._capacity, compress = capacity, compress and _is_compressible(leaf)
+        self.log = FrameLog(leaf.nbytes // self.depth, capacity, compress=compress)
         # Of the frames that can be recognised: by content their numbers, and by number the last
         # transition that showed them.
         self._numbers: dict[bytes, int] = {}
         self._shown: dict[int, int] = {}
-        self._shown_in_format_2: np.ndarray | None = None
 
     def add(self, stacks: np.ndarray, next_stacks: np.ndarray, first: int, recall: int) -> Any:
         """Return the numbers [2, M, depth] of M transitions' stacks, which are given as bytes.
@@ -144,25 +140,6 @@ class FramePool:
         return self.log.state() | {"shown": self._shown.copy()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        """Make `arrays` ready to be loaded into. Call `finish_loading` after that."""
-        if "free" in state:  # Format 2 kept raw frames, in 16 blocks.
-            size, length = state["size"], max(64, math.ceil(self._capacity / 16))
-            counts = [min(length, size - first) for first in range(0, size, length)]
-            blocks = {k: (count, count * self._frame_bytes, -1) for k, count in enumerate(counts)}
-            state = {"size": size, "block_length": length, "blocks": blocks, "shown": {}}
-            self._shown_in_format_2 = np.zeros(size, np.int64)
+        """Make the log's arrays ready to be loaded into."""
         self.log.load_state(state)
         self._shown = dict(state["shown"])
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        if self._shown_in_format_2 is None:
-            return self.log.arrays()
-        blocks = {name: x for name, x in self.log.arrays().items() if name.startswith("block")}
-        return blocks | {"last_shown": self._shown_in_format_2}
-
-    def finish_loading(self) -> None:
-        if self._shown_in_format_2 is not None:
-            shown, self._shown_in_format_2 = self._shown_in_format_2.tolist(), None
-            self._shown = {number: at for number, at in enumerate(shown) if at >= 0}
-            for number, at in self._shown.items():
-                self.log.note_shown(number, at)

@@ -300,14 +300,12 @@ class Storage:
     ) -> "Storage":
         """Return a storage whose `arrays` are ready to be loaded into. Then `finish_loading`."""
         layouts = {name: Layout.from_plain(name, x) for name, x in state["layouts"].items()}
-        frames = state.get("frames", {})  # Format 1 kept stacks whole.
-        storage = cls(capacity, n_step, layouts, list(frames), compress)
+        storage = cls(capacity, n_step, layouts, list(state["frames"]), compress)
         for at, pool in storage._frames.pools.items():
-            pool.load_state(frames[at])
+            pool.load_state(state["frames"][at])
         storage._ring.counters[:] = state["counters"]
         storage._take_turns(np.array(state["waiting"], np.int64))
-        if "ticks" in state:  # Earlier releases had no idle rows, and so always added in turn.
-            storage._ring.ticks[:], storage._ring.recent[:] = state["ticks"], state["recent"]
+        storage._ring.ticks[:], storage._ring.recent[:] = state["ticks"], state["recent"]
         storage._resize_tails(state["tails"])
         return storage
 
@@ -320,8 +318,6 @@ class Storage:
     def finish_loading(self) -> None:
         linked = np.flatnonzero(self._ring.successors[: len(self)] >= 0)
         self._ring.predecessors[self._ring.successors[linked]] = linked
-        for pool in self._frames.pools.values():
-            pool.finish_loading()
 
     def histories(self) -> dict[str, History]:
         """Say how those `arrays` are filled whose rows never change until they are overwritten."""
@@ -333,7 +329,7 @@ class Storage:
         return {
             f"frames{at}/{name}": array
             for at, pool in self._frames.pools.items()
-            for name, array in pool.arrays().items()
+            for name, array in pool.log.arrays().items()
         }
 
 

@@ -62,7 +62,6 @@ class Lockstep(Source):
         seeds = [spawn_seed(data.seed, *path, i) for i in range(self._env.num_envs)]
         with self._explaining():
             self._runner = open_runner(self._env, seeds, self._first)
-        self.has_idle_rows = self._runner.has_idle_rows
 
     def start(self) -> None:
         with self._explaining():

@@ -17,8 +17,6 @@ class Source:
         restarts: how many failed environments the run has rebuilt.
     """
 
-    has_idle_rows = False
-
     def __init__(self) -> None:
         self.ended: list[EpisodeEnd] = []
         self.events: list[GameEvent] = []
