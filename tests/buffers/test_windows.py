@@ -135,3 +135,24 @@ def test_a_critics_memory_needs_no_secret_from_the_past():
         value = policy.module.value(tuple(x[:, 1] for x in seen), None).numpy()
     assert policy.value(last) == pytest.approx(policy.module.in_game_units(value).item(), rel=1e-4)
     assert policy.value(last) != policy.value(last | {"secret": first["secret"]})
+
+
+def test_a_loss_that_skips_updates_gives_its_errors_to_its_own_minibatches():
+    class Delayed(rl.TD3):
+        def losses(self):
+            losses = super().losses()
+            losses["actor"].sampler = "actor"
+            return losses
+
+        def actor_loss(self, batch):
+            return super().actor_loss(batch)._replace(errors=batch.index.float())
+
+    class Checking(rl.PrioritizedReplayBuffer):
+        def update_priorities(self, index, errors, sampler="default"):
+            given.extend(zip(index, errors, strict=True) if sampler == "actor" else ())
+
+    given = []
+    pace = {"total_steps": 96, "batch_size": 4, "updates_per_round": 3}
+    run = runs.train(Delayed(hidden_sizes=[4]), "Pendulum-v1", buffer=Checking(100), **pace)
+    assert runs.clock(run)["updates"] == 9 and len(given) == 5 * 4
+    assert all(index == error for index, error in given)

@@ -159,3 +159,17 @@ def test_the_commands_carry_the_memory():
 def test_a_rollout_that_is_not_whole_sequences_is_refused():
     with pytest.raises(rl.UsageError, match="sequence_length"):
         runs.train(rl.PPO(memory="gru", sequence_length=5), "CartPole-v1")
+
+
+def test_an_export_carries_an_actors_memory_without_the_critics_keys():
+    model = FEATURES["tqc"].make(memory="lstm", sequence_length=4, critic_keys=["secret"])
+    run = runs.train(model, tiny_envs.Cockpit, total_steps=80, batch_size=4)
+    (policy := rl.load_policy(run / "last.ckpt")).export("a.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession("a.onnx")
+    state, sticks = np.zeros((1, model.state_size), np.float32), []
+    for seen in np.float32([[1], [0], [0]]):
+        inputs = {"seen": seen[None], "state": state}
+        stick, state = session.run(["action.stick", "next_state"], inputs)
+        np.testing.assert_allclose(stick[0], policy.act({"seen": seen})["stick"], atol=1e-5)
+        sticks.append(stick)
+    assert not np.allclose(*sticks[1:])

@@ -4,6 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
@@ -163,3 +164,15 @@ def test_it_trains_and_resumes_exactly(name, features, caplog):
 def test_a_memory_is_refused_a_buffer_without_sequences():
     with pytest.raises(rl.UsageError, match="OwnBuffer gives no sequences"):
         train("dqn", REPLAY, "run")
+
+
+@pytest.mark.slow
+@runs.needs_compiler
+@pytest.mark.parametrize("name", ["dqn", "ppo", "td3"])
+def test_a_compiled_update_trains_the_memories_as_a_plain_one_does(name, tracing):
+    features = CASES[f"{name}-memory"][1]
+    plain, compiled = (
+        runs.checkpoint(train(name, features, str(x), compile=x))["state_dict"]
+        for x in (False, True)
+    )
+    torch.testing.assert_close(compiled, plain, atol=1e-4, rtol=1e-3)
