@@ -6,6 +6,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.reading.sequences import OBSERVED, Sequences
+from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
@@ -53,6 +54,8 @@ class Remembering(Algorithm):
         if self.memory is not None and self.sequences is not None:
             self.memories = Memories(self, self.sequences.length, self.sequences.burn_in)
             self.state_size = self.memories.state_size
+            if not self.state_size:
+                raise UsageError(f"model.memory={self.memory} needs a network on make_encoder().")
 
     def remember(self, obs: Tree, state: Tensor) -> tuple[Tree, Tensor]:
         return cast(Memories, self.memories).step(obs, state)

@@ -16,6 +16,7 @@ from lightning_rl.experiments.plots import Groups, add_legend, colour, new_figur
 from lightning_rl.experiments.runs import Run
 from lightning_rl.runs.checkpoint_file import BEST, LAST
 from lightning_rl.serving.policy import Policy, load_policy
+from lightning_rl.training.actor import Actor
 
 _SIDE, _EPISODES, _LONGEST_PATH = 150, 5, 2000
 
@@ -68,8 +69,9 @@ def draw_winners(groups: Groups, allow_import: Collection[str]) -> tuple[Figure,
         across, up = np.meshgrid(*np.linspace(space.low, space.high, _SIDE).T)
         states = np.column_stack([across.ravel(), up.ravel()])
         states = states if space.dtype.kind == "f" else states.round()
+        seen = Actor(module).see(states.astype(space.dtype), episode_start=True)
         with torch.no_grad():
-            winners = module.bids(module.tensors(states.astype(space.dtype))).argmax(1).numpy()
+            winners = module.bids(module.tensors(seen)).argmax(1).numpy()
         count = module.objectives
         colours = ListedColormap([colour(k) for k in range(count)])
         shown = winners.reshape(across.shape)

@@ -14,6 +14,7 @@ from lightning_rl.core.errors import UsageError
 from lightning_rl.experiments.plots import Groups
 from lightning_rl.runs.checkpoint_file import LAST
 from lightning_rl.serving.policy import Policy, load_policy
+from lightning_rl.training.actor import Actor
 
 _STATES_AT_ONCE = 256
 
@@ -52,7 +53,8 @@ def _grids(policy: Policy) -> dict[str, np.ndarray]:
     cells, pieces = torch.arange(math.prod(shape)), []
     for states in cells.split(_STATES_AT_ONCE):
         obs = states if is_indexed else (states[:, None] == cells).float().reshape(-1, *shape)
-        mean, uncertainty = module.mean_and_uncertainty(obs)
+        seen = Actor(module).see(obs.numpy(), episode_start=True)
+        mean, uncertainty = module.mean_and_uncertainty(module.tensors(seen))
         best = mean.argmax(dim=1, keepdim=True)
         pieces.append(torch.cat([mean.gather(1, best), uncertainty.gather(1, best)], dim=1))
     grids = torch.cat(pieces).T.reshape(2, *shape).numpy() * module.reward_unit

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pytest import approx
 
 import lightning_rl as rl
@@ -13,12 +14,17 @@ from lightning_rl.buffers.reading.sequences import EPISODE_START, RESTART, STATE
 from lightning_rl.cli.main import main
 from lightning_rl.training.update.unrolling import Unrolled
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import RAW
+from tests.support.algorithms import RAW, small_hyper, small_w_learning
 from tests.support.batched import synced
 from tests.support.features import FEATURES, over
 
 remembering = over({name: FEATURES[name] for name in ("ppo_gru", "pqn_lstm", "dqn_lstm")})
 CUES, BLANK, ASKED = np.eye(3, dtype=np.float32)[:2], np.zeros(3, "f"), np.float32([0, 0, 1])
+
+
+class Plane(tiny_envs.Objectives):
+    observation_space = tiny_envs.TwoLoops.observation_space
+    observe = tiny_envs.TwoLoops.observe
 
 
 def first_batch(feature, env, **data):
@@ -173,3 +179,13 @@ def test_an_export_carries_an_actors_memory_without_the_critics_keys():
         np.testing.assert_allclose(stick[0], policy.act({"seen": seen})["stick"], atol=1e-5)
         sticks.append(stick)
     assert not np.allclose(*sticks[1:])
+
+
+@pytest.mark.parametrize(
+    ("make", "env", "kind"),
+    [(small_hyper, "deep_sea/0", "uncertainty"), (small_w_learning, Plane, "winners")],
+)
+def test_a_plot_over_all_states_goes_through_the_memory(make, env, kind):
+    run = runs.train(make(memory="gru", sequence_length=2), env, total_steps=80, batch_size=4)
+    assert main(["plot", str(run), "--kind", kind, "--out", "a.png"]) == 0
+    assert len(Image.open("a.png").getcolors(2**24)) > 10

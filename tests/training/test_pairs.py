@@ -166,10 +166,9 @@ def test_a_memory_is_refused_a_buffer_without_sequences():
         train("dqn", REPLAY, "run")
 
 
-@pytest.mark.slow
-@runs.needs_compiler
+@runs.traced
 @pytest.mark.parametrize("name", ["dqn", "ppo", "td3"])
-def test_a_compiled_update_trains_the_memories_as_a_plain_one_does(name, tracing):
+def test_a_compiled_update_trains_the_memories_as_a_plain_one_does(name):
     features = CASES[f"{name}-memory"][1]
     plain, compiled = (
         runs.checkpoint(train(name, features, str(x), compile=x))["state_dict"]
