@@ -23,7 +23,7 @@ from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.categorical import (
+from lightning_rl.functional.distributional import (
     distribution_of,
 )
 from lightning_rl.functional.exploration import HeldEpsilonGreedy, best_legal, epsilon_greedy

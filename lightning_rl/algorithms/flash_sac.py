@@ -15,7 +15,7 @@ from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.categorical import categorical_loss, categorical_target
+from lightning_rl.functional.distributional import categorical_loss, categorical_target
 from lightning_rl.functional.distributions import squashed_action, squashed_sample
 from lightning_rl.functional.exploration import HeldNoise
 from lightning_rl.networks.critics import UnitNormCritics

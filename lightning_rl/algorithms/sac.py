@@ -17,6 +17,7 @@ from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
+from lightning_rl.functional.distributional import quantile_loss
 from lightning_rl.functional.distributions import (
     Categoricals,
     joint_index,
@@ -24,7 +25,6 @@ from lightning_rl.functional.distributions import (
     squashed_action,
     squashed_sample,
 )
-from lightning_rl.functional.quantiles import quantile_loss
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict, predict_with_gradients

@@ -1,4 +1,4 @@
-"""An environment's spaces, and their plain form for checkpoints."""
+"""An environment's spaces, what their parts are called, and their plain form for checkpoints."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,9 +11,35 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, middle_and_reach
 from lightning_rl.core.errors import UsageError
-from lightning_rl.core.names import Names
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+
+
+@dataclass(frozen=True)
+class Names:
+    """Each is empty where nothing is known, and the methods then give a number.
+
+    Attributes:
+        actions: for each branch, its choices.
+        observations: the entries of a vector observation.
+    """
+
+    actions: tuple[tuple[str, ...], ...] = ()
+    branches: tuple[str, ...] = ()
+    objectives: tuple[str, ...] = ()
+    observations: tuple[str, ...] = ()
+
+    def action(self, branch: int, choice: int) -> str:
+        return self.actions[branch][choice] if self.actions else str(choice)
+
+    def branch(self, k: int) -> str:
+        return self.branches[k] if self.branches else f"branch {k}"
+
+    def objective(self, k: int) -> str:
+        return self.objectives[k] if self.objectives else f"objective {k}"
+
+    def observation(self, k: int) -> str:
+        return self.observations[k] if self.observations else f"observation[{k}]"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from lightning_rl.core.names import Names
+from lightning_rl.core.spaces import Names
 
 _LINE, _MARGIN = 16, 6
 _BACKGROUND, _TEXT, _BAR, _CHOSEN = (24, 24, 24), (235, 235, 235), (70, 95, 130), (30, 150, 90)

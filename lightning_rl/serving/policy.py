@@ -15,8 +15,8 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder, choice_counts
 from lightning_rl.core.errors import UsageError
-from lightning_rl.core.names import Names
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Names
 from lightning_rl.core.tensor_codec import from_plain
 from lightning_rl.envs.building.inspection import names_of, require_spaces
 from lightning_rl.envs.building.make import make_env

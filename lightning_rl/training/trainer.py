@@ -24,9 +24,7 @@ from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.lightning import internals, refusals
 from lightning_rl.training.module.restorable import Restorable
 from lightning_rl.training.processes.child_ranks import Children, is_lost_peer
-from lightning_rl.training.processes.determinism import deterministic_kernels
-from lightning_rl.training.processes.placement import needs_gpu
-from lightning_rl.training.processes.threads import Threads
+from lightning_rl.training.processes.hardware import Threads, deterministic_kernels, needs_gpu
 from lightning_rl.training.reporting.monitors import Monitors
 from lightning_rl.training.reporting.progress import Progress
 from lightning_rl.training.run_config import CALLBACK_SECTIONS, config_of, to_yaml

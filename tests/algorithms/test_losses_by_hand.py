@@ -10,7 +10,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.core.records import Batch, Steps
-from lightning_rl.functional.quantiles import quantile_loss
+from lightning_rl.functional.distributional import quantile_loss
 from tests.support import runs, tiny_envs
 from tests.support.features import FEATURES, logged, small_iql
 

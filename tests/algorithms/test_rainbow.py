@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from lightning_rl.functional.categorical import categorical_target
+from lightning_rl.functional.distributional import categorical_target
 from lightning_rl.networks.noisy import NoisyLinear
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER, small_dqn

@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core.records import Batch
-from lightning_rl.functional.categorical import categorical_loss, categorical_target
+from lightning_rl.functional.distributional import (
+    categorical_loss,
+    categorical_target,
+    quantile_loss,
+)
 from lightning_rl.functional.q_learning import require_shape, td_loss
-from lightning_rl.functional.quantiles import quantile_loss
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.training.update.losses import Loss
 

@@ -13,7 +13,7 @@ from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.functional.branches import branch_value, joint_value
-from lightning_rl.functional.corrected_returns import refunds_and_ends
+from lightning_rl.functional.q_learning import refunds_and_ends
 from lightning_rl.settings import checks
 from lightning_rl.training.needs import Needs
 

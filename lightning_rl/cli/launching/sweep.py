@@ -30,7 +30,7 @@ from lightning_rl.settings import checks
 from lightning_rl.settings.recording import changes_between, is_kept_in
 from lightning_rl.settings.trust import import_allowed
 from lightning_rl.system.text import aligned, say
-from lightning_rl.training.processes.placement import needs_gpu
+from lightning_rl.training.processes.hardware import needs_gpu
 from lightning_rl.training.trainer import SHOWN_DEFAULTS, quiet_lightning
 
 _MOST_MEMBERS, _LONGEST_NAME = 100_000, 100

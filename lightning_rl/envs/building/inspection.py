@@ -15,12 +15,11 @@ from lightning_rl.core.actions import (
     real_bounds,
 )
 from lightning_rl.core.errors import UsageError, notices
-from lightning_rl.core.names import Names
-from lightning_rl.core.spaces import Spaces, leaf_spaces, require_same_meaning
+from lightning_rl.core.spaces import Names, Spaces, leaf_spaces, require_same_meaning
 from lightning_rl.envs.building.make import close_env, make_env
 from lightning_rl.envs.building.naming import find_names
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
-from lightning_rl.envs.games.atari_batched import BatchedAtari, is_ale
+from lightning_rl.envs.games.atari import BatchedAtari, is_ale
 from lightning_rl.envs.reading.batched import all_layers, declared_mode, layers
 from lightning_rl.envs.reading.masks import finds_masks
 

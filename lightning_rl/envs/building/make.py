@@ -19,7 +19,7 @@ from lightning_rl.core.errors import UsageError, describe, is_command_line, noti
 from lightning_rl.envs.building import optional_packages
 from lightning_rl.envs.building.game_reward import with_game_rewards
 from lightning_rl.envs.config import NO_ENV, TRAINING_ONLY, EnvConfig
-from lightning_rl.envs.games.atari_batched import BatchedAtari, is_ale
+from lightning_rl.envs.games.atari import BatchedAtari, is_ale
 from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.envs.games.dm_env import DmEnv
 from lightning_rl.envs.games.env_pool import ENVPOOL_PREFIX, SeededPool, is_pool

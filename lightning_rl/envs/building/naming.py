@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_rl.core.actions import choice_counts
 from lightning_rl.core.errors import UsageError
-from lightning_rl.core.names import Names
+from lightning_rl.core.spaces import Names
 from lightning_rl.envs.reading.batched import all_layers, row_space
 from lightning_rl.settings import checks
 

@@ -13,8 +13,13 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import choice_counts, joined_mask
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
-from lightning_rl.envs.reading.batch_info import Info, final_obs_key, given_rows, holds_objects
-from lightning_rl.envs.reading.batched import Batched
+from lightning_rl.envs.reading.batched import (
+    Batched,
+    Info,
+    final_obs_key,
+    given_rows,
+    holds_objects,
+)
 from lightning_rl.envs.reading.readers import BadOutput, blame_row, in_row
 
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from lightning_rl.core import nested
 from lightning_rl.core.state_codec import is_same
-from lightning_rl.envs.reading.batch_info import Info, final_obs_key, holds_objects
-from lightning_rl.envs.reading.batched import Batched, layers
+from lightning_rl.envs.reading.batched import Batched, Info, final_obs_key, holds_objects, layers
 from lightning_rl.envs.reading.readers import BadOutput
 from lightning_rl.envs.reading.tensors import to_numpy
 from lightning_rl.envs.state.seeding import is_verified

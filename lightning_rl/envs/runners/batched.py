@@ -15,8 +15,7 @@ from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.building.make import claim, close_env, make_copy
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
-from lightning_rl.envs.reading.batch_info import Info, given_rows
-from lightning_rl.envs.reading.batched import Batched, declared_mode, layers
+from lightning_rl.envs.reading.batched import Batched, Info, declared_mode, given_rows, layers
 from lightning_rl.envs.reading.columns import BatchReader
 from lightning_rl.envs.reading.readers import BadOutput
 from lightning_rl.envs.records import (

@@ -24,7 +24,7 @@ from lightning_rl.envs.runners.batched import VectorRunner
 from lightning_rl.envs.runners.local import open_here
 from lightning_rl.envs.state import global_generators
 from lightning_rl.envs.state.adapters import ADAPTERS
-from lightning_rl.envs.workers.shared_arrays import SharedArrays
+from lightning_rl.envs.workers.process import SharedArrays
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:

@@ -1,6 +1,7 @@
-"""The trainer's end of one worker process."""
+"""The transport to a worker: its process, its pipes, and the memory that it shares."""
 
 import math
+import mmap
 import os
 import pickle
 import signal
@@ -17,6 +18,9 @@ _SECONDS_TO_CLOSE = 5
 # A worker times each step and reset itself. Only one that is stuck in compiled code needs killing.
 _CALLS_PER_ENV, _SECONDS_TO_REBUILD = 3, 2
 _SECONDS_PER_LOOK = 0.1
+_ALIGNMENT = 64
+# A small array crosses the pipe with the message at no cost.
+_SMALLEST_SHARED_BYTES = 512
 
 
 class WorkerProcess:
@@ -88,3 +92,39 @@ class WorkerProcess:
         if hasattr(os, "killpg"):  # Whatever its environments started and left behind.
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+
+
+class SharedArrays:
+    """Maps a file, to spare the pipe. `unpack`'s arrays lie in it, until the next `pack`."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._memory = memoryview(mmap.mmap(file.fileno(), 0))
+
+    @classmethod
+    def create(cls, file: IO[bytes], size: int) -> "SharedArrays":
+        file.write(bytes(size))  # A full disk is an error now, and would be a crash later.
+        file.flush()
+        return cls(file)
+
+    @classmethod
+    def open(cls, path: str) -> "SharedArrays":
+        """Windows lets a temporary file be opened again only as one."""
+        with os.fdopen(os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0)), "rb+") as file:
+            return cls(file)
+
+    def pack(self, message: Any) -> tuple[bytes, list[tuple[int, int]]]:
+        """Return the pickled `message` without the arrays that fit here, and where those lie."""
+        spans: list[tuple[int, int]] = []
+
+        def stays_in_message(buffer: pickle.PickleBuffer) -> bool:
+            data, start = buffer.raw(), -(-spans[-1][1] // _ALIGNMENT) * _ALIGNMENT if spans else 0
+            if not _SMALLEST_SHARED_BYTES <= len(data) <= len(self._memory) - start:
+                return True
+            self._memory[start : start + len(data)] = data
+            spans.append((start, start + len(data)))
+            return False
+
+        return pickle.dumps(message, 5, buffer_callback=stays_in_message), spans
+
+    def unpack(self, message: bytes, spans: list[tuple[int, int]]) -> Any:
+        return pickle.loads(message, buffers=[self._memory[start:stop] for start, stop in spans])

@@ -27,8 +27,7 @@ from lightning_rl.envs.runners.batched import require_same_split
 from lightning_rl.envs.runners.restarts import rebuilt
 from lightning_rl.envs.state import global_generators
 from lightning_rl.envs.state.adapters import ADAPTERS
-from lightning_rl.envs.workers.process import WorkerProcess
-from lightning_rl.envs.workers.shared_arrays import SharedArrays
+from lightning_rl.envs.workers.process import SharedArrays, WorkerProcess
 
 
 @dataclass

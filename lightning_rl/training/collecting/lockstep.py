@@ -25,10 +25,14 @@ from lightning_rl.envs.records import (
 from lightning_rl.envs.runner import open_runner
 from lightning_rl.training.actor import Actor
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
-from lightning_rl.training.collecting.hidden_variables import with_values, without_values
 from lightning_rl.training.collecting.logged_steps import as_learned
 from lightning_rl.training.collecting.source import Source
-from lightning_rl.training.collecting.state_columns import as_columns, as_rows
+from lightning_rl.training.collecting.stored_envs import (
+    as_columns,
+    as_rows,
+    with_values,
+    without_values,
+)
 from lightning_rl.training.context import callbacks_of, data_of, learner_of
 from lightning_rl.training.listener import EpisodeEnd, GameEvent, Listener
 from lightning_rl.training.pace import Quota

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,13 +16,44 @@ from torch.utils.tensorboard.summary import hparams
 
 from lightning_rl.media.pictures import encode
 from lightning_rl.settings.variables import as_written
-from lightning_rl.training.context import callbacks_of, clock_of
+from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of
 from lightning_rl.training.lightning.internals import event_writer
 from lightning_rl.training.listener import Listener
-from lightning_rl.training.reporting.charts import named_twins, shared_charts
 
+_NUMBERED = re.compile(r"(?P<group>\w+)/(?P<stem>\w+)_(?P<number>\d+)")
 # TensorBoard's HParams tab shows the last point of each beside the config.
 _SCORES = ("eval/return", "episode/return")
+
+
+def named_twins(trainer: pl.Trainer, metrics: Mapping[str, float]) -> dict[str, float]:
+    """Return `episode/won_1` as `episode_won/1_reverse`, and likewise all that has a name."""
+    names, module = data_of(trainer).spaces.names, learner_of(trainer)
+    by_stem = dict.fromkeys(("return", *module.objective_metrics), names.objectives)
+    by_stem |= dict.fromkeys(module.action_metrics, sum(names.actions, ()))
+    twins = {}
+    for tag, value in metrics.items() if any(by_stem.values()) else ():
+        if found := _NUMBERED.fullmatch(tag):
+            group, stem, number = found.groups()
+            if int(number) < len(labels := by_stem.get(stem, ())):
+                label = re.sub(r"[^\w-]", "_", labels[int(number)])  # Loggers refuse other signs.
+                twins[f"{group}_{stem}/{number}_{label}"] = value
+    return twins
+
+
+def shared_charts(trainer: pl.Trainer) -> dict[str, dict[str, list[str]]]:
+    """Return, by section and title, the patterns of the tags that each chart shows."""
+    data, module = data_of(trainer), learner_of(trainer)
+    learning = {
+        "return: training and greedy": ["episode/return$", "eval/return$"],
+        "loss: training and held out": ["train/loss$", "val/loss$"],
+        "return: observed and predicted": ["returns/observed$", "returns/predicted$"],
+    }
+    objectives = {}
+    for stem in ("return", *module.objective_metrics) if data.spaces.objectives > 1 else ():
+        numbered = f"episode_{stem}/" if data.spaces.names.objectives else rf"episode/{stem}_\d"
+        objectives[stem] = [numbered, f"episode/{stem}_random$"]
+    charts = {"learning": learning, "objectives": objectives, "time": {"seconds": ["time/"]}}
+    return {section: titles for section, titles in charts.items() if titles}
 
 
 def log_metrics(trainer: pl.Trainer, metrics: Mapping[str, float], step: int | None = None) -> None:
