@@ -1,4 +1,4 @@
-"""Three unlike tasks, each with a good rule, in any units and with choices or an amount."""
+"""Three unlike tasks, each with a good rule, in any units, discrete or continuous."""
 
 from typing import Any
 

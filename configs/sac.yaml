@@ -1,4 +1,4 @@
-# Soft actor-critic for any environment with Box actions, or a Dict or Tuple of amounts and choices.
+# Soft actor-critic for any environment with Box actions, or a Dict or Tuple with discrete ones too.
 seed_everything: 0
 model:
   class_path: lightning_rl.SAC

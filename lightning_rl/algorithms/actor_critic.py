@@ -41,7 +41,7 @@ class ActorCritic(Algorithm):
     adjustable = (*Algorithm.adjustable, "lr", "target_tau", "max_grad_norm", "optimizer_kwargs")
     rank_attributes: ClassVar = Algorithm.rank_attributes | {"held": "held_noise.held"}
 
-    # How many amounts an action has.
+    # How many continuous dimensions an action has.
     actions: int
 
     def __init__(

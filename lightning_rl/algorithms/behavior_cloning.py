@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.algorithms.remembering import RememberingInReplay
-from lightning_rl.core.actions import action_shape, choice_counts
+from lightning_rl.core.actions import action_shape, discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
@@ -77,7 +77,7 @@ class BehaviorCloning(RememberingInReplay):
         return replace(super().needs(), online=self.learns_online)
 
     def build(self, spaces: Spaces) -> None:
-        self.counts = choice_counts(spaces.action)
+        self.counts = discrete_counts(spaces.action)
         is_mixture = self.components > 1 and action_shape(spaces.action)
         self.distribution = (
             Mixture(spaces.action, self.components, log_std=-1.0)
@@ -111,8 +111,8 @@ class BehaviorCloning(RememberingInReplay):
     ) -> np.ndarray:
         outputs = self.distribution.on_host(self.actor(self.tensors(obs)))
         action = self.distribution.sample(rng, outputs, action_mask)
-        amounts = action.reshape(len(action), -1)[:, len(self.counts) :]
-        amounts.clip(-1, 1, out=amounts)  # A critic must see the action that was carried out.
+        continuous = action.reshape(len(action), -1)[:, len(self.counts) :]
+        continuous.clip(-1, 1, out=continuous)  # A critic must see the action that was carried out.
         return action
 
     def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Q-learning for several simultaneous choices."""
+"""Q-learning for several simultaneous discrete actions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from torch import Tensor
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
 from lightning_rl.buffers.reading.sequences import OBSERVED
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
@@ -34,7 +34,7 @@ from lightning_rl.training.update.optimizers import OptimizerSpec
 
 
 class BranchingDQN(RememberingInReplay, ValueLearner):
-    """One output for each choice of each branch, where DQN needs one for each combination.
+    """One output for each action of each branch, where DQN needs one for each combination.
 
     A state's value is the mean of its branches' maxima, and all chosen outputs share one target,
     as in aleju/mario-ai and in Tavakoli et al. (2018).
@@ -102,7 +102,7 @@ class BranchingDQN(RememberingInReplay, ValueLearner):
         self.vae_updates = checks.count("model.vae_updates", vae_updates)
 
     def build(self, spaces: Spaces) -> None:
-        self.counts = choice_counts(spaces.action)
+        self.counts = discrete_counts(spaces.action)
         self._action_shape = (-1, len(self.counts)) if spaces.action.shape else (-1,)
         self.online = BranchingQNetwork(
             self.make_encoder(),

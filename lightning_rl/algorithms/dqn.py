@@ -18,7 +18,7 @@ from lightning_rl.algorithms.parts.q_heads import (
 )
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
@@ -127,7 +127,7 @@ class DQN(RememberingInReplay, ValueLearner):
         return super().make_reward_scale(spaces)
 
     def build(self, spaces: Spaces) -> None:
-        (self.actions,) = choice_counts(spaces.action)
+        (self.actions,) = discrete_counts(spaces.action)
         self.online = QNetwork(
             self.make_encoder(),
             self.hidden_sizes,

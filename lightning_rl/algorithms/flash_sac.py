@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core import nested
-from lightning_rl.core.actions import amount_count
+from lightning_rl.core.actions import continuous_count
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
@@ -93,12 +93,12 @@ class FlashSAC(RememberingInReplay, ActorCritic):
         first = math.log(checks.number("model.temperature", temperature, low=0, above=True))
         self.log_temperature = nn.Parameter(torch.tensor(first))
         std = checks.number("model.target_std", target_std, low=0, above=True)
-        self.entropy_per_amount = math.log(2 * math.pi * math.e * std**2) / 2
+        self.entropy_per_dimension = math.log(2 * math.pi * math.e * std**2) / 2
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
         self.held_noise = HeldNoise(longest_noise)  # Also for 1, as stored runs drew that way.
 
     def build(self, spaces: Spaces) -> None:
-        self.actions = actions = amount_count(spaces.action)
+        self.actions = actions = continuous_count(spaces.action)
         encoder = self.make_encoder(for_acting=True)
         self.actor_head = UnitNormNetwork(
             encoder.features, self.actor_width, self.blocks, 2 * actions
@@ -149,7 +149,7 @@ class FlashSAC(RememberingInReplay, ActorCritic):
         logits = predict_with_gradients(self.critics, batch.obs, action)[..., :-1]
         temperature, entropy = self.log_temperature.exp(), -log_density.detach()
         losses = temperature.detach() * log_density - self._mean(logits.softmax(2)).amin(dim=0)
-        losses = losses + temperature * (entropy - self.actions * self.entropy_per_amount)
+        losses = losses + temperature * (entropy - self.actions * self.entropy_per_dimension)
         metrics = {"entropy": entropy, "temperature": temperature}
         return Loss((batch.weight * losses).mean(), metrics=metrics)
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rl.algorithms.behavior_cloning import BehaviorCloning
-from lightning_rl.core.actions import amount_count
+from lightning_rl.core.actions import continuous_count
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
@@ -60,8 +60,8 @@ class IQL(BehaviorCloning):
         self._follows = checks.flag("model.follow_policy", follow_policy)
 
     def build_followed(self, spaces: Spaces) -> TwinCritics:
-        inputs = sum(self.counts) + amount_count(spaces.action)
-        self._follows_policy = self._follows and not amount_count(spaces.action)
+        inputs = sum(self.counts) + continuous_count(spaces.action)
+        self._follows_policy = self._follows and not continuous_count(spaces.action)
         self.critics = TwinCritics(self.make_encoder(), inputs, self.hidden_sizes, 1)
         return self.critics
 
@@ -101,7 +101,7 @@ class IQL(BehaviorCloning):
         self.target.follow(self.critics, self.target_tau)
 
     def _as_inputs(self, action: Tensor) -> Tensor:
-        """Return [B, inputs]: each choice as a one-hot vector, and then the amounts."""
+        """Return [B, inputs]: each discrete part as a one-hot vector, then the continuous ones."""
         action = action.reshape(len(action), -1)
-        choices = [F.one_hot(action[:, k].long(), count) for k, count in enumerate(self.counts)]
-        return torch.cat([*choices, action[:, len(choices) :]], dim=1).float()
+        discrete = [F.one_hot(action[:, k].long(), count) for k, count in enumerate(self.counts)]
+        return torch.cat([*discrete, action[:, len(discrete) :]], dim=1).float()

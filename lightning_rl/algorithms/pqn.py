@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
 from lightning_rl.algorithms.parts.epsilon_greedy import EpsilonGreedy
 from lightning_rl.algorithms.remembering import Remembering
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch, Steps
@@ -78,7 +78,7 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
     def build(self, spaces: Spaces) -> None:
-        (self.actions,) = choice_counts(spaces.action)
+        (self.actions,) = discrete_counts(spaces.action)
         self.encoder = self.make_encoder()
         self.head = LayerNormMLP(self.encoder.features, self.hidden_sizes, self.actions)
 

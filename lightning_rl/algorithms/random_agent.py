@@ -8,11 +8,11 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree, leaves
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.branches import best_choices
+from lightning_rl.functional.branches import best_by_branch
 from lightning_rl.functional.q_learning import td_loss
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import predict
@@ -31,7 +31,7 @@ class RandomAgent(Algorithm):
     is_baseline = True
 
     def build(self, spaces: Spaces) -> None:
-        self._counts, self._shape = choice_counts(spaces.action), spaces.action.shape or ()
+        self._counts, self._shape = discrete_counts(spaces.action), spaces.action.shape or ()
         self.critic = QNetwork(self.make_encoder(), [64], 1, dueling=False)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
@@ -58,5 +58,5 @@ class RandomAgent(Algorithm):
     def _draw(self, rng: np.random.Generator, envs: int, mask: np.ndarray | None) -> np.ndarray:
         if not self._counts:
             return rng.uniform(-1, 1, (envs, *self._shape)).astype(np.float32)
-        choices = best_choices(rng.random((envs, sum(self._counts))), self._counts, mask)
-        return choices.reshape(envs, *self._shape)
+        actions = best_by_branch(rng.random((envs, sum(self._counts))), self._counts, mask)
+        return actions.reshape(envs, *self._shape)

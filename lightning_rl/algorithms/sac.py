@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.algorithms.remembering import RememberingInReplay
-from lightning_rl.core.actions import amount_count, choice_counts
+from lightning_rl.core.actions import continuous_count, discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
@@ -38,8 +38,8 @@ class SAC(RememberingInReplay, ActorCritic):
     """SAC with a learned temperature (Haarnoja et al., 2018).
 
     Each critic has a second output that leaves the entropy out, so `value` is of rewards alone.
-    Where actions have choices too, a critic has those outputs for each combination of them, and the
-    losses sum over all (Delalleau et al., 2019). The choices have a temperature of their own.
+    With discrete actions too, a critic has those outputs for each combination of them, and the
+    losses sum over all (Delalleau et al., 2019). They have a temperature of their own.
 
     Papers: [SAC](https://arxiv.org/abs/1812.05905) and [TQC](https://arxiv.org/abs/2005.04269).
 
@@ -48,7 +48,7 @@ class SAC(RememberingInReplay, ActorCritic):
         temperature: The weight of the entropy, at the start.
         learn_temperature: Adjust it so that the policy's entropy nears `target_entropy`.
         target_entropy: By default, minus the number of action dimensions. Bounds count as ±1.
-        choice_entropy: The entropy that the choices aim at, as a share of the most possible.
+        choice_entropy: The entropy that discrete actions aim at, as a share of the most possible.
         quantiles: If set, each critic learns this many quantiles of the return, which is TQC
             (Kuznetsov et al., 2020).
         dropped_quantiles: How many of each critic's highest are left out of a target. That counters
@@ -96,10 +96,10 @@ class SAC(RememberingInReplay, ActorCritic):
             )
 
     def build(self, spaces: Spaces) -> None:
-        self.actions, self.counts = amount_count(spaces.action), choice_counts(spaces.action)
+        self.actions, self.counts = continuous_count(spaces.action), discrete_counts(spaces.action)
         if (combinations := math.prod(self.counts)) > _MOST_COMBINATIONS:
             raise UsageError(
-                f"SAC has an output for each combination of choices, and {combinations:,} are more "
+                f"SAC has an output for each joint discrete action, and {combinations:,} are more "
                 f"than its limit of {_MOST_COMBINATIONS:,}. Use PPO."
             )
         self._values = values = 1 + (self.quantiles or 1) + self.has_own_mean
@@ -108,16 +108,16 @@ class SAC(RememberingInReplay, ActorCritic):
         self.critics = TwinCritics(self.make_encoder(), self.actions, sizes, values * combinations)
         self.target = Target(self.critics)
         if self.counts:
-            self.choices = Categoricals(spaces.action)
+            self.discrete = Categoricals(spaces.action)
             self.log_choice_temperature = copy.deepcopy(self.log_temperature)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         outputs = self.actor.forward(obs)
-        amounts = outputs[:, : self.actions].tanh()
+        continuous = outputs[:, : self.actions].tanh()
         if not self.counts:
-            return amounts
-        choices = self.choices.mode(outputs[:, 2 * self.actions :], action_mask)
-        return torch.cat([choices.float(), amounts], dim=1)
+            return continuous
+        discrete = self.discrete.mode(outputs[:, 2 * self.actions :], action_mask)
+        return torch.cat([discrete.float(), continuous], dim=1)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self._q(obs, self.greedy(obs, action_mask))[..., -1].mean(dim=0)
@@ -127,7 +127,7 @@ class SAC(RememberingInReplay, ActorCritic):
 
     def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         logits = self.actor.forward(obs)[:, 2 * self.actions :]
-        return cast(Tensor, self.choices.chances(logits, action_mask))
+        return cast(Tensor, self.discrete.chances(logits, action_mask))
 
     def with_noise(
         self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None, noise: np.ndarray
@@ -135,19 +135,22 @@ class SAC(RememberingInReplay, ActorCritic):
         outputs, end = self.actor.preferences(obs), 2 * self.actions
         if outputs is None:
             outputs = self.actor(self.tensors(obs)).numpy(force=True)
-        amounts = squashed_action(outputs[:, :end], noise)
-        return self._with_choices(rng, outputs[:, end:], action_mask, amounts)
+        continuous = squashed_action(outputs[:, :end], noise)
+        return self._with_discrete(rng, outputs[:, end:], action_mask, continuous)
 
     def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         outputs, end = self.actor.forward(obs), 2 * self.actions
-        amounts, _ = squashed_sample(outputs[:, :end], torch.randn_like(outputs[:, : self.actions]))
+        noise = torch.randn_like(outputs[:, : self.actions])
+        continuous, _ = squashed_sample(outputs[:, :end], noise)
         if not self.counts:
-            return amounts
-        return torch.cat([self.choices.draw(outputs[:, end:], action_mask).float(), amounts], dim=1)
+            return continuous
+        discrete = self.discrete.draw(outputs[:, end:], action_mask)
+        return torch.cat([discrete.float(), continuous], dim=1)
 
     def random_actions(self, count: int, action_mask: np.ndarray | None) -> np.ndarray:
-        amounts, logits = super().random_actions(count, None), np.zeros((count, sum(self.counts)))
-        return self._with_choices(self.rng, logits, action_mask, amounts)
+        continuous = super().random_actions(count, None)
+        logits = np.zeros((count, sum(self.counts)))
+        return self._with_discrete(self.rng, logits, action_mask, continuous)
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         extras = super().prepare(batch, sampler)
@@ -168,8 +171,9 @@ class SAC(RememberingInReplay, ActorCritic):
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():
             outputs, noise = predict(self.actor, batch.next_obs), batch.extras["next_noise"]
-            amounts, log_density, log_p = self._draw(outputs, noise, batch.next_action_mask)
-            soft, plain = self._by_combination(self.target(batch.next_obs, amounts)).unbind(dim=-1)
+            continuous, log_density, log_p = self._draw(outputs, noise, batch.next_action_mask)
+            later = self._by_combination(self.target(batch.next_obs, continuous))
+            soft, plain = later.unbind(dim=-1)
             soft = self._soft_value(soft, log_p) - self.log_temperature.exp() * log_density
             plain = plain.mean(dim=0) if log_p is None else (log_p.exp() * plain.mean(dim=0)).sum(1)
             later = torch.stack([soft, plain], dim=1)
@@ -184,10 +188,10 @@ class SAC(RememberingInReplay, ActorCritic):
         atoms = slice(int(self.has_own_mean), -1)
         with torch.no_grad():
             outputs, noise = predict(self.actor, batch.next_obs), batch.extras["next_noise"]
-            amounts, log_density, log_p = self._draw(outputs, noise, batch.next_action_mask)
-            later = self._by_combination(self.target(batch.next_obs, amounts))
+            continuous, log_density, log_p = self._draw(outputs, noise, batch.next_action_mask)
+            later = self._by_combination(self.target(batch.next_obs, continuous))
             cost = self.log_temperature.exp() * log_density
-            if log_p is not None:  # Quantiles cannot be averaged over choices, so one is drawn.
+            if log_p is not None:  # Quantiles cannot be averaged, so one action is drawn.
                 index = (log_p + batch.extras["next_gumbel"]).argmax(dim=1)
                 later = _of_combination(later, index)
                 cost = cost + self.log_choice_temperature.exp() * (log_p.exp() * log_p).sum(dim=1)
@@ -210,8 +214,8 @@ class SAC(RememberingInReplay, ActorCritic):
     def actor_loss(self, batch: Batch) -> Loss:
         """The temperature's loss is added in: neither has a gradient for the other's weights."""
         outputs, mask = self.actor(batch.obs), batch.action_mask
-        amounts, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
-        q = self._by_combination(predict_with_gradients(self.critics, batch.obs, amounts))
+        continuous, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
+        q = self._by_combination(predict_with_gradients(self.critics, batch.obs, continuous))
         if self.quantiles:
             q = (q[..., :1] if self.has_own_mean else q[..., :-1]).mean(dim=(0, -1))[None]
         else:
@@ -234,14 +238,14 @@ class SAC(RememberingInReplay, ActorCritic):
     def _draw(
         self, outputs: Tensor, noise: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return amounts [B, A], their log-density [B], and any choices' log-chances [B, J]."""
+        """Return continuous actions [B, A], their log-density [B], and any log-chances [B, J]."""
         if not self.counts:
             return *squashed_sample(outputs, noise), None
         normals, logits = outputs[:, : 2 * self.actions], outputs[:, 2 * self.actions :]
         return *squashed_sample(normals, noise), joint_log_chances(logits, self.counts, mask)
 
     def _by_combination(self, outputs: Tensor) -> Tensor:
-        """Return the critics' outputs as [2, B, values], or with choices [2, B, J, values]."""
+        """Return the outputs as [2, B, values], or with discrete actions [2, B, J, values]."""
         return outputs.unflatten(2, (-1, self._values)) if self.counts else outputs
 
     def _q(self, obs: Tree, action: Tensor) -> Tensor:
@@ -252,7 +256,7 @@ class SAC(RememberingInReplay, ActorCritic):
         return _of_combination(q, joint_index(action[:, :branches], self.counts))
 
     def _soft_value(self, q: Tensor, log_p: Tensor | None) -> Tensor:
-        """Return [B]: the lower critic's, in the mean over any choices and with their entropy."""
+        """Return [B]: the lower critic's, averaged over discrete actions, with their entropy."""
         if log_p is None:
             return q.amin(dim=0)
         temperature = self.log_choice_temperature.detach().exp()
@@ -263,12 +267,12 @@ class SAC(RememberingInReplay, ActorCritic):
             return math.log(math.prod(self.counts))
         return sum(branch.sum(dim=1).log() for branch in mask.split(self.counts, dim=1))
 
-    def _with_choices(
-        self, rng: np.random.Generator, logits: np.ndarray, mask: Any, amounts: np.ndarray
+    def _with_discrete(
+        self, rng: np.random.Generator, logits: np.ndarray, mask: Any, continuous: np.ndarray
     ) -> np.ndarray:
         if not self.counts:
-            return amounts
-        return np.hstack([self.choices.sample(rng, logits, mask), amounts], dtype=np.float32)
+            return continuous
+        return np.hstack([self.discrete.sample(rng, logits, mask), continuous], dtype=np.float32)
 
 
 def _of_combination(q: Tensor, index: Tensor) -> Tensor:

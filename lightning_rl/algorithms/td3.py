@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.algorithms.remembering import RememberingInReplay
-from lightning_rl.core.actions import amount_count
+from lightning_rl.core.actions import continuous_count
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
@@ -60,7 +60,7 @@ class TD3(RememberingInReplay, ActorCritic):
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
 
     def build(self, spaces: Spaces) -> None:
-        self.actions, sizes = amount_count(spaces.action), self.hidden_sizes
+        self.actions, sizes = continuous_count(spaces.action), self.hidden_sizes
         self.actor = QNetwork(
             self.make_encoder(for_acting=True), sizes, self.actions, dueling=False
         )

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces, require_objectives
@@ -95,7 +95,7 @@ class WLearning(RememberingInReplay, ValueLearner):
         self._latest_losses: dict[str, float] = {}
 
     def build(self, spaces: Spaces) -> None:
-        (self.actions,) = choice_counts(spaces.action)
+        (self.actions,) = discrete_counts(spaces.action)
         self.objectives = count = spaces.objectives
         self.online = Ensemble(
             count,

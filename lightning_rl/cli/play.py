@@ -3,7 +3,7 @@
   lightning-rl play --ckpt_path runs/a/best.ckpt
   lightning-rl play --ckpt_path runs/a/best.ckpt --video a.mp4
 
-Under the picture stand the reward, the value, and each choice's Q-value or chance.
+Under the picture stand the reward, the value, and each discrete action's Q-value or chance.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Between an algorithm's actions and the members of an environment's action space.
 
-An algorithm counts choices from 0 and gives amounts in [-1, 1]. For a Dict or Tuple, its action is
-one float vector: all the choices, and then all the amounts, each in the space's own order.
+An algorithm counts discrete actions from 0 and gives continuous ones in [-1, 1]. For a Dict or
+Tuple, its action is one float vector: the discrete parts, then the continuous, each in their order.
 """
 
 import math
@@ -55,16 +55,16 @@ def from_parts(space: gym.Space[Any], values: Iterator[Any]) -> Any:
 def action_shape(space: gym.Space[Any]) -> tuple[int, ...]:
     """Return the shape of an algorithm's action."""
     if is_mixed(space):
-        return (len(choice_counts(space)) + amount_count(space),)
+        return (len(discrete_counts(space)) + continuous_count(space),)
     return space.shape or ()
 
 
-def amount_count(space: gym.Space[Any]) -> int:
+def continuous_count(space: gym.Space[Any]) -> int:
     return sum(math.prod(leaf.shape) for _, leaf in _leaves(space) if isinstance(leaf, Box))
 
 
-def choice_counts(space: gym.Space[Any]) -> list[int]:
-    """Return the number of choices in each branch of a space; a Box has none."""
+def discrete_counts(space: gym.Space[Any]) -> list[int]:
+    """Return the number of discrete actions in each branch of a space; a Box has none."""
     if isinstance(space, Discrete):
         return [int(space.n)]
     if isinstance(space, MultiDiscrete):
@@ -72,7 +72,7 @@ def choice_counts(space: gym.Space[Any]) -> list[int]:
     if isinstance(space, MultiBinary):
         return [2] * int(np.prod(space.shape))
     if is_mixed(space):
-        return [n for _, leaf in _leaves(space) for n in choice_counts(leaf)]
+        return [n for _, leaf in _leaves(space) for n in discrete_counts(leaf)]
     return []
 
 
@@ -85,7 +85,7 @@ def joined_mask(mask: Any, space: gym.Space[Any], rows: tuple[int, ...] = ()) ->
         piece: Any = mask
         for key in path:
             piece = piece.get(key) if isinstance(piece, Mapping) else piece and piece[key]
-        if size := sum(choice_counts(leaf)):
+        if size := sum(discrete_counts(leaf)):
             if isinstance(piece, tuple | list) and np.ndim(piece[0]) > len(rows):
                 piece = np.concatenate(piece, axis=-1)  # It has an array for each branch.
             pieces.append(np.ones((*rows, size)) if piece is None else piece)
@@ -175,7 +175,7 @@ def action_encoder(space: gym.Space[Any], action_range: Any = None) -> Callable[
             middle, reach = middle_and_reach(space, action_range)
             high, encoded = space.high, (members - middle) / np.where(reach > 0, reach, 1)
         else:
-            counts = np.array(choice_counts(space)).reshape(space.shape or ())
+            counts = np.array(discrete_counts(space)).reshape(space.shape or ())
             high, encoded = low + counts - 1, members - low
         members = members.astype(space.dtype)
         if (outside := members[~((low <= members) & (members <= high))]).size:

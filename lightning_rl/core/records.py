@@ -13,7 +13,7 @@ class Actions(NamedTuple):
     """What `Algorithm.act` returns for N environments.
 
     Attributes:
-        action: [N, ...] choices counted from 0, or for a bounded Box values in [-1, 1].
+        action: [N, ...] discrete ones counted from 0, or for a bounded Box values in [-1, 1].
         extras: arrays of [N, ...] that are stored with the step and come back in `Batch.extras`.
         reports: numbers [N] or [N, K], whose means over each episode are logged with it.
 
@@ -35,7 +35,7 @@ class Steps:
         action: [M, ...].
         reward: [M], or [M, objectives].
         terminated, truncated: [M].
-        action_mask, next_action_mask: [M, choices], or None.
+        action_mask, next_action_mask: [M, actions], or None.
         extras: further fields of [M, ...].
         valid: [M], or None if all are. A row that is not is no step: a batched simulator spent it
             on a reset.
@@ -99,7 +99,7 @@ class Batch:
         discount: [B] gamma**k; zero after termination, but not after a time limit.
         weight: [B] importance weights, at most 1.
         index: [B] each transition's number in the order of adding, which is never reused.
-        action_mask, next_action_mask: [B, choices] legal actions, or None.
+        action_mask, next_action_mask: [B, actions] legal actions, or None.
         extras: further fields of [B, ...], from `Algorithm.act` and `Algorithm.prepare`.
 
     Examples:

@@ -20,7 +20,7 @@ class Names:
     """Each is empty where nothing is known, and the methods then give a number.
 
     Attributes:
-        actions: for each branch, its choices.
+        actions: for each branch, its actions.
         observations: the entries of a vector observation.
     """
 
@@ -29,8 +29,8 @@ class Names:
     objectives: tuple[str, ...] = ()
     observations: tuple[str, ...] = ()
 
-    def action(self, branch: int, choice: int) -> str:
-        return self.actions[branch][choice] if self.actions else str(choice)
+    def action(self, branch: int, index: int) -> str:
+        return self.actions[branch][index] if self.actions else str(index)
 
     def branch(self, k: int) -> str:
         return self.branches[k] if self.branches else f"branch {k}"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lightning_rl.core.actions import action_shape, amount_count, choice_counts
+from lightning_rl.core.actions import action_shape, continuous_count, discrete_counts
 from lightning_rl.core.errors import RunError
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.envs.building.make import close_env, make_env
@@ -63,8 +63,8 @@ def find_conventions(config: EnvConfig, spaces: Spaces) -> Conventions:
 
 
 def _first_legal(space: Any, mask: np.ndarray | None, rows: int) -> np.ndarray:
-    counts = choice_counts(space)
+    counts = discrete_counts(space)
     legal = np.ones((rows, sum(counts)), bool) if mask is None else mask
     discrete = [x.argmax(axis=1) for x in np.hsplit(legal, np.cumsum(counts, dtype=int))[:-1]]
-    continuous = np.zeros((amount_count(space), rows), np.float32)
+    continuous = np.zeros((continuous_count(space), rows), np.float32)
     return np.column_stack([*discrete, *continuous]).reshape(rows, *action_shape(space))

@@ -49,7 +49,7 @@ def failure_of(error: BaseException, call: str, given: str = "") -> EnvFailure:
 
 
 class View(NamedTuple):
-    """What the agent acts on: in a runner, `obs` [N, ...], `action_mask` [N, choices] and [N]."""
+    """What the agent acts on: in a runner, `obs` [N, ...], `action_mask` [N, actions] and [N]."""
 
     obs: Tree
     action_mask: np.ndarray | None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.core import state_codec
-from lightning_rl.core.actions import action_shape, amount_count, choice_counts
+from lightning_rl.core.actions import action_shape, continuous_count, discrete_counts
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.envs.config import EnvConfig
@@ -78,11 +78,11 @@ class Trial:
 
     def _action(self, runner: Runner, step: int) -> np.ndarray:
         rng, space = np.random.default_rng([self.seed, step]), self.spaces.action
-        rows, counts, mask = self.config.num_envs, choice_counts(space), runner.view.action_mask
+        rows, counts, mask = self.config.num_envs, discrete_counts(space), runner.view.action_mask
         scores = (1 + rng.random((rows, sum(counts)))) * (1 if mask is None else mask)
-        choices = [x.argmax(axis=1) for x in np.hsplit(scores, np.cumsum(counts, dtype=int))[:-1]]
-        amounts = rng.uniform(-1, 1, (amount_count(space), rows)).astype(np.float32)
-        return np.column_stack([*choices, *amounts]).reshape(rows, *action_shape(space))
+        discrete = [x.argmax(axis=1) for x in np.hsplit(scores, np.cumsum(counts, dtype=int))[:-1]]
+        continuous = rng.uniform(-1, 1, (continuous_count(space), rows)).astype(np.float32)
+        return np.column_stack([*discrete, *continuous]).reshape(rows, *action_shape(space))
 
     def _is_same_step(self, runner: Runner, step: int) -> bool:
         found = runner.step(self._action(runner, step))

@@ -52,7 +52,7 @@ def check_up(trial: Trial, model: Mapping[str, Any]) -> Iterator[Line]:
     boxes = [(name, space, x) for (name, space), x in leaves if isinstance(space, Box)]
     yield from (_observation_scale(name, x, model) for name, _, x in boxes)
     yield _reward_scale(rewards, model)
-    yield Line("Masks", "none" if masks is None else f"{masks.mean():.0%} of the choices are legal")
+    yield Line("Masks", "none" if masks is None else f"{masks.mean():.0%} of the actions are legal")
     yield from _bounds(trial, boxes)
     with closing(open_for_playing(trial.config, 1)) as runner:
         limits = [x._max_episode_steps for x in all_layers(runner.env) if isinstance(x, TimeLimit)]

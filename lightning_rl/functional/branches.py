@@ -1,6 +1,6 @@
-"""Actions of K branches, whose choices lie side by side in one axis of C = sum(counts).
+"""K branches, whose discrete actions lie side by side in one axis of C = sum(counts).
 
-A Discrete space is one branch. A mask [B, C] marks the legal choices, or is None.
+A Discrete space is one branch. A mask [B, C] marks the legal actions, or is None.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from lightning_rl.functional.q_learning import TD_LOSSES, require_shape, value_o
 
 
 def by_branch(scores: Tensor, counts: Sequence[int], mask: Tensor | None, fill: float) -> Tensor:
-    """Turn `scores` [B, C] into [B, K, widest], with `fill` where a choice is illegal or absent."""
+    """Turn `scores` [B, C] into [B, K, widest], with `fill` for an illegal or absent action."""
     scores = scores if mask is None else scores.masked_fill(~mask, fill)
     widest = max(counts)
     if min(counts) == widest:
@@ -24,16 +24,18 @@ def by_branch(scores: Tensor, counts: Sequence[int], mask: Tensor | None, fill: 
     return torch.stack([F.pad(x, (0, widest - x.shape[1]), value=fill) for x in parts], dim=1)
 
 
-def best_choices(scores: np.ndarray, counts: Sequence[int], mask: np.ndarray | None) -> np.ndarray:
-    """Return each branch's legal choice [N, K] with the highest of `scores` [N, C]."""
+def best_by_branch(
+    scores: np.ndarray, counts: Sequence[int], mask: np.ndarray | None
+) -> np.ndarray:
+    """Return each branch's legal action [N, K] with the highest of `scores` [N, C]."""
     if len(counts) == 1:
         return best_legal(scores, mask)[:, None]
-    choices, start = np.empty((len(scores), len(counts)), np.int64), 0
+    actions, start = np.empty((len(scores), len(counts)), np.int64), 0
     for branch, count in enumerate(counts):
         part = slice(start, start + count)
-        choices[:, branch] = best_legal(scores[:, part], None if mask is None else mask[:, part])
+        actions[:, branch] = best_legal(scores[:, part], None if mask is None else mask[:, part])
         start += count
-    return choices
+    return actions
 
 
 def explore_branches(
@@ -45,27 +47,27 @@ def explore_branches(
     counts: Sequence[int],
     mask: np.ndarray | None,
 ) -> np.ndarray:
-    """Return `greedy` [N, K], where with chance `epsilon` a row has choices redrawn uniformly.
+    """Return `greedy` [N, K], where with chance `epsilon` a row has actions redrawn uniformly.
 
     A share `redraw_all` of those rows redraws every branch, and the others one branch.
     """
     rows, branches = greedy.shape
     explores, wholly = rng.random((2, rows, 1)) < [[[epsilon]], [[redraw_all]]]
     is_picked = np.arange(branches) == rng.integers(branches, size=(rows, 1))
-    random = best_choices(rng.random((rows, sum(counts))), counts, mask)
+    random = best_by_branch(rng.random((rows, sum(counts))), counts, mask)
     return np.where(explores & (wholly | is_picked), random, greedy)
 
 
 def branch_value(
     *, picker: Tensor, scorer: Tensor, counts: Sequence[int], mask: Tensor | None
 ) -> Tensor:
-    """Return the branches' mean [B] of what `scorer` gives the choice that `picker` likes best."""
+    """Return the branches' mean [B] of what `scorer` gives the action that `picker` likes best."""
     best = by_branch(picker, counts, mask, -torch.inf).argmax(dim=2)
     return value_of(by_branch(scorer, counts, None, 0.0), best).mean(dim=1)
 
 
 def joint_value(q: Tensor, action: Tensor, counts: Sequence[int]) -> Tensor:
-    """Return the mean [B] over the branches of the values in `q` of the choices `action` [B, K]."""
+    """Return the mean [B] over the branches of the values in `q` of `action` [B, K]."""
     return value_of(by_branch(q, counts, None, 0.0), action.long()).mean(dim=1)
 
 

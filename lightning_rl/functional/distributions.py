@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_rl.core.actions import action_shape, amount_count, choice_counts
-from lightning_rl.functional.branches import best_choices, by_branch
+from lightning_rl.core.actions import action_shape, continuous_count, discrete_counts
+from lightning_rl.functional.branches import best_by_branch, by_branch
 from lightning_rl.system.transfers import fetch
 
 # Not minus infinity, whose product with a chance of 0 is NaN.
@@ -52,7 +52,7 @@ class Categoricals(nn.Module):
 
     def __init__(self, space: gym.Space[Any]) -> None:
         super().__init__()
-        self._counts = choice_counts(space)
+        self._counts = discrete_counts(space)
         self._shape = (-1, len(self._counts)) if action_shape(space) else (-1,)
         self.size = sum(self._counts)
 
@@ -61,7 +61,7 @@ class Categoricals(nn.Module):
 
     def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
         noisy = outputs + rng.gumbel(size=outputs.shape)
-        return best_choices(noisy, self._counts, mask).reshape(self._shape)
+        return best_by_branch(noisy, self._counts, mask).reshape(self._shape)
 
     def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return by_branch(outputs, self._counts, mask, IMPOSSIBLE).argmax(2).reshape(self._shape)
@@ -90,7 +90,7 @@ class Gaussians(nn.Module):
 
     def __init__(self, space: gym.Space[Any], log_std: float) -> None:
         super().__init__()
-        self.size = amount_count(space)
+        self.size = continuous_count(space)
         self.log_std = nn.Parameter(torch.full((self.size,), log_std))
 
     def on_host(self, outputs: Tensor) -> np.ndarray:
@@ -124,47 +124,48 @@ class Gaussians(nn.Module):
 
 
 class Mixed(nn.Module):
-    """Choices and amounts, drawn apart. Outputs are [B, C + A], and actions [B, K + A]."""
+    """Discrete and continuous parts, drawn apart. Outputs are [B, C + A], actions [B, K + A]."""
 
     def __init__(self, space: gym.Space[Any], log_std: float) -> None:
         super().__init__()
-        self.choices, self.amounts = Categoricals(space), Gaussians(space, log_std)
-        self._branches, self._logits = len(choice_counts(space)), self.choices.size
-        self.size = self.choices.size + self.amounts.size
+        self.discrete = Categoricals(space)
+        self.amounts = Gaussians(space, log_std)  # The continuous part. Checkpoints hold this name.
+        self._branches, self._logits = len(discrete_counts(space)), self.discrete.size
+        self.size = self.discrete.size + self.amounts.size
 
     def on_host(self, outputs: Tensor) -> np.ndarray:
         return self.amounts.on_host(outputs)
 
     def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
         logits, means = np.hsplit(outputs, [self._logits])
-        parts = self.choices.sample(rng, logits, mask), self.amounts.sample(rng, means, None)
+        parts = self.discrete.sample(rng, logits, mask), self.amounts.sample(rng, means, None)
         return np.hstack(parts, dtype=np.float32)
 
     def mode(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        choices = self.choices.mode(outputs[:, : self._logits], mask)
-        return torch.cat([choices.float(), outputs[:, self._logits :]], dim=1)
+        discrete = self.discrete.mode(outputs[:, : self._logits], mask)
+        return torch.cat([discrete.float(), outputs[:, self._logits :]], dim=1)
 
     def draw(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        choices = self.choices.draw(outputs[:, : self._logits], mask)
-        return torch.cat([choices.float(), self.amounts.draw(outputs[:, self._logits :], None)], 1)
+        discrete = self.discrete.draw(outputs[:, : self._logits], mask)
+        return torch.cat([discrete.float(), self.amounts.draw(outputs[:, self._logits :], None)], 1)
 
     def chances(self, outputs: Tensor, mask: Tensor | None) -> Tensor | None:
-        return self.choices.chances(outputs[:, : self._logits], mask)
+        return self.discrete.chances(outputs[:, : self._logits], mask)
 
     def forward(
         self, outputs: Tensor, mask: Tensor | None, action: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the joint log-density [B] of `action`, and the entropy [B]."""
         logits, branches = self._logits, self._branches
-        choices = self.choices.forward(outputs[:, :logits], mask, action[:, :branches].long())
-        amounts = self.amounts.forward(outputs[:, logits:], None, action[:, branches:])
-        return choices[0] + amounts[0], choices[1] + amounts[1]
+        discrete = self.discrete.forward(outputs[:, :logits], mask, action[:, :branches].long())
+        continuous = self.amounts.forward(outputs[:, logits:], None, action[:, branches:])
+        return discrete[0] + continuous[0], discrete[1] + continuous[1]
 
 
 def distribution_for(space: gym.Space[Any], log_std: float) -> Categoricals | Gaussians | Mixed:
-    if not amount_count(space):
+    if not continuous_count(space):
         return Categoricals(space)
-    return Mixed(space, log_std) if choice_counts(space) else Gaussians(space, log_std)
+    return Mixed(space, log_std) if discrete_counts(space) else Gaussians(space, log_std)
 
 
 def joint_log_chances(logits: Tensor, counts: list[int], mask: Tensor | None) -> Tensor:
@@ -176,9 +177,9 @@ def joint_log_chances(logits: Tensor, counts: list[int], mask: Tensor | None) ->
     return joint
 
 
-def joint_index(choices: Tensor, counts: list[int]) -> Tensor:
-    """Return the place [B] of `choices` [B, K] among those combinations."""
-    index = choices[:, 0]
+def joint_index(discrete: Tensor, counts: list[int]) -> Tensor:
+    """Return the place [B] of `discrete` [B, K] among those combinations."""
+    index = discrete[:, 0]
     for k, count in enumerate(counts[1:], 1):
-        index = index * count + choices[:, k]
+        index = index * count + discrete[:, k]
     return index.long()

@@ -135,10 +135,10 @@ class HeldNoise:
         self._edges = (weights.cumsum() / weights.sum())[:-1]
         self.held = (np.zeros(0, int), np.zeros((0, 0), np.float32))
 
-    def draw(self, rng: np.random.Generator, envs: int, amounts: int) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, envs: int, size: int) -> np.ndarray:
         left, noise = self.held
         if len(left) != envs:
-            left, noise = np.zeros(envs, int), np.zeros((envs, amounts), np.float32)
+            left, noise = np.zeros(envs, int), np.zeros((envs, size), np.float32)
         noise = np.where(left[:, None] > 0, noise, rng.standard_normal(noise.shape, np.float32))
         left = np.where(left > 0, left - 1, self._edges.searchsorted(rng.random(envs)))
         self.held = (left, noise)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_rl.core.actions import amount_count, choice_counts
-from lightning_rl.functional.branches import best_choices, by_branch
+from lightning_rl.core.actions import continuous_count, discrete_counts
+from lightning_rl.functional.branches import best_by_branch, by_branch
 from lightning_rl.functional.distributions import IMPOSSIBLE, LOG_ROOT_TWO_PI, gumbel_like
 from lightning_rl.system.transfers import fetch
 
@@ -30,7 +30,8 @@ class Mixture(nn.Module):
 
     def __init__(self, space: gym.Space[Any], parts: int, log_std: float) -> None:
         super().__init__()
-        self._counts, self._parts, continuous = choice_counts(space), parts, amount_count(space)
+        self._counts, self._parts = discrete_counts(space), parts
+        continuous = continuous_count(space)
         self._sizes = [1, sum(self._counts), continuous]
         self.size = parts * sum(self._sizes)
         self.log_std = nn.Parameter(torch.full((parts, continuous), log_std))
@@ -74,11 +75,11 @@ class Mixture(nn.Module):
     def sample(self, rng: np.random.Generator, outputs: np.ndarray, mask: Any) -> np.ndarray:
         part = (outputs[..., 0] + rng.gumbel(size=outputs.shape[:2])).argmax(1)
         logits, means = np.hsplit(outputs[np.arange(len(part)), part, 1:], [self._sizes[1]])
-        choices = best_choices(logits + rng.gumbel(size=logits.shape), self._counts, mask)
+        discrete = best_by_branch(logits + rng.gumbel(size=logits.shape), self._counts, mask)
         if not means.shape[1]:
-            return choices
+            return discrete
         continuous = means + self._copied_std[part] * rng.standard_normal(means.shape)
-        return np.hstack([choices, continuous], dtype=np.float32)
+        return np.hstack([discrete, continuous], dtype=np.float32)
 
     def _std(self) -> Tensor:
         return self.log_std.exp() + _LEAST_STD
@@ -100,8 +101,8 @@ class Mixture(nn.Module):
         """Return an action [B, P, K + A] for each part."""
         if scores is None:
             return continuous
-        choices = scores.argmax(dim=3)
-        return torch.cat([choices.float(), continuous], dim=2) if self._sizes[2] else choices
+        discrete = scores.argmax(dim=3)
+        return torch.cat([discrete.float(), continuous], dim=2) if self._sizes[2] else discrete
 
     def _log_density(
         self, log_weights: Tensor, log_p: Tensor | None, means: Tensor, std: Tensor, actions: Tensor

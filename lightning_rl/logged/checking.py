@@ -12,7 +12,7 @@ from lightning_rl.core.actions import (
     action_encoder,
     action_parts,
     action_shape,
-    choice_counts,
+    discrete_counts,
     from_parts,
     real_bounds,
 )
@@ -54,7 +54,7 @@ def as_steps(columns: Columns, spaces: Spaces, mask_key: str | None = None) -> S
     truncated = truncated | (_jumps(obs, next_obs) & ~terminated)
     masks: Any = (None, None)
     if columns.keys() & {MASKS, NEXT_MASKS}:
-        masks = _masks(table, choice_counts(spaces.action), action, terminated)
+        masks = _masks(table, discrete_counts(spaces.action), action, terminated)
     steps = Steps(obs, action, reward, next_obs, terminated, truncated, *masks)
     if LEARNING_REWARDS in columns:
         steps.extras[LEARNING_REWARDS] = table.numbers(LEARNING_REWARDS, reward.shape[1:], "f")
@@ -93,7 +93,7 @@ class _Table:
         values = self.numbers(name, space.shape, space.dtype)
         if not isinstance(space, Box):
             low = getattr(space, "start", 0)
-            high = low + np.reshape(choice_counts(space), space.shape) - 1
+            high = low + np.reshape(discrete_counts(space), space.shape) - 1
             _refuse(name, values, (values < low) | (values > high), f"outside the space {space}")
         return values
 
@@ -152,10 +152,10 @@ def _masks(
     mask, next_mask = (table.numbers(name, (sum(counts),), bool) for name in (MASKS, NEXT_MASKS))
     chosen = action.reshape(table.rows, -1)[:, : len(counts)].astype(np.int64)
     is_legal = np.take_along_axis(mask, starts + chosen, axis=1)
-    _refuse(ACTIONS, chosen, ~is_legal, f"a choice that {MASKS} forbids")
+    _refuse(ACTIONS, chosen, ~is_legal, f"an action that {MASKS} forbids")
     next_mask = next_mask | terminated[:, None]
-    has_choice = np.logical_or.reduceat(next_mask, starts, axis=1)
-    _refuse(NEXT_MASKS, has_choice, ~has_choice, "for every choice, though the episode goes on")
+    has_action = np.logical_or.reduceat(next_mask, starts, axis=1)
+    _refuse(NEXT_MASKS, has_action, ~has_action, "for every action, though the episode goes on")
     yield from (mask, next_mask)
 
 

@@ -29,7 +29,7 @@ def with_overlay(
 
     Args:
         numbers: Values by name. A vector has one for each objective, and gets a column.
-        branches: The scores of each branch's choices, drawn as bars with the `chosen` one green.
+        branches: The scores of each branch's actions, drawn as bars with the `chosen` one green.
     """
     width, names = picture.shape[1], names or Names()
     vectors = {name: np.ravel(value) for name, value in numbers.items() if np.size(value) > 1}
@@ -40,9 +40,9 @@ def with_overlay(
         table.append([names.objective(k), *(f"{x:.4g}" for x in values)])
     rows += [_text_row(width, line, len(line)) for line in table]
     per_row = max(1, (width - 2 * _MARGIN) // _NARROWEST_CELL)
-    for k, (scores, choice) in enumerate(zip(branches, chosen, strict=False)):
+    for k, (scores, action) in enumerate(zip(branches, chosen, strict=False)):
         shares = (scores - scores.min()) / max(float(np.ptp(scores)), 1e-12)
-        cells = [(x, shares[i], i == choice) for i, x in enumerate(scores)]
+        cells = [(x, shares[i], i == action) for i, x in enumerate(scores)]
         columns = min(per_row, len(cells))
         if names.branches:
             rows.append(_text_row(width, [f"{names.branch(k)}:"], 1))

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
 from lightning_rl.networks.normalizer import (
@@ -23,7 +23,7 @@ from lightning_rl.networks.normalizer import (
 from lightning_rl.networks.vision.images import ImageEncoder, ImagePlan, image_shape, pixel_scale
 from lightning_rl.settings.checks import AUTO
 
-# With fewer choices, a product is as quick as looking rows up.
+# With fewer values, a product is as quick as looking rows up.
 _FEWEST_LOOKED_UP = 64
 
 
@@ -81,10 +81,10 @@ class Encoder(nn.Module):
         is_standardised = list(map(type, self.stages)) == [Normalizer, Flatten] and space.shape
         is_plain = is_standardised and self.stages[-1].scale == 1
         self._moments: tuple[Any, ...] = tuple(normalizer.moments) if is_plain else ()
-        is_choice = isinstance(space, Discrete) and isinstance(custom, OneHot) and not stages
-        self._first_choice = int(space.start) if isinstance(space, Discrete) else 0
+        is_discrete = isinstance(space, Discrete) and isinstance(custom, OneHot) and not stages
+        self._first_value = int(space.start) if isinstance(space, Discrete) else 0
         self.features = self._count_features(space)
-        self._gives_indices = is_choice and self.features >= _FEWEST_LOOKED_UP
+        self._gives_indices = is_discrete and self.features >= _FEWEST_LOOKED_UP
         self.has_arrays = self.only_flattens or bool(self._moments) or self._gives_indices
 
     def forward(self, obs: nested.Tree) -> Tensor:
@@ -99,13 +99,13 @@ class Encoder(nn.Module):
         """`forward` for our own layers, which take wide one-hot features as their indices [B]."""
         if not self._gives_indices:
             return self.forward(obs)
-        indices: Tensor = obs.reshape(-1).long() - self._first_choice
+        indices: Tensor = obs.reshape(-1).long() - self._first_value
         return indices
 
     def forward_arrays(self, obs: np.ndarray) -> np.ndarray | None:
         """`for_layers` without torch, for an encoder that `has_arrays`. None on another device."""
         if self._gives_indices:
-            return np.asarray(obs.reshape(-1) - self._first_choice)
+            return np.asarray(obs.reshape(-1) - self._first_value)
         x = self._moments[0].forward_arrays(obs) if self._moments else obs
         return x if x is None or x.ndim == 2 else x.reshape(len(obs), -1)
 
@@ -133,22 +133,22 @@ class Flatten(nn.Module):
 
 
 class OneHot(nn.Module):
-    """One indicator for each choice of each branch, counted from the space's `start`."""
+    """One indicator for each value of each branch, counted from the space's `start`."""
 
     branch: Tensor
-    choice: Tensor
+    marked: Tensor
 
     def __init__(self, space: "Discrete[Any] | MultiDiscrete") -> None:
         super().__init__()
-        counts = choice_counts(space)
+        counts = discrete_counts(space)
         starts = np.ravel(space.start).tolist()
-        choice = [start + i for start, n in zip(starts, counts, strict=True) for i in range(n)]
+        marked = [start + i for start, n in zip(starts, counts, strict=True) for i in range(n)]
         branch = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
         self.register_buffer("branch", branch, persistent=False)
-        self.register_buffer("choice", torch.tensor(choice), persistent=False)
+        self.register_buffer("marked", torch.tensor(marked), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.reshape(x.shape[0], -1).long()[:, self.branch] == self.choice).float()
+        return (x.reshape(x.shape[0], -1).long()[:, self.branch] == self.marked).float()
 
 
 class Concatenate(nn.Module):
@@ -202,8 +202,8 @@ def _moments(
     is_vector = [_is_vector(name, x, channels, vectors) for name, x in leaves]
     if vectors and not any(is_vector):
         raise UsageError(
-            f"model.normalize_observations=True, but {space} has only images and choices, which it "
-            "leaves alone. Set it to false; model.normalize_images is for images."
+            f"model.normalize_observations=True, but {space} has only images and discrete parts, "
+            "which it leaves alone. Set it to false; model.normalize_images is for images."
         )
     if images is True and not any(is_image):
         raise UsageError(f"model.normalize_images=True, but {space} has no image. Set it to false.")

@@ -118,7 +118,7 @@ class QNetwork(nn.Module):
 
 
 class BranchingQNetwork(nn.Module):
-    """Maps observations to the values [B, sum(counts)] of each branch's choices.
+    """Maps observations to the values [B, sum(counts)] of each branch's actions.
 
     With `dueling`, the branches share a V, and each has its own mean advantage taken off.
     """

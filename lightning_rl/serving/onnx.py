@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
-from lightning_rl.core.actions import action_parts, choice_counts, middle_and_reach
+from lightning_rl.core.actions import action_parts, discrete_counts, middle_and_reach
 from lightning_rl.core.errors import UsageError, describe, spelled
 from lightning_rl.core.spaces import example_observation, without_keys
 from lightning_rl.system.files import require_new, write_output
@@ -77,8 +77,8 @@ def export_onnx(
     If it is `masked` it has an input for masks, and else it obeys the observation's `mask_key`.
     """
     assert module.spaces is not None
-    choices = sum(choice_counts(module.spaces.action))
-    _check_exportable(module, path, masked and not choices)
+    flags = sum(discrete_counts(module.spaces.action))
+    _check_exportable(module, path, masked and not flags)
     require_new(path, overwrite=overwrite)
     seen, parts = (
         without_keys(module.spaces.observation, module.critic_keys),
@@ -86,7 +86,7 @@ def export_onnx(
     )
     outputs = [".".join(map(str, (ACTION, *part.path))) for part in parts]
     obs, remembers = example_observation(seen), module.sequences is not None
-    mask = np.ones(choices, bool) if masked else None
+    mask = np.ones(flags, bool) if masked else None
     state = np.zeros(module.state_size, np.float32) if remembers else None
     example = nested.join([(obs, mask, state)] * _EXAMPLE_ROWS)
     arrays, further = nested.leaves(example), [MASK] * masked + [STATE] * remembers

@@ -13,7 +13,7 @@ import torch
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
-from lightning_rl.core.actions import action_decoder, choice_counts
+from lightning_rl.core.actions import action_decoder, discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.spaces import Names
@@ -107,8 +107,8 @@ class Policy:
 
     @torch.no_grad()
     def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
-        """Return each choice's chance under `deterministic=False`, laid out as a mask is."""
-        if not choice_counts(self.action_space):
+        """Return each action's chance under `deterministic=False`, laid out as a mask is."""
+        if not discrete_counts(self.action_space):
             raise UsageError(
                 f"The actions {self.action_space} are continuous, and so have no probabilities."
             )

@@ -37,7 +37,7 @@ def check_action_space(algorithm: type[Learner], space: gym.Space[Any]) -> None:
     if gym.spaces.Discrete in algorithm.action_spaces and isinstance(space, gym.spaces.Box):
         advice += ", or add the wrapper gymnasium.wrappers.DiscretizeAction, with its bins"
     elif gym.spaces.Discrete in algorithm.action_spaces and not is_mixed(space):
-        advice += ", or make them one choice with the wrapper lightning_rl.JointAction"
+        advice += ", or make them one Discrete action with the wrapper lightning_rl.JointAction"
     kinds = " or ".join(kind.__name__ for kind in algorithm.action_spaces)
     raise UsageError(f"{algorithm.__name__} needs {kinds} actions, but they are {space}. {advice}.")
 

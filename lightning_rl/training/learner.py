@@ -17,11 +17,11 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.reading.folding import INNER, VALID
 from lightning_rl.buffers.reading.sequences import Sequences
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
-from lightning_rl.core.actions import action_shape, amount_count, choice_counts
+from lightning_rl.core.actions import action_shape, continuous_count, discrete_counts
 from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.branches import best_choices, by_branch
+from lightning_rl.functional.branches import best_by_branch, by_branch
 from lightning_rl.functional.distributions import gumbel_like
 from lightning_rl.networks.recurrent import Memories
 from lightning_rl.networks.reward_scales import RewardScale
@@ -90,7 +90,7 @@ class Learner(pl.LightningModule, ABC):
         self.reward_scale: RewardScale | None = None
 
     # What a subclass gives. Observations are trees of [N, ...] in the environment's dtypes, and an
-    # action mask is [N, choices] or None: arrays in `act`, and tensors everywhere else.
+    # action mask is [N, actions] or None: arrays in `act`, and tensors everywhere else.
 
     @abstractmethod
     def build(self, spaces: Spaces) -> None:
@@ -152,13 +152,13 @@ class Learner(pl.LightningModule, ABC):
         return {}
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
-        """Return each choice's value or chance [N, choices], for overlays and plots."""
+        """Return each discrete action's value or chance [N, actions], for overlays and plots."""
         return None
 
     def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        """Return each choice's chance [N, choices] under `sampled_actions`."""
+        """Return each discrete action's chance [N, actions] under `sampled_actions`."""
         assert self.spaces is not None
-        counts, best = choice_counts(self.spaces.action), self.greedy(obs, action_mask)
+        counts, best = discrete_counts(self.spaces.action), self.greedy(obs, action_mask)
         branches = best.reshape(len(best), -1).long().unbind(dim=1)
         return torch.cat(list(map(F.one_hot, branches, counts)), dim=1).float()
 
@@ -168,20 +168,20 @@ class Learner(pl.LightningModule, ABC):
     ) -> np.ndarray:
         """Draw actions from the trained policy. Unlike `act`, it changes nothing."""
         assert self.spaces is not None
-        if amount_count(space := self.spaces.action):
+        if continuous_count(space := self.spaces.action):
             return self.greedy_actions(obs, action_mask)
         log_p = self.action_chances(*self.tensors((obs, action_mask))).log().numpy(force=True)
-        choices = best_choices(log_p + rng.gumbel(size=log_p.shape), choice_counts(space), None)
-        return choices.reshape(-1, *action_shape(space))
+        actions = best_by_branch(log_p + rng.gumbel(size=log_p.shape), discrete_counts(space), None)
+        return actions.reshape(-1, *action_shape(space))
 
     def draw(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         """`sampled_actions` for tensors, from torch's generator. An export traces it."""
         assert self.spaces is not None
-        if amount_count(space := self.spaces.action):
+        if continuous_count(space := self.spaces.action):
             raise NotImplementedError(f"{type(self).__name__} has no `draw` for continuous actions")
         log_p = self.action_chances(obs, action_mask).log()
         noisy = log_p + gumbel_like(log_p)
-        return by_branch(noisy, choice_counts(space), action_mask, -torch.inf).argmax(dim=2)
+        return by_branch(noisy, discrete_counts(space), action_mask, -torch.inf).argmax(dim=2)
 
     @property
     def is_still_exploring(self) -> bool:
@@ -271,7 +271,7 @@ class Learner(pl.LightningModule, ABC):
         return np.asarray(values.astype(float) * self.reward_unit + self.value_baseline, np.float32)
 
     def scores_in_game_units(self, scores: np.ndarray, obs: Tree) -> np.ndarray:
-        """Convert the `action_scores` [N, choices] of `obs`."""
+        """Convert the `action_scores` [N, actions] of `obs`."""
         return self.in_game_units(scores)
 
     def _rank_attributes(self) -> Iterator[tuple[str, Any, str]]:

@@ -115,7 +115,7 @@ def test_distributions_agree_with_torchs():
     )
 
 
-def test_choices_are_drawn_by_their_chances():
+def test_discrete_actions_are_drawn_by_their_chances():
     outputs = np.log(np.tile([0.1, 0.5, 0.4, 0.8, 0.2], (20_000, 1)))
     mask = np.tile([True, False, True, True, True], (20_000, 1))
     drawn = Categoricals(spaces.MultiDiscrete([3, 2])).sample(

@@ -51,7 +51,7 @@ def test_a_sound_environment_has_nothing_to_fix(report, vectorized):
             ["normalize_observations", "reward from 3000", "leaves its space", "as truncated"],
         ),
         ("sac", {"id": f"{AWKWARD}.Thermostat"}, ["actions from -1 to 1", "env.action_range"]),
-        ("dqn", {"id": f"{AWKWARD}.MaskInMethod"}, ["50% of the choices are legal"]),
+        ("dqn", {"id": f"{AWKWARD}.MaskInMethod"}, ["50% of the actions are legal"]),
         ("dqn", {"id": f"{TINY}.Tiny"}, ["no episode ended", "wrappers.TimeLimit"]),
         ("dqn", {"id": f"{TINY}.Unseeded"}, ["not followed", "self.np_random"]),
         ("dqn", {"id": f"{AWKWARD}.Exclusive"}, ["no second copy", "evaluation.every_steps"]),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lightning_rl as rl
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.runners.restorable import RestorableEnv
 from lightning_rl.envs.state.adapters import ADAPTERS
@@ -47,7 +47,7 @@ def advance(env, action):
 
 
 def play(env, steps, seed):
-    (choices,) = choice_counts(env.env.action_space)
+    (choices,) = discrete_counts(env.env.action_space)
     actions = np.random.default_rng(seed).integers(choices, size=steps).tolist()
     return [(advance(env, action), env.view) for action in actions]
 

@@ -150,7 +150,7 @@ def test_random_starts_are_for_training_only():
     assert rl.load_policy(run / "last.ckpt").score(range(8)).lengths == [5] * 8
 
 
-def test_one_button_offers_each_branchs_choices_alone():
+def test_one_button_offers_each_branchs_actions_alone():
     env = rl.OneButton(counting(9, {0: {"action_mask": [1, 0, 1, 1, 1]}}))
     assert env.reset()[1]["action_mask"].tolist() == [True, False, True, True]
     for action in range(env.action_space.n):

@@ -18,7 +18,7 @@ class Cells(tiny_envs.Tiny):
 
 
 @pytest.mark.parametrize("name", sorted(ROSTER.keys() - {"expected_sarsa", "actor_critic"}))
-def test_a_wide_choice_is_looked_up_and_trains_as_its_one_hot_does(name, monkeypatch):
+def test_a_wide_discrete_space_is_looked_up_and_trains_as_its_one_hot_does(name, monkeypatch):
     member = ROSTER[name]
 
     def weights():

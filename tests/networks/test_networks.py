@@ -109,7 +109,7 @@ def test_a_traced_encoder_reads_the_image_that_it_is_given():
     assert_close(torch.jit.trace(encoder, traced_on)(image), encoder(image))
 
 
-def test_choices_are_one_hot_from_their_start_and_keys_are_sorted():
+def test_discrete_values_are_one_hot_from_their_start_and_keys_are_sorted():
     space = spaces.Dict(
         [("z", spaces.Discrete(2, start=-1)), ("a", spaces.MultiDiscrete([2, 3], start=[5, 0]))]
     )

@@ -47,7 +47,7 @@ def test_draws_follow_the_probabilities_and_the_mask(member):
 
 
 @pytest.mark.parametrize("name", ["ppo_box", "sac"])
-def test_amounts_are_drawn_too_but_have_no_probabilities(name):
+def test_continuous_actions_are_drawn_too_but_have_no_probabilities(name):
     policy, obs = policy_of(ROSTER[name].make(), "Pendulum-v1"), np.zeros(3)
     assert len({policy.act(obs, deterministic=False)[0] for _ in range(20)}) > 5
     with pytest.raises(rl.UsageError, match="no probabilities"):

@@ -167,7 +167,7 @@ class Buttons(Tiny):
 
 
 class Dials(Tiny):
-    """Branches of 3, 5 and 2 choices. Each that is set right pays 1, for two steps."""
+    """Branches of 3, 5 and 2 actions. Each that is set right pays 1, for two steps."""
 
     observation_space = spaces.Box(0, 1, (3,))
     best = ((2, 4, 0), (0, 1, 1))

@@ -30,7 +30,7 @@ def onnx_outputs(policy, **inputs):
 @pytest.mark.slow
 @both
 @pytest.mark.parametrize("kind", ["dict", "tuple"])
-def test_the_best_choice_and_amount_are_found_and_exported(name, kind):
+def test_the_best_discrete_and_continuous_actions_are_found_and_exported(name, kind):
     env = rl.EnvConfig(tiny_envs.Order, kwargs={"kind": kind})
     policy = runs.learned_policy(ROSTER[name], env, total_steps=4000)
     obs, masks = np.eye(2, dtype=np.float32), np.array([LEGAL, LEGAL])
@@ -75,7 +75,7 @@ def test_any_mixture_is_a_member_of_its_space(name, parts):
     ],
     ids=["workers", "batched", "batched_tuple"],
 )
-def test_masks_on_the_choices_hold_in_workers_and_batches(name, config):
+def test_masks_on_the_discrete_parts_hold_in_workers_and_batches(name, config):
     """The environment fails at an illegal action."""
     env, evaluator = rl.EnvConfig(**config), rl.Evaluator(48, 3)
     run = train(ROSTER[name].make(), env, total_steps=96, callbacks=[evaluator])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.algorithms.base import Algorithm
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 
@@ -31,11 +31,11 @@ class EpsilonGreedy(Algorithm):
         return self.epsilon.at(self.clock) > self.epsilon.end
 
     def action_chances(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        """With the latest `epsilon`, each branch takes any of its legal choices."""
+        """With the latest `epsilon`, each branch takes any of its legal actions."""
         assert self.spaces is not None
         best, epsilon = super().action_chances(obs, action_mask), self.epsilon.at(self.clock)
         legal = torch.ones_like(best) if action_mask is None else action_mask.float()
-        branches = legal.split(choice_counts(self.spaces.action), dim=1)
+        branches = legal.split(discrete_counts(self.spaces.action), dim=1)
         return best.lerp(torch.cat([x / x.sum(1, keepdim=True) for x in branches], dim=1), epsilon)
 
     def metrics(self) -> dict[str, float]:

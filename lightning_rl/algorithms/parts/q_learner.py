@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.reading.folding import INNER
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.functional.branches import branch_value, joint_value
@@ -58,7 +58,7 @@ class QLearner(Algorithm):
         One network picks the best action and the other scores it, or noise would widen each gap.
         """
         assert self.spaces is not None
-        inner, counts = batch.extras[INNER], choice_counts(self.spaces.action)
+        inner, counts = batch.extras[INNER], discrete_counts(self.spaces.action)
         fields = (inner["obs"], inner["action_mask"], inner["action"])
         obs, mask, action = nested.map_leaves(lambda x: x.flatten(0, 1), fields)
         picker, q = cast(Tensor, self.action_scores(obs, mask)), self.target_scores(obs)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
@@ -65,7 +65,7 @@ class BootstrappedDQN(RememberingInReplay, ValueLearner):
         self.acting = np.zeros(0, int)  # Each environment's member.
 
     def build(self, spaces: Spaces) -> None:
-        (self.actions,) = choice_counts(spaces.action)
+        (self.actions,) = discrete_counts(spaces.action)
         shape = (self.members, self.make_encoder, self.hidden_sizes, self.actions)
         # A memory for each member would be unrolled one after another.
         make = partial(Ensemble, layer_norm=self.normalize_layers, one_encoder=bool(self.memory))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.algorithms.remembering import RememberingInReplay
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
@@ -88,7 +88,7 @@ class HyperAgent(RememberingInReplay, QLearner):
 
     def build(self, spaces: Spaces) -> None:
         """Q is linear in the index, so the networks give its coefficients [B, actions, 1 + M]."""
-        (self.actions,) = choice_counts(spaces.action)
+        (self.actions,) = discrete_counts(spaces.action)
         shape = (self.actions, 1 + self.index_size)
         self.q = WithPrior(self.make_encoder, self.hidden_sizes, shape, self.prior_scale)
         _initialize(self.q.online, self.actions, is_prior=False)

@@ -11,7 +11,7 @@ from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.seeds import spawn_seed
@@ -111,7 +111,7 @@ class PIN(RememberingInReplay, QLearner):
         return PrioritizedReplayBuffer(capacity=100_000, alpha=0.0)
 
     def build(self, spaces: Spaces) -> None:
-        (self.actions,) = choice_counts(spaces.action)
+        (self.actions,) = discrete_counts(spaces.action)
         self.mean = WithPrior(
             self.make_encoder, self.hidden_sizes, [self.actions], self.prior_scale
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import Names
 from lightning_rl.envs.reading.batched import all_layers, row_space
@@ -37,7 +37,7 @@ _KNOWN: dict[str, dict[str, Any]] = {
 def find_names(env: Any, given: Mapping[str, Any] | None, objectives: int) -> Names:
     """The `given` ones come first, and must fit. An environment's own are used only if they do."""
     checks.known_keys("data.env.names.", given or {}, _ATTRIBUTES)
-    counts = choice_counts(row_space(env, "action"))
+    counts = discrete_counts(row_space(env, "action"))
     shape = row_space(env, "observation").shape or ()
     sizes = {"actions": counts, "branches": len(counts), "objectives": objectives}
     sizes["observations"] = sum(shape) if len(shape) == 1 else 0

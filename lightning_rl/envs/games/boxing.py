@@ -21,7 +21,7 @@ class Boxing(gym.ObservationWrapper[Any, Any, Any]):
     """Observes the `frame`, and for "P1" and "P2" their x, y, side, score and character.
 
     Args:
-        gaps: Add `gap_x` and `gap_y`, how far P2 is from P1, as choices of 2 pixels each. Whether a
+        gaps: Add `gap_x` and `gap_y`, how far P2 is from P1, in discrete 2-pixel bins. Whether a
             punch lands turns on a few pixels, which a network is slow to work out from positions.
 
     Examples:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts, joined_mask
+from lightning_rl.core.actions import discrete_counts, joined_mask
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
 from lightning_rl.envs.reading.batched import (
@@ -31,7 +31,7 @@ class BatchReader:
         self._finds_masks = config.find_masks is not False
         self._read = readers.observation_reader(env.single_observation_space)
         self._actions = env.single_action_space
-        self._choices = choice_counts(env.single_action_space)
+        self._counts = discrete_counts(env.single_action_space)
         self._masked: bool | None = None
         self._reward_shape: tuple[int, ...] | None = None
 
@@ -114,7 +114,7 @@ class BatchReader:
         return reward
 
     def masks(self, info: Info, rows: np.ndarray) -> np.ndarray | None:
-        """Return the legal choices [N, choices], which outside of `rows` are all."""
+        """Return the legal actions [N, actions], which outside of `rows` are all."""
         value = info.get(key := self.mask_key(info))
         if self._masked is None:
             self._masked = value is not None
@@ -125,7 +125,7 @@ class BatchReader:
                 raise BadOutput(readers.MASK_COMES_ALWAYS)
         if not self._masked:
             return None
-        masks = np.ones((self._size, sum(self._choices)), bool)
+        masks = np.ones((self._size, sum(self._counts)), bool)
         if rows.any():
             masks[rows] = self._legal(value, np.flatnonzero(rows))
         return masks
@@ -139,22 +139,20 @@ class BatchReader:
         if not holds_objects(value):
             given = value[places].reshape(len(places), -1)
             masks = given.astype(bool)
-            are_flags = masks.shape[1] == sum(self._choices) and np.array_equal(masks, given)
-            if are_flags and readers.allows_actions(masks, self._choices):
+            are_flags = masks.shape[1] == sum(self._counts) and np.array_equal(masks, given)
+            if are_flags and readers.allows_actions(masks, self._counts):
                 return masks
         read = []
         for row in places:
             with in_row(row):
-                read.append(
-                    readers.read_mask(joined_mask(value[row], self._actions), self._choices)
-                )
+                read.append(readers.read_mask(joined_mask(value[row], self._actions), self._counts))
         return read
 
     def _is_by_branch(self, masks: Sequence[Any]) -> bool:
-        """Tell an array [N, choices] for each branch from a mask for each row."""
+        """Tell an array [N, actions] for each branch from a mask for each row."""
         with suppress(ValueError):  # A row's own branches may be of unequal lengths.
-            fits = list(map(np.shape, masks)) == [(self._size, n) for n in self._choices]
-            could_be_rows = len(masks) == self._size and len(set(self._choices)) == 1
+            fits = list(map(np.shape, masks)) == [(self._size, n) for n in self._counts]
+            could_be_rows = len(masks) == self._size and len(set(self._counts)) == 1
             return fits and (isinstance(masks, tuple) or not could_be_rows)
         return False
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts, joined_mask
+from lightning_rl.core.actions import discrete_counts, joined_mask
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import Spaces, without_keys
 from lightning_rl.envs.reading.masks import mask_key
@@ -27,7 +27,7 @@ class Inputs:
     def __init__(self, spaces: Spaces, *, finds_masks: bool, unseen: Collection[str] = ()) -> None:
         self._space, self._unseen = without_keys(spaces.observation, unseen), unseen
         self._read = observation_reader(self._space)
-        self._actions, self._counts = spaces.action, choice_counts(spaces.action)
+        self._actions, self._counts = spaces.action, discrete_counts(spaces.action)
         self.mask_key = mask_key(spaces.observation, spaces.action) if finds_masks else None
 
     def single(self, observation: Any, mask: Any) -> Rows:

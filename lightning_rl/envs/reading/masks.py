@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.envs.reading.batched import BatchedWrapper, all_layers, layers
 
 # Stable-Baselines3's users write the first, and CleanRL's MicroRTS has the second.
@@ -19,9 +19,9 @@ def mask_key(observation_space: Any, action_space: Any) -> str | None:
     """Return the key under which the observation holds a mask, as in RLlib and Tianshou."""
     if not isinstance(observation_space, gym.spaces.Dict):
         return None
-    parts, choices = observation_space.spaces, sum(choice_counts(action_space))
+    parts, flags = observation_space.spaces, sum(discrete_counts(action_space))
     keys = (*_KEYS, "mask") if "obs" in parts else _KEYS  # Alone, that name could mean anything.
-    return next((x for x in keys if x in parts and _flags_in(parts[x]) == choices), None)
+    return next((x for x in keys if x in parts and _flags_in(parts[x]) == flags), None)
 
 
 def with_found_masks(env: Any) -> Any:

@@ -15,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.envs.reading.tensors import to_numpy
 from lightning_rl.system.text import as_json_data
@@ -88,7 +88,7 @@ def _tree_reader(spaces: nested.Tree, name: str) -> Callable[..., nested.Tree]:
 
 def _leaf_reader(space: Any, name: str) -> Callable[..., np.ndarray]:
     dtype, shape = space.dtype, space.shape
-    counts = np.reshape(choice_counts(space), shape) if choice_counts(space) else None
+    counts = np.reshape(discrete_counts(space), shape) if discrete_counts(space) else None
     start, is_float = getattr(space, "start", 0), dtype.kind == "f"
 
     def read(value: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
@@ -155,7 +155,7 @@ def check_reward_shape(reward: Any, earlier: tuple[int, ...] | None, weights: An
 
 
 def read_mask(value: Any, counts: list[int]) -> np.ndarray:
-    """Return the legal choices [sum(counts)] of all branches, one branch after another."""
+    """Return the legal actions [sum(counts)] of all branches, one branch after another."""
     value = to_numpy(value)
     is_listed = isinstance(value, tuple | list) or getattr(value, "dtype", None) == np.dtype(object)
     if is_listed and len(value) and all(np.ndim(branch) for branch in value):

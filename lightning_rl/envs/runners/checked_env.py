@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_rl.core.actions import action_decoder, choice_counts, joined_mask
+from lightning_rl.core.actions import action_decoder, discrete_counts, joined_mask
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.spaces import LEAF_SPACES
 from lightning_rl.envs.building.make import claim, close_env, make_env
@@ -51,7 +51,7 @@ class CheckedEnv:
         self.has_parts = not isinstance(self.env.observation_space, LEAF_SPACES)
         self._copy = self.read_observation if self.has_parts else np.array
         self.decode = action_decoder(self.env.action_space, config.action_range)
-        self._choices = choice_counts(self.env.action_space)
+        self._counts = discrete_counts(self.env.action_space)
         self._masked: bool | None = None
         self._reward_shape: tuple[int, ...] | None = None
         self.rewards: Any = 0.0
@@ -140,9 +140,9 @@ class CheckedEnv:
         if self._masked is None:
             self._masked = mask is not None
         if self._masked and terminated:  # Nothing follows, so no mask can matter.
-            return np.ones(sum(self._choices), bool)
+            return np.ones(sum(self._counts), bool)
         if self._masked != (mask is not None):
             raise BadOutput(readers.MASK_COMES_ALWAYS)
         if mask is None:
             return None
-        return read_mask(joined_mask(mask, self.env.action_space), self._choices)
+        return read_mask(joined_mask(mask, self.env.action_space), self._counts)

@@ -14,7 +14,7 @@ from typing import IO, Any
 import gymnasium as gym
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import RunError, UsageError, describe
 from lightning_rl.core.spaces import example_observation
 from lightning_rl.envs.building.optional_packages import load_extra
@@ -67,7 +67,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 def _bytes_of_a_step(env: Any, rows: int) -> int:
     """Room for the observations and masks from before and after any resets, and the numbers."""
     obs = nested.leaves(example_observation(row_space(env, "observation")))
-    row = sum(leaf.nbytes for leaf in obs) + sum(choice_counts(row_space(env, "action")))
+    row = sum(leaf.nbytes for leaf in obs) + sum(discrete_counts(row_space(env, "action")))
     return 2 * rows * (row + 64) + 128 * len(obs)
 
 

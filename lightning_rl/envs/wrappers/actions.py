@@ -1,4 +1,4 @@
-"""Several branches of choices as one Discrete choice."""
+"""Several branches of discrete actions as one Discrete space."""
 
 import itertools
 import math
@@ -7,19 +7,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lightning_rl.core.actions import action_decoder, choice_counts
+from lightning_rl.core.actions import action_decoder, discrete_counts
 from lightning_rl.envs.reading.readers import read_mask
 from lightning_rl.envs.wrappers.base import Env, Info, ResetResult, StepResult, Wrapper
 
 
 class _Combinations(Wrapper):
-    """Offers some combinations of the branches' choices. One is legal if each of its parts is."""
+    """Offers some combinations of the branches' actions. One is legal if each of its parts is."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         if not isinstance(env.action_space, gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
             raise ValueError(f"{env.action_space} is neither MultiDiscrete nor MultiBinary")
-        self._counts = choice_counts(env.action_space)
+        self._counts = discrete_counts(env.action_space)
         self._decode = action_decoder(env.action_space)
         self.action_space = gym.spaces.Discrete(self.size())
 
@@ -27,7 +27,7 @@ class _Combinations(Wrapper):
         raise NotImplementedError
 
     def parts(self, action: Any) -> Any:
-        """Return each branch's choice [K, ...] in the combinations `action` [...]."""
+        """Return each branch's action [K, ...] in the combinations `action` [...]."""
         raise NotImplementedError
 
     def reset(self, **kwargs: Any) -> ResetResult:
@@ -47,7 +47,7 @@ class _Combinations(Wrapper):
 
 
 class JointAction(_Combinations):
-    """Offers MultiDiscrete or MultiBinary actions as one Discrete choice among all combinations.
+    """Offers MultiDiscrete or MultiBinary actions as one Discrete space of all combinations.
 
     Examples:
         >>> import ale_py
@@ -63,9 +63,9 @@ class JointAction(_Combinations):
 
 
 class OneButton(_Combinations):
-    """Offers MultiDiscrete actions as one Discrete choice: nothing, or one branch's one choice.
+    """Offers MultiDiscrete actions as one Discrete space: nothing, or one action of one branch.
 
-    Each branch's first choice must mean that nothing of it is pressed.
+    Each branch's first action must mean that nothing of it is pressed.
 
     Examples:
         >>> import ale_py

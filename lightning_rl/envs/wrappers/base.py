@@ -27,7 +27,7 @@ def dict_parts(env: Env, *required: str) -> dict[str, gym.Space[Any]]:
 
 
 def first_action(env: Env) -> Any:
-    """Return the first choice of every branch, or the middle of a Box."""
+    """Return the first action of every branch, or the middle of a Box."""
     return action_decoder(env.action_space)(np.zeros(action_shape(env.action_space), int))
 
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.envs.wrappers.base import Env, ResetResult, StepResult, Wrapper, dict_parts
 from lightning_rl.settings import checks
 
@@ -96,7 +96,7 @@ class FlattenKeys(gym.ObservationWrapper[Any, Any, Any]):
 
 
 class ScaleAndOneHot(gym.ObservationWrapper[Any, Any, Any]):
-    """Scales numbers to [0, 1] by their bounds, and makes choices among more than two one-hot.
+    """Scales numbers to [0, 1] by their bounds, and makes discrete ones of over two values one-hot.
 
     Images of uint8 stay as they are.
 
@@ -127,18 +127,18 @@ def _scaled(space: Any, name: str) -> tuple[gym.Space[Any], Callable[[Any], Any]
     if isinstance(space, Discrete) and space.n <= 2:
         return MultiBinary(1), lambda value: np.array([value - space.start], np.int8)
     if isinstance(space, Discrete | MultiDiscrete):
-        return MultiBinary(sum(choice_counts(space))), one_hot_encoder(space)
+        return MultiBinary(sum(discrete_counts(space))), one_hot_encoder(space)
     if isinstance(space, Box) and space.is_bounded():
         low, span = space.low.astype(np.float32), space.high.astype(np.float32) - space.low
         span = np.where(span > 0, span, 1).astype(np.float32)
         return Box(0, 1, space.shape), lambda value: (np.float32(value) - low) / span
-    raise ValueError(f"{name} is {space}, which has neither bounds nor choices to scale by")
+    raise ValueError(f"{name} is {space}, which is not discrete and has no bounds to scale by")
 
 
 def one_hot_encoder(space: gym.Space[Any]) -> Callable[[Any], np.ndarray]:
-    """Return the function that marks each branch's choice among all [C] of a discrete space."""
-    counts = choice_counts(space)
+    """Return the function that marks each branch's value among all [C] of a discrete space."""
+    counts = discrete_counts(space)
     branch = np.repeat(np.arange(len(counts)), counts)
     starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), len(counts))
-    choice = np.concatenate([np.arange(count) for count in counts]) + starts[branch]
-    return lambda value: (np.ravel(value)[branch] == choice).view(np.int8)
+    marked = np.concatenate([np.arange(count) for count in counts]) + starts[branch]
+    return lambda value: (np.ravel(value)[branch] == marked).view(np.int8)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary
 
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
@@ -115,10 +115,11 @@ class FrameDifference(PartWrapper):
 class ActionStack(Wrapper):
     """Adds the last `depth` actions to a Dict observation under `key`, oldest first.
 
-    Choices are one-hot, as [depth, C]. An observation that is no Dict goes under `observation_key`.
+    Discrete actions are one-hot, as [depth, C]. An observation that is no Dict goes under
+    `observation_key`.
 
     Args:
-        padding: What stands for the time before a start: the "first" choices, or "zeros".
+        padding: What stands for the time before a start: the "first" actions, or "zeros".
 
     Examples:
         >>> env = rl.ActionStack(gym.make("CartPole-v1"), depth=2)
@@ -149,7 +150,7 @@ class ActionStack(Wrapper):
             parts[key] = Box(np.minimum(low, 0), np.maximum(high, 0))
         else:
             self._encode = one_hot_encoder(space)
-            parts[key] = MultiBinary([depth, sum(choice_counts(space))])
+            parts[key] = MultiBinary([depth, sum(discrete_counts(space))])
         self.observation_space = Dict(parts)
         is_blank = checks.choice("padding", padding, _PADDINGS) == "zeros"
         idle = self._encode(first_action(env))

@@ -36,7 +36,7 @@ class _LeadIn(Wrapper):
 
 
 class NoopStart(_LeadIn):
-    """Starts with up to `max_noops` steps of `action`, by default each branch's first choice.
+    """Starts with up to `max_noops` steps of `action`, by default each branch's first action.
 
     What they earn counts towards the game's return, but is not learned from.
 

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import notices
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import leaf_spaces
@@ -184,9 +184,9 @@ class Advice(Listener):
 
     def _look_at_actions(self, trainer: pl.Trainer, steps: Steps, elapsed: int) -> None:
         """A good policy may well switch between the bounds, but seldom stays at one."""
-        branches = len(choice_counts(data_of(trainer).spaces.action))
-        amounts = steps.action.reshape(len(steps.action), -1)[:, branches:]
-        mean, (before, length) = amounts.clip(-1, 1).mean(axis=0), self._at_bound
+        branches = len(discrete_counts(data_of(trainer).spaces.action))
+        continuous = steps.action.reshape(len(steps.action), -1)[:, branches:]
+        mean, (before, length) = continuous.clip(-1, 1).mean(axis=0), self._at_bound
         side = np.sign(mean) * (np.abs(mean) > _NEAR_A_BOUND)
         self._at_bound = side, np.where((side == before) & (side != 0), length + elapsed, 0)
         if (self._at_bound[1] >= _STEPS_AT_A_BOUND).any():

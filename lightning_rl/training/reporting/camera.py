@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.envs.building.naming import find_names
 from lightning_rl.envs.config import EnvConfig
@@ -102,7 +102,7 @@ class Camera:
         numbers["value"] = values_of(module, obs, mask)[0]
         if (scores := scores_of(module, obs, mask)) is None:
             return with_overlay(picture, numbers, names=self._names)
-        counts = choice_counts(module.spaces.action)
+        counts = discrete_counts(module.spaces.action)
         chosen = np.ravel(action)[: len(counts)].astype(int).tolist()
         branches = np.split(scores[0], np.cumsum(counts)[:-1])
         return with_overlay(picture, numbers, branches, chosen, self._names)

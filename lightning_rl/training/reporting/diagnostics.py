@@ -8,7 +8,7 @@ import torch
 from pytorch_lightning.trainer.states import TrainerFn
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import choice_counts
+from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.records import Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.functional.returns import observed_returns
@@ -123,7 +123,7 @@ class Diagnostics(Listener):
         data = data_of(module.trainer)
         drawn = {"returns": figures.lines({"Reward, and the discounted return after it": series})}
         if scores is not None:
-            branches = np.hsplit(scores, np.cumsum(choice_counts(data.spaces.action))[:-1])
+            branches = np.hsplit(scores, np.cumsum(discrete_counts(data.spaces.action))[:-1])
             names = data.spaces.names
             drawn["choices"] = figures.lines(
                 {

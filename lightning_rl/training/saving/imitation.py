@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_rl.core import nested
-from lightning_rl.core.actions import amount_count, choice_counts
+from lightning_rl.core.actions import continuous_count, discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Game
@@ -114,9 +114,9 @@ def _labelled(teacher: Any, seen: _Seen) -> Tree:
     for start in range(0, len(nested.leaves(seen.obs)[0]), _BATCH_SIZE):
         view = teacher.tensors(nested.take_rows(tuple(seen), slice(start, start + _BATCH_SIZE)))
         labels = {}
-        if size := amount_count(space):
+        if size := continuous_count(space):
             labels["action"] = teacher.greedy(*view).flatten(1)[:, -size:].numpy(force=True)
-        if choice_counts(space):
+        if discrete_counts(space):
             labels["chances"] = teacher.action_chances(*view).numpy(force=True)
         pieces.append(labels)
     return *seen, nested.join(pieces, np.concatenate)
