@@ -32,9 +32,9 @@ _CALLBACKS: dict[str, dict[str, Any]] = {
     "TrainingLog": {"episodes": []},
     "Advice": {"ceiling": None},
 }
-_RANK = {"reports": None, "recall": {}, "restarts": 0, "after_failure": False}
-_ENV = {"details": {}} | dict.fromkeys(["earlier", "latest", "carried", "streams", "unsaved"])
-_REPLAY = {"first_batch": 0, "first_by_hand": None, "success_ends": False}
+_RANK: dict[str, Any] = {"reports": None, "recall": {}, "restarts": 0, "after_failure": False}
+_ENV: dict[str, Any] = {"details": {}, **dict.fromkeys(["earlier", "latest", "carried", "streams"])}
+_REPLAY: dict[str, Any] = {"first_batch": 0, "first_by_hand": None, "success_ends": False}
 
 # Loads the array of that name into the one given.
 Fill = Callable[[str, np.ndarray], None]

@@ -129,7 +129,7 @@ def _names_a_place(value: Any) -> bool:
 
 def _normalised(layer: Config) -> Config:
     """Return a copy, with public paths and with each class section in its long form."""
-    layer = with_public_paths(layer)
+    layer = dict(with_public_paths(layer))
     for owner in map(layer.get, ("data", "evaluation")):
         if isinstance(owner, dict) and isinstance(owner.get("env"), str):
             owner["env"] = {"id": owner["env"]}
