@@ -135,3 +135,19 @@ def test_what_does_not_fit_is_refused(capsys):
         train(rl.PPO(critic_keys=["secrets"]), tiny_envs.Cockpit)
     assert main(["check", "--config", "sac", "--data.env.id", "tests.support.tiny_envs.Order"]) == 0
     assert "actions from 10 to 20" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("act_on_mean", [True, False])
+def test_tqc_backs_up_the_legal_next_choice(act_on_mean):
+    model = ROSTER["sac"].make(quantiles=3, temperature=1e-9, act_on_mean=act_on_mean)
+    model.build_for(rl.RLDataModule(tiny_envs.Order).read_spaces())
+    with torch.no_grad():  # Every output for supplier k is 10 k.
+        for critics in (model.critics, model.target.network):
+            critics.heads.weights[-1].zero_()
+            critics.heads.biases[-1].view(2, 4, -1).copy_(10 * torch.arange(4.0)[:, None])
+    obs, action, one = torch.eye(2), torch.tensor([[0, 0.5], [3, 0.5]]), torch.ones(2)
+    only_legal = torch.eye(4, dtype=torch.bool)[[2, 1]]
+    batch = rl.Batch(obs, action, one, obs, one / 2, one, one, None, only_legal)
+    batch.extras = model.prepare(batch, "default")
+    errors = model.truncated_loss(batch).errors
+    assert errors.tolist() == approx([1 + 20 / 2 - 0, 30 - (1 + 10 / 2)], abs=1e-4)
