@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from lightning_rl.core.actions import action_decoder
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Steps
-from lightning_rl.core.spaces import Spaces, space_to_plain
+from lightning_rl.core.spaces import Spaces, as_space, leaf_spaces, space_to_plain
 from lightning_rl.logged.checking import as_steps, require_same_bounds
 from lightning_rl.logged.columns import Columns, fingerprint_of, flattened
 from lightning_rl.logged.minari_datasets import open_minari, read_minari, readable_part
@@ -25,7 +26,7 @@ def is_npz(name: str) -> bool:
     return name.lower().endswith(".npz")
 
 
-class Source:
+class Logs:
     """A `.npz` file, a Minari dataset's id or folder, or a mapping of arrays."""
 
     def __init__(self, given: Any) -> None:
@@ -38,15 +39,41 @@ class Source:
         self.name = _ARRAYS if isinstance(given, Mapping) else os.fspath(given)
         self._fingerprint: str | None = None
 
-    def own_spaces(self, *, needs_observation: bool = False) -> tuple[Any, Any]:
-        """Return the observation and action spaces, which only Minari's datasets state."""
-        if self.name == _ARRAYS or is_npz(self.name):
-            return None, None
-        with self._naming():
-            dataset = open_minari(self.name)
-            if needs_observation:
-                _require_readable(dataset.observation_space)
-        return dataset.observation_space, dataset.action_space
+    def spaces(self, observation: Any, action: Any) -> tuple[Any, Any]:
+        """For a run with no environment, return the spaces that were given, or else its own."""
+        if (observation is None or action is None) and (dataset := self._minari()) is not None:
+            action = dataset.action_space if action is None else action
+            if observation is None:
+                with self._naming():
+                    _require_readable(observation := dataset.observation_space)
+        if observation is None or action is None:
+            raise UsageError(
+                "data.env.id is not set. Give it, or both data.observation_space and "
+                "data.action_space."
+            )
+        observation = as_space("data.observation_space", observation)
+        action = as_space("data.action_space", action)
+        leaf_spaces(observation)
+        action_decoder(action)
+        return observation, action
+
+    def is_same_as(self, name: str, fingerprint: str | None) -> bool:
+        """Whether it is what a run learned from. Other contents under that `name` are refused.
+
+        The name alone counts where the run has no fingerprint, or the dataset is gone.
+        """
+        is_same_name = Path(self.name).expanduser().resolve() == Path(name).expanduser().resolve()
+        try:
+            is_same = is_same_name if fingerprint is None else self.fingerprint() == fingerprint
+        except UsageError:
+            return is_same_name
+        if is_same_name and not is_same:
+            raise UsageError(
+                f"data.dataset={self.name} holds other steps than the run has learned from. Put "
+                "those back, or start a new run, which can take these weights with "
+                "model.warm_start."
+            )
+        return is_same
 
     def fingerprint(self) -> str:
         """Return a digest of the steps as they were last read, whatever the dataset is called."""
@@ -57,13 +84,18 @@ class Source:
 
     def read(self, spaces: Spaces, readers: int = 1, *, mask_key: str | None = None) -> Steps:
         """`readers` is how many processes of this machine do so at once."""
-        stated_actions = self.own_spaces()[1]
+        dataset = self._minari()
         with self._naming():
-            if stated_actions is not None:
-                require_same_bounds(stated_actions, spaces.action)
+            if dataset is not None:
+                require_same_bounds(dataset.action_space, spaces.action)
             columns = self._columns(readers)
             self._fingerprint = fingerprint_of(columns)
             return as_steps(columns, spaces, mask_key)
+
+    def _minari(self) -> Any:
+        """Only Minari's datasets state their spaces. Return None for any other."""
+        with self._naming():
+            return None if self.name == _ARRAYS or is_npz(self.name) else open_minari(self.name)
 
     def _columns(self, readers: int) -> Columns:
         if self._arrays is not None:

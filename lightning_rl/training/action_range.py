@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from lightning_rl.core.actions import action_decoder, action_parts, middle_and_reach, real_bounds
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.logged.source import Source
+from lightning_rl.logged.source import Logs
 from lightning_rl.training.needs import Needs
 
 _FIX = (
@@ -22,7 +22,7 @@ def unbounded_parts(spaces: Spaces) -> list[Any]:
     return [x for x in parts if isinstance(x.space, Box) and not np.all(real_bounds(x.space))]
 
 
-def range_for_new_run(needs: Needs, spaces: Spaces, logs: Source | None) -> list[Any] | None:
+def range_for_new_run(needs: Needs, spaces: Spaces, logs: Logs | None) -> list[Any] | None:
     """Return that of the `logs`, for a run that learns from nothing else; or refuse to guess one.
 
     A policy that learns from its own rollouts needs none, as its mean can move anywhere.

@@ -20,7 +20,7 @@ from lightning_rl.core.spaces import Spaces, space_to_plain
 from lightning_rl.core.tensor_codec import to_plain
 from lightning_rl.envs.building.inspection import read_spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig
-from lightning_rl.logged.source import Source
+from lightning_rl.logged.source import Logs
 from lightning_rl.runs.migrations import upgraded_settings
 from lightning_rl.settings import checks
 from lightning_rl.settings.recording import (
@@ -44,10 +44,6 @@ from lightning_rl.training.dataset import (
     NO_LOADER_WORKERS,
     ExperienceDataset,
     PassThroughLoader,
-)
-from lightning_rl.training.logged_data import (
-    is_same_dataset,
-    spaces_without_env,
 )
 from lightning_rl.training.needs import Needs
 from lightning_rl.training.ranks import Ranks
@@ -134,7 +130,7 @@ class RLDataModule(pl.LightningDataModule):
     ) -> None:
         super().__init__()
         self.env = _as_env_config(NO_ENV if env is None else env)
-        self.logged = None if dataset is None else Source(dataset)
+        self.logged = None if dataset is None else Logs(dataset)
         self.total_updates = checks.optional_count("data.total_updates", total_updates)
         self.dataset_share = dataset_share
         if dataset_share is not None:
@@ -189,7 +185,7 @@ class RLDataModule(pl.LightningDataModule):
                 "data.env.id is not set. Only a run with data.dataset and data.total_updates, and "
                 "no data.total_steps, needs no environment."
             )
-        given = spaces_without_env(self.logged, self.observation_space, self.action_space)
+        given = self.logged.spaces(self.observation_space, self.action_space)
         self.observation_space, self.action_space = given
         return Spaces(*given, action_range=self.env.action_range)
 
@@ -318,8 +314,9 @@ class RLDataModule(pl.LightningDataModule):
         saved, current = state_dict["settings"], self.settings()
         fixed = {"held_out": saved["held_out"]}
         self._fingerprint = state_dict.get("fingerprint")
-        if not is_same_dataset(self.logged, saved["dataset"], self._fingerprint):
-            fixed["dataset"] = saved["dataset"]
+        name = saved["dataset"]
+        if not (self.logged and name and self.logged.is_same_as(name, self._fingerprint)):
+            fixed["dataset"] = name
         offline = saved["total_updates"]
         if self.total_updates is None or not offline or state_dict["is_online"]:
             fixed["total_updates"] = offline

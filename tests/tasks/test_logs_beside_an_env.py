@@ -11,7 +11,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from lightning_rl.logged.source import Source
+from lightning_rl.logged.source import Logs
 from tests.support import runs
 from tests.support.algorithms import small_dqn, small_sac
 from tests.support.awkward_envs import Bonus, MaskInInfo, MaskInObservation
@@ -194,9 +194,9 @@ def test_a_missing_array_is_explained():
 
 def test_a_fingerprint_goes_by_the_steps_alone():
     np.savez("a.npz", **(steps := logged(PaysEight(), 12)), notes=np.arange(3))
-    assert Source("./a.npz").fingerprint() == Source(steps).fingerprint()
+    assert Logs("./a.npz").fingerprint() == Logs(steps).fingerprint()
     steps["rewards"][3] = 7
-    assert Source("a.npz").fingerprint() != Source(steps).fingerprint()
+    assert Logs("a.npz").fingerprint() != Logs(steps).fingerprint()
 
 
 @pytest.mark.parametrize(("command", "out"), [("record", "a.npz"), ("export", "a.onnx")])
