@@ -39,7 +39,7 @@ class ActorCritic(Algorithm):
     scores_are_values = False
     default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 128}
     adjustable = (*Algorithm.adjustable, "lr", "target_tau", "max_grad_norm", "optimizer_kwargs")
-    rank_attributes: ClassVar = Algorithm.rank_attributes | {"held": "held_noise.held"}
+    rank_attributes: ClassVar = {"held": "held_noise.held"}
 
     # How many continuous dimensions an action has.
     actions: int

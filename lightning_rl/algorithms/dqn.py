@@ -78,7 +78,7 @@ class DQN(RememberingInReplay, ValueLearner):
     """
 
     action_spaces = (Discrete,)
-    rank_attributes: ClassVar = ValueLearner.rank_attributes | {"held": "explorer.held"}
+    rank_attributes: ClassVar = {"held": "explorer.held"}
 
     online: QNetwork
 

@@ -76,7 +76,7 @@ class PPO(Remembering, OnPolicyAlgorithm):
         *("lr", "gae_lambda", "clip_range", "value_clip_range", "value_weight", "entropy_weight"),
         *("kl_limit", "normalize_advantages", "max_grad_norm", "optimizer_kwargs"),
     )
-    rank_attributes: ClassVar = OnPolicyAlgorithm.rank_attributes | {
+    rank_attributes: ClassVar = {
         "explained_variance": "explained_variance",
         "advantage_sums": "_advantage_sums",
         "lr_share": "optimizer_spec.lr_share",

@@ -56,10 +56,7 @@ class WLearning(RememberingInReplay, ValueLearner):
     default_num_envs = 4
     objective_metrics = ("won", "q", "w", "loss_q", "loss_w")
     adjustable = (*ValueLearner.adjustable, "w_epsilon", "w_target", "w_start_steps", "w_lr")
-    rank_attributes: ClassVar = ValueLearner.rank_attributes | {
-        "held": "explorer.held",
-        "losses": "_latest_losses",
-    }
+    rank_attributes: ClassVar = {"held": "explorer.held", "losses": "_latest_losses"}
 
     online: Ensemble
 

@@ -1,6 +1,7 @@
 """What an algorithm's author gives, and all that the loop asks of an algorithm."""
 
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
@@ -43,6 +44,7 @@ class Learner(pl.LightningModule, ABC):
     # The arguments that may change when a run resumes. A change to any other is refused.
     adjustable: ClassVar[tuple[str, ...]] = ("gamma", "compile")
     # What `rank_state` holds, such as exploration's state: by key, the path of an attribute.
+    # A subclass's are added to those of its bases.
     rank_attributes: ClassVar[dict[str, str]] = {"rng": "rng", "returns": "reward_scale.returns"}
 
     # Whether it only sets a score to beat, so that nothing recommends or exports it.
@@ -276,7 +278,8 @@ class Learner(pl.LightningModule, ABC):
 
     def _rank_attributes(self) -> Iterator[tuple[str, Any, str]]:
         """Yield each key, with its attribute's owner and name. Skip an owner that is None."""
-        for key, path in self.rank_attributes.items():
+        tables = [vars(base).get("rank_attributes", {}) for base in type(self).__mro__]
+        for key, path in ChainMap(*tables).items():
             *owners, name = path.split(".")
             if (owner := reduce(getattr, owners, self)) is not None:
                 yield key, owner, name

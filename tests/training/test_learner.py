@@ -1,5 +1,7 @@
 """What the loop does for an algorithm, whatever that is."""
 
+from typing import ClassVar
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ from tests.support import runs
 class Turns(rl.DQN):
     """Its only loss has two copies, whose first steps come after 80 and after 40 others."""
 
-    rank_attributes = rl.DQN.rank_attributes | {"acted": "acted"}
+    rank_attributes: ClassVar = {"acted": "acted"}
     acted = 0
 
     def __init__(self, **kwargs):

@@ -41,7 +41,7 @@ class BootstrappedDQN(RememberingInReplay, ValueLearner):
     """
 
     action_spaces = (Discrete,)
-    rank_attributes: ClassVar = ValueLearner.rank_attributes | {"acting": "acting"}
+    rank_attributes: ClassVar = {"acting": "acting"}
     keeps_good_units = True
     adjustable = (*ValueLearner.adjustable, "mask_chance")
 

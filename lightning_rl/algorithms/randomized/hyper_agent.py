@@ -51,7 +51,7 @@ class HyperAgent(RememberingInReplay, QLearner):
     """
 
     action_spaces = (Discrete,)
-    rank_attributes: ClassVar = QLearner.rank_attributes | {"index": "index"}
+    rank_attributes: ClassVar = {"index": "index"}
     value_metrics = (*QLearner.value_metrics, "uncertainty")
     default_num_envs = 4
     keeps_good_units = True

@@ -59,7 +59,7 @@ class PIN(RememberingInReplay, QLearner):
     value_metrics = (*QLearner.value_metrics, "uncertainty")
     action_metrics = ("uncertainty",)
     keeps_good_units = True
-    rank_attributes: ClassVar = QLearner.rank_attributes | {"index": "index", "logged": "_logged"}
+    rank_attributes: ClassVar = {"index": "index", "logged": "_logged"}
     adjustable = (
         *QLearner.adjustable,
         *("lr", "sigma", "index_std", "index_per_step", "mask_chance", "max_grad_norm"),
