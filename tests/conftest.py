@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 
 import pytest
 import torch
@@ -24,9 +25,14 @@ def pytest_addoption(parser):
     parser.addoption("--build-graphs", action="store_true", help="build C++ where tests only trace")
 
 
+def pytest_collection_finish():
+    if "onnxscript" in sys.modules:
+        overheads.keep_onnx_operators()
+    overheads.spare_lasting_objects()
+
+
 def pytest_collection_modifyitems(items):
     """Each of two workers is given one half of the list, so each half starts with long tests."""
-    overheads.spare_lasting_objects()
     long = [x for x in items if x.get_closest_marker("long")]
     rest = [x for x in items if not x.get_closest_marker("long")]
     middle = len(items) // 2 - len(long[::2])

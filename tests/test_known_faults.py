@@ -33,17 +33,35 @@ def test_every_shipped_algorithm_is_on_the_roster():
 
 
 @pytest.mark.slow
-@every_algorithm
-def test_a_time_limit_is_not_a_termination(member):
+@pytest.mark.parametrize("name", ["dqn", "ppo", "sac"])
+def test_a_time_limit_is_not_a_termination(name):
     """A baseline alone would give this value, so there is none."""
-    env = member.tiny(tiny_envs.Tiny, limit=5)
-    policy = learned_policy(member, env, total_steps=2000, center_rewards=False)
+    env = ROSTER[name].tiny(tiny_envs.Tiny, limit=5)
+    policy = learned_policy(ROSTER[name], env, total_steps=2000, center_rewards=False)
     assert policy.value(np.ones(1)) == approx(1 / (1 - 0.9), abs=0.1)
 
 
+ENDS = ("num_envs", "n_step", "limit"), [(1, 1, 3), (4, 1, 3), (1, 3, 2), (4, 3, 4)]
+
+
+@with_cases(*ENDS, only=lambda member: not member.on_policy)
+def test_replay_bootstraps_at_a_time_limit_and_carries_nothing_over_it(
+    member, num_envs, n_step, limit
+):
+    """That each algorithm then learns the true values is tested in `tasks/test_scales.py`."""
+    env, replay = member.tiny(tiny_envs.TwoLoops, num_envs, limit=limit), member.replay(96)
+    train(model := member.make(gamma=0.9, n_step=n_step), env, total_steps=96, **replay)
+    batch = runs.stored(replay["buffer"], model)
+    lengths = np.minimum(n_step, limit - np.arange(96) // num_envs % limit)
+    assert set(batch.obs[:, 0]) == {0, 1}
+    np.testing.assert_equal(batch.next_obs, batch.obs)
+    assert batch.discount == approx(0.9**lengths)
+    assert batch.reward.ravel() == approx(batch.obs[:, 0] * (1 - 0.9**lengths) / 0.1)
+
+
 @pytest.mark.slow
-@with_cases(("num_envs", "n_step", "limit"), [(1, 1, 3), (4, 1, 3), (1, 3, 2), (4, 3, 4)])
-def test_nothing_is_carried_over_an_episodes_end(member, num_envs, n_step, limit):
+@with_cases(*ENDS, only=lambda member: member.on_policy)
+def test_so_does_a_rollout(member, num_envs, n_step, limit):
     env = member.tiny(tiny_envs.TwoLoops, num_envs, limit=limit)
     policy = learned_policy(member, env, n_step=n_step)
     assert [policy.value(one_hot(state, 2)) for state in (0, 1)] == approx([10, 0], abs=0.15)
@@ -74,7 +92,7 @@ def test_a_reset_is_not_a_step(member):
 )
 def test_how_an_observation_is_handed_over_does_not_matter(member, plain, awkward):
     first, second = (
-        train(member.make(), member.tiny(tiny_envs.Walk, 2, **kwargs), total_steps=200)
+        train(member.make(), member.tiny(tiny_envs.Walk, 2, **kwargs), total_steps=96)
         for kwargs in (plain, awkward)
     )
     assert weight_bytes(first) == weight_bytes(second)
@@ -123,14 +141,14 @@ def test_replay_keeps_one_byte_a_pixel_inside_a_dict():
     [("reward", "reward"), ("infinite", "reward"), ("observation", r"observation\['x'\]")],
 )
 def test_a_nan_from_the_environment_stops_the_run_before_a_checkpoint(member, fault, field):
-    with pytest.raises(rl.RunError, match=rf"step 500: {field} is not finite"):
+    with pytest.raises(rl.RunError, match=rf"step 90: {field} is not finite"):
         train(
             member.make(),
-            member.tiny(tiny_envs.Faulty, fault=fault),
+            member.tiny(tiny_envs.Faulty, fault=fault, at=90),
             run_dir="run",
-            callbacks=[rl.Checkpointer(every_steps=160)],
+            callbacks=[rl.Checkpointer(every_steps=80)],
         )
-    assert runs.clock("run")["steps"] == 480
+    assert runs.clock("run")["steps"] == 80
     assert all(x.isfinite().all() for x in runs.checkpoint("run")["state_dict"].values())
 
 
@@ -177,13 +195,13 @@ def test_so_do_priorities_and_weights_that_go_wrong_under_a_finite_loss(spoil, m
 @every_algorithm
 def test_a_larger_budget_continues_the_schedules(member):
     def run(name, total_steps):
-        model = member.make(lr=rl.Schedule(1e-2, 1e-4, steps=1500))
-        replay = member.replay(500, beta_steps=1500, updates_per_round=2)
+        model = member.make(lr=rl.Schedule(1e-2, 1e-4, steps=750))
+        replay = member.replay(250, beta_steps=750, updates_per_round=2)
         pace = {"total_steps": total_steps, "steps_per_round": 50}
         return train(model, member.classic, run_dir=name, ckpt_path="last", **replay, **pace)
 
-    run("resumed", 1000)
-    runs.assert_same_run(run("straight", 2000), run("resumed", 2000))
+    run("resumed", 500)
+    runs.assert_same_run(run("straight", 1000), run("resumed", 1000))
 
 
 @pytest.mark.slow
@@ -195,10 +213,10 @@ def test_evaluation_does_not_change_training(member, global_draws):
         env = member.tiny(tiny_envs.GlobalDraws, limit=5) if global_draws else member.classic
         watchers = [rl.Evaluator(every_steps, 2, video=video, video_steps=3)]
         return train(
-            model, env, total_steps=300, callbacks=[*watchers, rl.Diagnostics(every_steps)]
+            model, env, total_steps=192, callbacks=[*watchers, rl.Diagnostics(every_steps)]
         )
 
-    off, frequent = run(0), run(50)
+    off, frequent = run(0), run(32)
     assert len(runs.curves(frequent)["eval/return"]) == 6
     assert weight_bytes(off) == weight_bytes(frequent)
 
@@ -230,11 +248,11 @@ def test_steps_are_the_environments_however_many_optimizers_there_are(member):
         def on_save_checkpoint(self, trainer, module, checkpoint):
             saves.append(module.clock.steps)
 
-    callbacks = [CountSaves(), rl.Checkpointer(every_steps=256)]
+    callbacks = [CountSaves(), rl.Checkpointer(every_steps=64)]
     env = member.tiny(tiny_envs.Tiny, limit=4)
-    run = train(member.make(), env, total_steps=1024, updates_per_round=1, callbacks=callbacks)
-    assert saves == [256, 512, 768, 1024]
-    assert sum(row["length"] for row in runs.episodes(run)) == 1024
+    run = train(member.make(), env, total_steps=256, updates_per_round=1, callbacks=callbacks)
+    assert saves == [64, 128, 192, 256]
+    assert sum(row["length"] for row in runs.episodes(run)) == 256
 
 
 @every_algorithm

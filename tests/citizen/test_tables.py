@@ -79,6 +79,11 @@ def fitted(**arguments):
     return model, trainer, data
 
 
+@pytest.fixture(scope="module")
+def plain_weights(tmp_path_factory):
+    return fitted(run_dir=tmp_path_factory.mktemp("plain"))[0].state_dict()
+
+
 @pytest.fixture(autouse=True)
 def _torch_flags_put_back():
     yield
@@ -87,11 +92,11 @@ def _torch_flags_put_back():
 
 
 @pytest.mark.parametrize("name", [name for name, status in ROWS if status == "works"])
-def test_what_works_changes_nothing_of_the_run_that_it_should_not(name):
+def test_what_works_changes_nothing_of_the_run_that_it_should_not(name, plain_weights):
     model, trainer, data = fitted(**arguments_for(name))
     assert model.clock.updates == UPDATES.get(name, 32)
     if name not in (*UPDATES, "precision"):
-        torch.testing.assert_close(model.state_dict(), fitted()[0].state_dict(), rtol=0, atol=0)
+        torch.testing.assert_close(model.state_dict(), plain_weights, rtol=0, atol=0)
     if name.startswith("limit_") or name == "inference_mode":
         assert trainer.test(model, datamodule=data, verbose=False)[0]["test/return"] > 0
         assert trainer.validate(model, datamodule=data, verbose=False)[0]["validation/return"] > 0

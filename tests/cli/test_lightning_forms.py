@@ -115,8 +115,11 @@ def test_test_and_validate_take_configs_and_keys(capsys):
 
 
 @pytest.mark.parametrize("stored", ["format_1", "format_2/job"])
-def test_so_they_do_for_a_stored_run(stored):
+def test_so_they_do_for_a_stored_run(stored, capsys):
     path = runs.ROOT / "tests/training" / stored / "best.ckpt"
     if "job" in stored:
         pytest.importorskip("bsuite")
-    assert main(["validate", "--ckpt_path", str(path), "--episodes", "1"]) == 0
+    assert main(["validate", "--ckpt_path", str(path), "--episodes", "3", "--json"]) == 0
+    seeds = rl.RLDataModule("CartPole-v1").episode_seeds("validation", 3)
+    found, expected = json.loads(capsys.readouterr().out), rl.load_policy(path).score(seeds)
+    assert (found["returns"], found["lengths"]) == (expected.returns, expected.lengths)

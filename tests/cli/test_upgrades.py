@@ -70,8 +70,9 @@ def test_a_finished_sweep_stays_finished(improve_dqn, capsys):
 @pytest.mark.slow
 def test_a_shipped_config_that_names_a_package_resumes_by_its_own_line():
     pytest.importorskip("popgym")
-    line = ["fit", "--config=ppo_popgym", "--run_dir=run", "--ckpt_path=last", "--model.epochs=1"]
-    for steps in (1024, 2048):
-        process = runs.start(*line, f"--data.total_steps={steps}", "--evaluation.episodes=1")
-        _, errors = process.communicate()
-        assert process.returncode == 0, errors
+    line = ["fit", "--config=ppo_popgym", "--ckpt_path=last", "--model.epochs=1"]
+    line += ["--evaluation.episodes=1", "--run_dir"]
+    for folder, steps in [("run", 1024), ("straight", 2048), ("run", 2048)]:
+        output = runs.run_program(*line, folder, f"--data.total_steps={steps}").stdout
+    assert "Resuming" in output
+    assert runs.weight_bytes("run") == runs.weight_bytes("straight")

@@ -1,4 +1,7 @@
-"""General configs, given only a task and a budget, find what maximises the expected return."""
+"""General configs, given only a task and a budget, find what maximises the expected return.
+
+`python -m benchmarks.pitfalls` tries the same tasks with further seeds and configs.
+"""
 
 import pytest
 from pytest import approx
@@ -6,10 +9,8 @@ from pytest import approx
 from benchmarks.pitfalls import PITFALLS
 
 pytestmark = pytest.mark.slow
-seeds = pytest.mark.parametrize("seed", range(3))
 
 
-@seeds
 @pytest.mark.parametrize(
     ("name", "config", "values", "error"),
     [
@@ -19,16 +20,15 @@ seeds = pytest.mark.parametrize("seed", range(3))
         ("ledge", "rainbow", [0.99**2 * 10, *[4] * 4], 0.5),
     ],
 )
-def test_the_values_are_true(name, config, values, error, seed):
+def test_the_values_are_true(name, config, values, error):
     """A lottery's mean is only known as well as the steps that were taken show it."""
-    policy, is_right = PITFALLS[name].run(config, seed)
+    policy, is_right = PITFALLS[name].run(config, 0)
     assert is_right
     module, env = policy.module, PITFALLS[name].make(config)
     scores = module.action_scores(module.tensors(env.shown[:1]), None).detach().numpy()
     assert module.in_game_units(scores)[0] == approx(values, abs=error)
 
 
-@seeds
 @pytest.mark.parametrize(
     ("name", "config"),
     [
@@ -42,8 +42,8 @@ def test_the_values_are_true(name, config, values, error, seed):
         ("constant", "bc"),
     ],
 )
-def test_the_policy_is_right(name, config, seed):
-    assert PITFALLS[name].run(config, seed)[1]
+def test_the_policy_is_right(name, config):
+    assert PITFALLS[name].run(config, 0)[1]
 
 
 @pytest.mark.parametrize(

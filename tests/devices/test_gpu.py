@@ -11,6 +11,7 @@ import torch
 import lightning_rl as rl
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn
+from tests.support.features import FEATURES
 from tests.support.on_a_gpu import CASES
 
 
@@ -31,7 +32,7 @@ def test_every_algorithm_trains_resumes_and_waits_once_an_item():
     emulation = [] if torch.cuda.is_available() else [built_emulation()]
     result = runs.run_program("-m", "tests.support.on_a_gpu", *emulation, program=runs.FRESH)
     report = json.loads(Path("report.json").read_text())
-    for case in CASES:
+    for case in CASES | FEATURES:
         found = report[case]
         assert found.get("updates"), found.get("error")
         assert (len(found["training_step"]), len(found["act"]) <= 1) == (1, True), (case, found)

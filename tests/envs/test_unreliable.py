@@ -73,9 +73,19 @@ def test_a_failed_environment_is_rebuilt_up_to_the_limit(env):
         train(small_dqn(), env(max_restarts=1), total_steps=240)
 
 
+@with_cases(["num_envs"], [[1], [3]], only=lambda member: not member.on_policy)
+def test_an_episode_lost_to_a_restart_is_no_termination_in_replay(member, num_envs):
+    env, replay = member.tiny(awkward.Flaky, num_envs, at=6, limit=100), member.replay(200)
+    env.max_restarts = 10_000
+    run = train(model := member.make(gamma=0.9, n_step=1), env, total_steps=96, **replay)
+    batch = runs.stored(replay["buffer"], model)
+    assert restarts(run) >= 15
+    assert (batch.reward.ravel(), batch.discount) == (approx(1), approx(0.9))
+
+
 @pytest.mark.slow
-@with_cases(["num_envs"], [[1], [3]])
-def test_an_episode_lost_to_a_restart_is_no_termination(member, num_envs):
+@with_cases(["num_envs"], [[1], [3]], only=lambda member: member.on_policy)
+def test_nor_in_a_rollout(member, num_envs):
     env = member.tiny(awkward.Flaky, num_envs, at=6, limit=100)
     env.max_restarts = 10_000
     policy = runs.learned_policy(member, env, total_steps=2000)

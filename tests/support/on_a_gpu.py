@@ -21,6 +21,7 @@ import torch  # noqa: E402
 import lightning_rl as rl  # noqa: E402
 from tests.support import batched, runs, tiny_envs  # noqa: E402
 from tests.support.algorithms import REAL_TASKS, ROSTER, small_dqn  # noqa: E402
+from tests.support.features import FEATURES  # noqa: E402
 
 if IS_EMULATED:
     from tests.support.emulated_gpu import device
@@ -92,6 +93,16 @@ def train_and_resume(case, name, settings, env, precision):
     return {"updates": model.clock.updates, **waits.most}
 
 
+def with_feature(case, feature):
+    waits, model = Waits(), {"epochs": 1} if feature.on_policy else {}
+    pace = {"warmup_steps": 0, "batch_size": 8, "updates_per_round": None if model else 2}
+    for steps in (48, 64):
+        callbacks = [waits, rl.Evaluator(99, 1, 3), rl.Diagnostics(48)]
+        given = {"run_dir": case, "ckpt_path": "last", "callbacks": callbacks}
+        feature.train(steps, model=model, trainer={"accelerator": "cuda"}, **given, **pace)
+    return {"updates": runs.clock(case)["updates"], **waits.most}
+
+
 def device_by_default(model, env):
     trainer = rl.Trainer(callbacks=[rl.Evaluator(0)])
     trainer.fit(model, datamodule=rl.RLDataModule(env, total_steps=1, steps_per_round=1))
@@ -136,6 +147,7 @@ def attempt(function, *arguments):
 if __name__ == "__main__":
     with device.emulated() if IS_EMULATED else nullcontext():
         report = {case: attempt(train_and_resume, case, *x) for case, x in CASES.items()}
+        report |= {case: attempt(with_feature, case, x) for case, x in FEATURES.items()}
         wide = rl.SAC(hidden_sizes=[400, 400])
         defaults = [(rl.DQN(), "CartPole-v1"), (rl.DQN(), PIXELS), (wide, "Pendulum-v1")]
         report["simulator"] = attempt(simulator_on_the_gpu)

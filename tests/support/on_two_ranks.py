@@ -26,6 +26,8 @@ CASES = {
     "w_learning": ({}, {}),
     "pin": ({"redraw_prior_episodes": 3}, {"episodes_per_round": 1, "steps_per_round": None}),
     "bootstrapped_dqn": ({}, {}),
+    "hyper": ({}, {}),
+    "expected_sarsa": ({}, {}),
     "sac": ({}, {}),
     # Each rank has its own number of idle rows.
     "dqn": ({"n_step": 3}, {"env": rl.EnvConfig(factory=SavedLoops, num_envs=3)}),
@@ -42,7 +44,7 @@ if __name__ == "__main__":
     for name, (settings, given) in CASES.items():
         member = ROSTER[REAL_TASKS[name][0] if name in REAL_TASKS else name]
         shared = {"env": member.classic, "trainer": {"devices": 2}, "max_updates_per_item": 3}
-        shared |= {"total_steps": 288, "batch_size": 8, "ckpt_path": "last"}
+        shared |= {"total_steps": 224, "batch_size": 8, "ckpt_path": "last"}
         for run, callback in _legs(name):
             callbacks = [callback, rl.Diagnostics(100), rl.TrainingLog(100)]
             train(

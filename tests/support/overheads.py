@@ -13,6 +13,13 @@ def cut():
     registry.entry_points = functools.cache(registry.entry_points)
 
 
+def keep_onnx_operators():
+    """Each export would read the source of every operator again."""
+    from torch.onnx._internal.exporter._registration import onnxscript_apis
+
+    onnxscript_apis.get_torchlib_ops = functools.cache(onnxscript_apis.get_torchlib_ops)
+
+
 def spare_lasting_objects():
     """Keep all that has been imported out of garbage collections, and make those rarer."""
     gc.freeze()

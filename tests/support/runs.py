@@ -74,6 +74,12 @@ def learned_policy(member, env, *, total_steps=2400, lr=5e-3, trainer=None, **se
     return rl.load_policy(run / "last.ckpt")
 
 
+def stored(buffer, model):
+    """Return every transition in the buffer, as the model's first loss would get it."""
+    first = next(iter(model.losses().values()))
+    return buffer.get(list(range(len(buffer))), first.sampler + ".0" * bool(first.copies))
+
+
 class StopAfter(pl.Callback):
     """Stops the run after a number of items, which may be in mid-round."""
 

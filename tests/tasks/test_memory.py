@@ -1,6 +1,8 @@
 """Tasks where the agent must remember."""
 
+import json
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -155,11 +157,36 @@ def test_padding_reaches_no_mean_and_no_priority():
     assert results[0][1].shape == batch.weight.shape
 
 
+class DrawnCue(tiny_envs.Cue):
+    paid: ClassVar = []
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def move(self, action):
+        reward, terminated = super().move(action)
+        self.paid.append(reward)
+        return reward, terminated
+
+    def render(self):
+        return tiny_envs.picture(self.coin)
+
+
 @pytest.mark.slow
-def test_the_commands_carry_the_memory():
-    assert main(["fit", *runs.SHORT, "--model.memory", "gru", "--run_dir", "run"]) == 0
-    assert main(["test", "--ckpt_path", "run/last.ckpt", "--episodes", "2"]) == 0
-    assert main(["play", "--ckpt_path", "run/last.ckpt", "--video", "a.gif"]) == 0
+def test_the_commands_carry_the_memory(capsys):
+    """Without one, half of the episodes would pay nothing."""
+    line = ("fit", "--config=ppo", "--model.memory=gru", f"--data.env.id={__name__}.DrawnCue")
+    line += ("--model.memory_size=8", "--model.sequence_length=4", "--model.lr=0.02")
+    line += ("--data.total_steps=960", "--data.steps_per_round=64", "--data.batch_size=32")
+    assert main([*line, "--model.epochs=4", "--run_dir=run"]) == 0
+    capsys.readouterr()
+    played = ("--ckpt_path=run/last.ckpt", "--episodes=16")
+    assert main(["test", *played, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["returns"] == [1] * 16
+    DrawnCue.paid.clear()
+    assert main(["play", *played, "--video=a.gif"]) == 0
+    assert sum(DrawnCue.paid) == 16
 
 
 def test_a_rollout_that_is_not_whole_sequences_is_refused():

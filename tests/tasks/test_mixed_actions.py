@@ -32,7 +32,7 @@ def onnx_outputs(policy, **inputs):
 @pytest.mark.parametrize("kind", ["dict", "tuple"])
 def test_the_best_discrete_and_continuous_actions_are_found_and_exported(name, kind):
     env = rl.EnvConfig(tiny_envs.Order, kwargs={"kind": kind})
-    policy = runs.learned_policy(ROSTER[name], env, total_steps=4000)
+    policy = runs.learned_policy(ROSTER[name], env, total_steps=4000 if name == "ppo" else 2000)
     obs, masks = np.eye(2, dtype=np.float32), np.array([LEGAL, LEGAL])
     actions = policy.act_batch(obs, masks)
     amount, supplier = keys = ("amount", "supplier") if kind == "dict" else (0, 1)

@@ -30,11 +30,12 @@ def scaled(config, **units):
 
 @pytest.mark.slow
 @every_algorithm
-def test_values_are_true_and_in_the_games_units(member, caplog):
-    env = scaled(member.tiny(tiny_envs.TwoLoops, limit=3), observations=1e4, shift=5e4, rewards=1e5)
-    policy = runs.learned_policy(member, env, **SCALED)
+def test_values_are_true_across_time_limits_and_in_the_games_units(member, caplog):
+    env = member.tiny(tiny_envs.TwoLoops, 4, limit=4)
+    env = scaled(env, observations=1e4, shift=5e4, rewards=1e5)
+    policy = runs.learned_policy(member, env, n_step=3, **SCALED)
     values = policy.value_batch(np.eye(2) * 1e4 + 5e4).ravel()
-    assert values == approx([1e6, 0], abs=3e4)
+    assert values == approx([1e6, 0], abs=1.5e4)
     assert not caplog.text
 
 
@@ -53,9 +54,13 @@ def test_a_general_config_learns_the_same_weights_in_any_units(name):
         assert others[tag] == approx(curves[tag] * 2**11, rel=1e-4)
 
 
-@pytest.mark.parametrize("env", ["FrozenLake-v1", "tests.support.tiny_envs.Film"])
-def test_a_general_config_still_takes_choices_and_images(env):
-    assert main(["fit", "--config", "dqn", *BRIEF, "--data.env.id", env]) == 0
+@pytest.mark.parametrize("space", ["discrete", "hwc"])
+def test_a_general_config_still_learns_from_choices_and_images(space):
+    env = ("--data.env.id=tests.support.tiny_envs.Guess", f"--data.env.kwargs.space={space}")
+    line = ("fit", "--config", "dqn", *BRIEF, *env, "--data.total_steps=320", "--run_dir=run")
+    assert main(line) == 0
+    policy, show = rl.load_policy("run/last.ckpt"), tiny_envs.SHOWN[space][1]
+    assert [policy.act(show(coin)) for coin in (0, 1)] == [0, 1]
 
 
 @pytest.mark.parametrize(

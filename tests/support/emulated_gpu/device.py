@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import torch
 import torch._dynamo  # Its import asks about CUDA, and must get the true answer.
+from torch.nn.functional import linear
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -138,6 +139,9 @@ def emulated():
         # These build their result in C++, past the dispatcher.
         "torch.tensor": lambda *x, device=None, **y: make_tensor(*x, **y).to(device),
         "torch.Tensor.new_tensor": lambda like, x: make_tensor(x, dtype=like.dtype).to(like.device),
+        # For a GPU these call fused kernels, which a CPU build lacks.
+        "torch._VF.gru_cell": gru_cell,
+        "torch._VF.lstm_cell": lstm_cell,
         "torch.Tensor.pin_memory": lambda tensor: tensor.clone(),
     }
     # A weight must stay the same object when it moves, as it does on a real device.
@@ -146,6 +150,18 @@ def emulated():
         for name, stand_in in stand_ins.items():
             stack.enter_context(patch(name, stand_in))
         yield
+
+
+def gru_cell(x, state, w_ih, w_hh, b_ih, b_hh):
+    new, old = linear(x, w_ih, b_ih).chunk(3, 1), linear(state, w_hh, b_hh).chunk(3, 1)
+    reset, keep = ((new[k] + old[k]).sigmoid() for k in (0, 1))
+    return keep * state + (1 - keep) * (new[2] + reset * old[2]).tanh()
+
+
+def lstm_cell(x, state, w_ih, w_hh, b_ih, b_hh):
+    write, keep, new, show = (linear(x, w_ih, b_ih) + linear(state[0], w_hh, b_hh)).chunk(4, 1)
+    cell = keep.sigmoid() * state[1] + write.sigmoid() * new.tanh()
+    return show.sigmoid() * cell.tanh(), cell
 
 
 def answering(value):

@@ -45,7 +45,7 @@ def assert_no_rank_is_left():
         pytest.param(
             ("--model.compile", "true", "--trainer.precision", "bf16-mixed"),
             1,
-            marks=runs.needs_compiler,
+            marks=[runs.needs_compiler, pytest.mark.long],
         ),
     ],
     ids=["statistics", "compiled_bf16"],
@@ -62,8 +62,10 @@ def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signall
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_so_do_those_of_every_algorithm():
     assert run_program("-m", "tests.support.on_two_ranks", program=[sys.executable]).stderr == ""
+    assert CASES.keys() >= ROSTER.keys()
     for name in CASES | FEATURES:
         runs.assert_same_run(f"{name}/straight", f"{name}/stopped")
         first, second = (json.loads(Path(f"{name}/rank{k}.json").read_text()) for k in (0, 1))

@@ -35,7 +35,8 @@ def busy_run(member, run_dir, stop=None, *, env=None, trainer=None, **settings):
 
 
 def assert_resumes_exactly(member, caplog, **settings):
-    for stop in STOPS:
+    # They all share one loop, so DQN and PPO take every stop, and the others two.
+    for stop in STOPS if member in (ROSTER["dqn"], ROSTER["ppo"]) else (9, 10):
         assert runs.clock(busy_run(member, "stopped", stop, **settings))["steps"] < 600
     assert_same_run(
         busy_run(member, "straight", **settings), busy_run(member, "stopped", **settings)

@@ -8,6 +8,7 @@ import lightning_rl as rl
 from lightning_rl.training.update import wide_products
 from lightning_rl.training.update.compiling import Compiled
 from lightning_rl.training.update.cpu_graphs import product
+from lightning_rl.training.update.updater import Updater
 from tests.support import runs
 
 
@@ -53,18 +54,27 @@ def test_a_graph_calls_blas_only_for_its_wide_products():
     assert not shapes & {(21, 3), (9, 3)}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=runs.needs_compiler)])
+@runs.traced
+@pytest.mark.parametrize("compiled", [False, True])
 def test_wide_products_give_the_same_weights_through_the_best_library(compiled, monkeypatch):
     def weights(**settings):
         model = rl.DQN(optimizer="sgd", lr=0.01, hidden_sizes=[256, 256], **settings)
         pace = {"total_steps": 176, "batch_size": 64, "updates_per_round": 1}
         return runs.checkpoint(runs.train(model, "CartPole-v1", **pace))["state_dict"]
 
+    def noted(*arguments):
+        precisions.append(torch.backends.mkldnn.matmul.fp32_precision)
+        return update(*arguments)
+
+    precisions, update = [], Updater._runner
+    monkeypatch.setattr(Updater, "_runner", noted)
+    # Any processor can take that path, unless it would round.
+    is_taken = wide_products._keeps_every_bit()
+    monkeypatch.setattr(wide_products, "prefers_onednn", lambda: is_taken)
     chosen = weights(compile=compiled)
-    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
     monkeypatch.setattr(wide_products, "prefers_onednn", lambda: False)
     assert_close(chosen, weights(), atol=1e-6, rtol=1e-4)
+    assert precisions == ["bf16" if is_taken else "none"] * 7 + ["none"] * 7
 
 
 def test_only_wide_products_go_through_onednn(monkeypatch):
