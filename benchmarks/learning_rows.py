@@ -147,7 +147,7 @@ _cheetah = (
     "--evaluation.episodes=3 --model.average_updates=null --model.clip_observations=10"
 )
 _scaled = f"{_cheetah} --model.normalize_observations=true --data.warmup_steps=5000"
-_scaled += " --model.normalize_rewards=false"
+_scaled += " --model.normalize_rewards=false --model.n_step=1 --model.epsilon=0"
 _sac = Row("sac", published="6,156", episodes=10, flags=f"{_scaled} --model.temperature=0.2")
 _ppo = Row("ppo_mujoco", episodes=10)
 MUJOCO = {

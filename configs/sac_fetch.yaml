@@ -14,6 +14,8 @@ model:
     normalize_rewards: false
     clip_observations: 10.0
     average_updates: null
+    epsilon: 0.0
+    n_step: 1
 data:
   env: {id: "gymnasium_robotics:FetchReach-v4", num_envs: 1}
   buffer:

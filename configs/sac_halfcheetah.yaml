@@ -14,6 +14,7 @@ model:
     normalize_observations: false
     normalize_rewards: false
     average_updates: null
+    epsilon: 0.0
 data:
   env: {id: HalfCheetah-v5, num_envs: 1}
   buffer:

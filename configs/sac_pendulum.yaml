@@ -14,6 +14,8 @@ model:
     normalize_observations: false
     normalize_rewards: false
     average_updates: null
+    epsilon: 0.0
+    correct_returns: false
 data:
   env: {id: Pendulum-v1, num_envs: 1}
   buffer:

@@ -11,10 +11,8 @@ from torch import Tensor
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
-from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree, leaves
 from lightning_rl.core.records import Actions, Batch
-from lightning_rl.functional.exploration import HeldNoise
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.training.update.optimizers import OptimizerSpec
@@ -26,8 +24,6 @@ class ActorCritic(Algorithm):
     Args:
         lr: The learning rate of every network: a number or a schedule.
         target_tau: Target networks move this share of the way at a time.
-        longest_noise: In training an action's noise is held for k steps, up to this many, with a
-            chance in proportion to 1 / k².
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments, such as `eps`.
@@ -39,7 +35,6 @@ class ActorCritic(Algorithm):
     scores_are_values = False
     default_pace: ClassVar = {"steps_per_round": 8, "updates_per_round": 8, "batch_size": 128}
     adjustable = (*Algorithm.adjustable, "lr", "target_tau", "max_grad_norm", "optimizer_kwargs")
-    rank_attributes: ClassVar = {"held": "held_noise.held"}
 
     # How many continuous dimensions an action has.
     actions: int
@@ -49,7 +44,6 @@ class ActorCritic(Algorithm):
         *,
         lr: ScheduleLike = 1e-3,
         target_tau: float = 0.01,
-        longest_noise: int = 1,
         max_grad_norm: float | None = None,
         optimizer: str = "adam",
         optimizer_kwargs: dict[str, Any] | None = None,
@@ -58,13 +52,6 @@ class ActorCritic(Algorithm):
     ) -> None:
         super().__init__(**kwargs)
         self.target_tau = checks.number("model.target_tau", target_tau, low=0, high=1, above=True)
-        is_held = checks.count("model.longest_noise", longest_noise) > 1
-        if is_held and type(self).with_noise is ActorCritic.with_noise:
-            raise UsageError(
-                f"model.longest_noise={longest_noise} needs {type(self).__name__}.with_noise, "
-                "which gives its actions under a given noise. Write that, or set it to 1."
-            )
-        self.held_noise = HeldNoise(longest_noise) if is_held else None
         self.critic_keys = checks.names("model.critic_keys", critic_keys)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
@@ -81,10 +68,7 @@ class ActorCritic(Algorithm):
         return Actions(self.random_actions(len(episode_start), action_mask))
 
     def explore(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
-        if self.held_noise is None:
-            return self.sampled_actions(self.rng, obs, action_mask)
-        noise = self.held_noise.draw(self.rng, len(leaves(obs)[0]), self.actions)
-        return self.with_noise(self.rng, obs, action_mask, noise)
+        return self.sampled_actions(self.rng, obs, action_mask)
 
     @torch.no_grad()
     def sampled_actions(

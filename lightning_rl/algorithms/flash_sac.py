@@ -58,6 +58,7 @@ class FlashSAC(RememberingInReplay, ActorCritic):
 
     default_pace: ClassVar = ActorCritic.default_pace | {"warmup_steps": 2000}
     adjustable = (*ActorCritic.adjustable, "target_std")
+    rank_attributes: ClassVar = {"held": "held_noise.held"}
 
     support: Tensor
 
@@ -76,12 +77,7 @@ class FlashSAC(RememberingInReplay, ActorCritic):
         normalize_rewards: bool | str = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            longest_noise=longest_noise,
-            lr=lr,
-            normalize_rewards=normalize_rewards,
-            **kwargs,
-        )
+        super().__init__(lr=lr, normalize_rewards=normalize_rewards, **kwargs)
         if self._scales_rewards is False:
             raise UsageError("FlashSAC's values have a fixed range: set normalize_rewards to true.")
         self.actor_width = checks.count("model.actor_width", actor_width)
@@ -95,7 +91,7 @@ class FlashSAC(RememberingInReplay, ActorCritic):
         std = checks.number("model.target_std", target_std, low=0, above=True)
         self.entropy_per_dimension = math.log(2 * math.pi * math.e * std**2) / 2
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
-        self.held_noise = HeldNoise(longest_noise)  # Also for 1, as stored runs drew that way.
+        self.held_noise = HeldNoise(checks.count("model.longest_noise", longest_noise))
 
     def build(self, spaces: Spaces) -> None:
         self.actions = actions = continuous_count(spaces.action)
@@ -114,6 +110,11 @@ class FlashSAC(RememberingInReplay, ActorCritic):
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.critics.forward(obs, self.greedy(obs, None))[..., -1].mean(dim=0)
+
+    @torch.no_grad()
+    def explore(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:
+        noise = self.held_noise.draw(self.rng, len(nested.leaves(obs)[0]), self.actions)
+        return self.with_noise(self.rng, obs, action_mask, noise)
 
     def with_noise(
         self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None, noise: np.ndarray

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
-from lightning_rl.algorithms.actor_critic import ActorCritic
+from lightning_rl.algorithms.parts.twin_critic import TwinCritic
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core.actions import continuous_count, discrete_counts
 from lightning_rl.core.errors import UsageError
@@ -34,7 +34,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 _MOST_COMBINATIONS = 1024
 
 
-class SAC(RememberingInReplay, ActorCritic):
+class SAC(RememberingInReplay, TwinCritic):
     """SAC with a learned temperature (Haarnoja et al., 2018).
 
     Each critic has a second output that leaves the entropy out, so `value` is of rewards alone.
@@ -62,13 +62,13 @@ class SAC(RememberingInReplay, ActorCritic):
     """
 
     action_spaces = (Box, Dict, Tuple)
-    adjustable = (*ActorCritic.adjustable, "target_entropy", "choice_entropy", "dropped_quantiles")
+    adjustable = (*TwinCritic.adjustable, "target_entropy", "choice_entropy", "dropped_quantiles")
 
     def __init__(
         self,
         *,
         hidden_sizes: Sequence[int] = (128, 128),
-        temperature: float = 0.02,
+        temperature: float = 0.1,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
         choice_entropy: float = 0.2,
@@ -121,6 +121,9 @@ class SAC(RememberingInReplay, ActorCritic):
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self._q(obs, self.greedy(obs, action_mask))[..., -1].mean(dim=0)
+
+    def target_value(self, obs: Tree, action: Tensor) -> Tensor:
+        return self._q(obs, action, of_target=True)[..., -1].mean(dim=0)
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
         return self.action_chances(obs, action_mask) if self.counts else None
@@ -248,11 +251,12 @@ class SAC(RememberingInReplay, ActorCritic):
         """Return the outputs as [2, B, values], or with discrete actions [2, B, J, values]."""
         return outputs.unflatten(2, (-1, self._values)) if self.counts else outputs
 
-    def _q(self, obs: Tree, action: Tensor) -> Tensor:
+    def _q(self, obs: Tree, action: Tensor, *, of_target: bool = False) -> Tensor:
         """Return the critics' outputs [2, B, values] for `action`."""
+        critics: Callable[..., Tensor] = self.target if of_target else self.critics.forward
         if not (branches := len(self.counts)):
-            return self.critics.forward(obs, action)
-        q = self._by_combination(self.critics.forward(obs, action[:, branches:]))
+            return critics(obs, action)
+        q = self._by_combination(critics(obs, action[:, branches:]))
         return _of_combination(q, joint_index(action[:, :branches], self.counts))
 
     def _soft_value(self, q: Tensor, log_p: Tensor | None) -> Tensor:

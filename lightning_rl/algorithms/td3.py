@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_rl.algorithms.actor_critic import ActorCritic
+from lightning_rl.algorithms.parts.twin_critic import TwinCritic
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core.actions import continuous_count
 from lightning_rl.core.nested import Tree
@@ -21,7 +21,7 @@ from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 
-class TD3(RememberingInReplay, ActorCritic):
+class TD3(RememberingInReplay, TwinCritic):
     """A deterministic actor, against the lower of two critics (Fujimoto et al., 2018).
 
     Noises are in units where an action's bounds are ±1.
@@ -40,7 +40,7 @@ class TD3(RememberingInReplay, ActorCritic):
         >>> model = rl.TD3(exploration_noise=0.2, hidden_sizes=[256, 256])
     """
 
-    adjustable = (*ActorCritic.adjustable, "exploration_noise", "target_noise", "target_noise_clip")
+    adjustable = (*TwinCritic.adjustable, "exploration_noise", "target_noise", "target_noise_clip")
 
     def __init__(
         self,
@@ -72,6 +72,10 @@ class TD3(RememberingInReplay, ActorCritic):
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.critics.forward(obs, self.greedy(obs, None)).mean(dim=(0, 2))
+
+    def target_value(self, obs: Tree, action: Tensor) -> Tensor:
+        values: Tensor = self.target(obs, action)
+        return values.mean(dim=(0, 2))
 
     def with_noise(
         self, rng: np.random.Generator, obs: Tree, action_mask: np.ndarray | None, noise: np.ndarray

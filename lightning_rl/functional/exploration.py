@@ -106,6 +106,20 @@ class HeldEpsilonGreedy:
         mask: np.ndarray | None,
         episode_start: Sequence[bool],
     ) -> np.ndarray:
+        explores, scores = self.draw(rng, epsilon, shape, episode_start)
+        if not (count := np.count_nonzero(explores)):
+            return greedy()
+        random = best_legal(scores, mask)
+        return random if count == len(explores) else np.where(explores, random, greedy())
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        epsilon: float,
+        shape: tuple[int, int],
+        episode_start: Sequence[bool],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return which environments explore [N], and their scores [N, A] from 0 to 1."""
         left, scores = self.held
         if len(left) != shape[0]:
             left, scores = self.held = np.zeros(shape[0], int), np.zeros(shape)
@@ -113,15 +127,15 @@ class HeldEpsilonGreedy:
         total = self._chances[longest - 1]
         begins = rng.random(shape[0]) < epsilon / (epsilon + (1 - epsilon) * longest / total)
         if not (np.count_nonzero(begins) or np.count_nonzero(left)):
-            return greedy()
+            return begins, scores
         left = np.where(episode_start, 0, left)
         if count := np.count_nonzero(begins := begins & (left == 0)):
             scores = scores.copy()
             left[begins] = 1 + self._chances.searchsorted(total * rng.random(count))
             scores[begins] = rng.random((count, shape[1]))
-        explores, random = left > 0, best_legal(scores, mask)
+        explores = left > 0
         self.held = (left - explores, scores)
-        return random if explores.all() else np.where(explores, random, greedy())
+        return explores, scores
 
 
 class HeldNoise:

@@ -8,12 +8,12 @@ from typing import Any
 
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "Algorithm": {"clip_observations": 10.0, "center_rewards": False, "average_updates": None},
-    "QLearner": {"correct_returns": False},
+    "CorrectsReturns": {"correct_returns": False},
     "ValueLearner": {"normalize_layers": False},
     "DQN": {"longest_hold": 1, "act_on_mean": False},
     "PPO": {"kl_limit": None},
     "PQN": {"correct_returns": False},
-    "ActorCritic": {"longest_noise": 1},
+    "TwinCritic": {"epsilon": 0.0},
     "SAC": {"act_on_mean": False},
     "BehaviorCloning": {"components": 1},
     "IQL": {"normalize_advantages": False, "follow_policy": False},

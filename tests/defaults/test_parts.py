@@ -8,7 +8,7 @@ from pytest import approx
 from torch import tensor
 
 import lightning_rl as rl
-from lightning_rl.algorithms.parts.q_learner import corrected
+from lightning_rl.algorithms.parts.corrected_returns import corrected
 from lightning_rl.buffers.base import BufferNeeds
 from lightning_rl.buffers.reading.folding import INNER
 from lightning_rl.functional.exploration import HeldEpsilonGreedy

@@ -145,8 +145,13 @@ def small_hyper(**kwargs):
     return rl.HyperAgent(**(defaults | {"noise_std": 0.05} | kwargs))
 
 
+# The actor-critics' first random actions, for a run of a few hundred steps.
+BRIEF_HOLDS = {"epsilon": rl.Schedule(1.0, 0.0, steps=200), "longest_hold": 4, "n_step": 1}
+
+
 def small_sac(**kwargs):
-    return rl.SAC(**({"hidden_sizes": [32], "target_tau": 0.2, "temperature": 0.05} | kwargs))
+    defaults = {"hidden_sizes": [32], "target_tau": 0.2, "temperature": 0.05}
+    return rl.SAC(**(defaults | BRIEF_HOLDS | kwargs))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pytest
 import lightning_rl as rl
 from lightning_rl.core import nested
 from tests.support import runs, tiny_envs
-from tests.support.algorithms import Member, small_dqn, small_ppo, small_sac
+from tests.support.algorithms import BRIEF_HOLDS, Member, small_dqn, small_ppo, small_sac
 
 COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
 
@@ -67,7 +67,7 @@ def _offline_then_online(env, steps):
 
 
 ONLINE = {
-    "td3": Feature(_with(rl.TD3, hidden_sizes=[32], target_tau=0.3), True),
+    "td3": Feature(_with(rl.TD3, hidden_sizes=[32], target_tau=0.3, **BRIEF_HOLDS), True),
     "tqc": Feature(_with(small_sac, quantiles=5, dropped_quantiles=1), True),
     "flash_sac": Feature(_with(rl.FlashSAC, **_FLASH), True),
     "pqn": Feature(_pqn),

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import lightning_rl as rl
-from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.networks.reward_scales import BoundingScale, ReturnScale
 from lightning_rl.training.ranks import Ranks
 from tests.support import runs
@@ -59,15 +58,6 @@ def test_declared_attributes_are_resumed_beside_those_of_the_bases():
     fit(resumed := Turns(), 112, run_dir="run")
     assert resumed.acted == 112
     assert runs.weight_bytes("run") == runs.weight_bytes(fit(Turns(), 112))
-
-
-def test_noise_that_an_actor_critic_cannot_hold_is_refused():
-    class Plain(rl.TD3):
-        with_noise = ActorCritic.with_noise
-
-    Plain(longest_noise=1)
-    with pytest.raises(rl.UsageError, match=r"longest_noise=4 needs Plain\.with_noise"):
-        Plain(longest_noise=4)
 
 
 def test_flash_sac_draws_a_length_also_for_noise_that_it_does_not_hold():

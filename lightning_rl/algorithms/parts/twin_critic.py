@@ -1,0 +1,59 @@
+"""What SAC and TD3 share."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from lightning_rl.algorithms.actor_critic import ActorCritic
+from lightning_rl.algorithms.parts.corrected_returns import CorrectsReturns
+from lightning_rl.core.nested import Tree
+from lightning_rl.core.records import Actions
+from lightning_rl.functional.exploration import HeldEpsilonGreedy
+from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
+from lightning_rl.settings import checks
+
+
+class TwinCritic(CorrectsReturns, ActorCritic):
+    """Begins with random actions that it holds, since fresh noise at each step goes nowhere.
+
+    Args:
+        n_step: Rewards summed before a target bootstraps.
+        epsilon: The share of steps whose continuous actions are random: a number or a schedule.
+        longest_hold: Such an action is held for k steps, up to `epsilon` times this, with a chance
+            in proportion to 1 / k.
+    """
+
+    adjustable = (*ActorCritic.adjustable, "correct_returns", "epsilon")
+    rank_attributes: ClassVar = {"held": "explorer.held"}
+
+    def __init__(
+        self,
+        *,
+        n_step: int = 3,
+        epsilon: ScheduleLike = Schedule(1.0, 0.0, steps=4000),
+        longest_hold: int = 64,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(n_step=n_step, **kwargs)
+        self.epsilon = as_schedule("model.epsilon", epsilon, high=1)
+        self.explorer = HeldEpsilonGreedy(checks.count("model.longest_hold", longest_hold))
+
+    def target_value(self, obs: Tree, action: Tensor) -> Tensor:
+        """Return the target critics' mean value of rewards alone [B]."""
+        raise NotImplementedError
+
+    def gaps(self, obs: Tree, action_mask: Tensor | None, action: Tensor) -> Tensor:
+        best = self.greedy(obs, action_mask)
+        return self.target_value(obs, best) - self.target_value(obs, action)
+
+    def act(
+        self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
+    ) -> Actions:
+        chosen = super().act(obs, action_mask, episode_start)
+        if self.warm_start is None and (epsilon := self.epsilon.at(self.clock)):
+            shape = (len(episode_start), self.actions)
+            explores, scores = self.explorer.draw(self.rng, epsilon, shape, episode_start)
+            chosen.action[explores, -self.actions :] = 2 * scores[explores] - 1
+        return chosen
