@@ -6,7 +6,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Dict, Discrete
 from torch import Tensor
 
 from lightning_rl.algorithms.parts.q_heads import (
@@ -18,6 +18,7 @@ from lightning_rl.algorithms.parts.q_heads import (
 )
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.algorithms.value_learning import ValueLearner
+from lightning_rl.buffers.reading.hindsight import DESIRED
 from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
@@ -40,6 +41,7 @@ from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 _WIDE_RANGE = (-100.0, 100.0)
+_LONGEST_HOLD = 64
 
 
 class DQN(RememberingInReplay, ValueLearner):
@@ -54,7 +56,8 @@ class DQN(RememberingInReplay, ValueLearner):
 
     Args:
         longest_hold: A random action is held for up to `epsilon` times this many steps, which
-            reaches places that dithering does not.
+            reaches places that dithering does not. "auto" is 64, or 1 where observations name a
+            goal: those are learned from the variety of what was reached, which holding narrows.
         separate_streams: With `dueling`, the value has hidden layers of its own.
         noisy: Explore by learned noise on the weights after the encoder. `epsilon` still applies.
         noisy_sigma: The noise's scale at the start. The papers' 0.5 inflates the values of
@@ -85,7 +88,7 @@ class DQN(RememberingInReplay, ValueLearner):
     def __init__(
         self,
         *,
-        longest_hold: int = 64,
+        longest_hold: int | str = checks.AUTO,
         separate_streams: bool = False,
         noisy: bool = False,
         noisy_sigma: float = 0.1,
@@ -99,8 +102,7 @@ class DQN(RememberingInReplay, ValueLearner):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        is_held = checks.count("model.longest_hold", longest_hold) > 1
-        self.explorer = HeldEpsilonGreedy(longest_hold) if is_held else None
+        self.longest_hold = checks.count_or_auto("model.longest_hold", longest_hold)
         self.separate_streams = checks.flag("model.separate_streams", separate_streams)
         self.noisy = checks.flag("model.noisy", noisy)
         self.noisy_sigma = checks.number("model.noisy_sigma", noisy_sigma, low=0)
@@ -127,6 +129,10 @@ class DQN(RememberingInReplay, ValueLearner):
         return super().make_reward_scale(spaces)
 
     def build(self, spaces: Spaces) -> None:
+        if (hold := self.longest_hold) == checks.AUTO:
+            has_goal = isinstance(spaces.observation, Dict) and DESIRED in spaces.observation.spaces
+            hold = 1 if has_goal else _LONGEST_HOLD
+        self.explorer = HeldEpsilonGreedy(hold) if hold > 1 else None
         (self.actions,) = discrete_counts(spaces.action)
         self.online = QNetwork(
             self.make_encoder(),

@@ -64,6 +64,10 @@ def flag_or_auto(key: str, value: Any) -> bool | str:
     raise UsageError(f"{key}={value!r} is not allowed. Give true, false or auto.")
 
 
+def count_or_auto(key: str, value: Any, *, low: int = 1) -> Any:
+    return value if isinstance(value, str) and value == AUTO else count(key, value, low=low)
+
+
 def choice(key: str, value: Any, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value

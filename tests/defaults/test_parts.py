@@ -133,3 +133,17 @@ def test_the_policy_is_the_average_and_training_goes_on_from_its_own_weights():
         assert torch.equal(trained[name], plain["state_dict"][name])
         assert torch.equal(averaged["state_dict"][name], weights)
         assert not torch.equal(weights, trained[name])
+
+
+@pytest.mark.parametrize("make", [rl.SAC, rl.TD3])
+def test_an_actor_critic_begins_by_holding_its_random_actions(make):
+    """Fresh uniform actions take the car no further than about 0."""
+    buffer, given = rl.PrioritizedReplayBuffer(3000), {"total_steps": 2000, "warmup_steps": 3000}
+    runs.train(make(hidden_sizes=[4]), "MountainCarContinuous-v0", buffer=buffer, **given)
+    assert buffer.get(np.arange(1990)).reward.max() > 90
+
+
+def test_dqn_holds_no_action_where_there_is_a_goal():
+    for env, is_held in ((tiny_envs.Line, False), ("CartPole-v1", True)):
+        (model := rl.DQN()).build_for(rl.RLDataModule(env).read_spaces())
+        assert (model.explorer is not None) == is_held

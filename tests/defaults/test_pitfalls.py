@@ -20,9 +20,10 @@ pytestmark = pytest.mark.slow
         ("ledge", "rainbow", [0.99**2 * 10, *[4] * 4], 0.5),
     ],
 )
-def test_the_values_are_true(name, config, values, error):
+@pytest.mark.parametrize("seed", range(3))
+def test_the_values_are_true(name, config, values, error, seed):
     """A lottery's mean is only known as well as the steps that were taken show it."""
-    policy, is_right = PITFALLS[name].run(config, 0)
+    policy, is_right = PITFALLS[name].run(config, seed)
     assert is_right
     module, env = policy.module, PITFALLS[name].make(config)
     scores = module.action_scores(module.tensors(env.shown[:1]), None).detach().numpy()
@@ -42,8 +43,9 @@ def test_the_values_are_true(name, config, values, error):
         ("constant", "bc"),
     ],
 )
-def test_the_policy_is_right(name, config):
-    assert PITFALLS[name].run(config, 0)[1]
+@pytest.mark.parametrize("seed", range(3))
+def test_the_policy_is_right(name, config, seed):
+    assert PITFALLS[name].run(config, seed)[1]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from lightning_rl.envs.config import NO_ENV, EnvConfig, settings_of_changes
 from lightning_rl.envs.playing import Score, allow_restart
 from lightning_rl.envs.records import EnvFailure
 from lightning_rl.runs.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY, run_info
+from lightning_rl.schedules import Clock
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
@@ -37,12 +38,17 @@ from lightning_rl.training.reporting.metrics import (
 )
 from lightning_rl.training.reporting.scorer import Playing, Scorer, apart
 
+_USUAL_GAP = 5000
+# Under "auto", training takes this many steps for each one evaluated, once the run is that long.
+_TRAINED_PER_PLAYED = 4
+
 
 class Evaluator(Listener):
     """Plays the same seeded episodes every so often, and once more when the run ends.
 
     Args:
-        every_steps: Environment steps between evaluations. 0 turns them off.
+        every_steps: Environment steps between evaluations. 0 turns them off. "auto" is 5,000, and
+            where episodes are long it grows with the run, so that training keeps most of the time.
         episodes: Episodes in each, shared among the ranks.
         max_episode_steps: Where an episode is cut off. By default at the environment's time limit,
             or after 27,000 steps if it has none.
@@ -64,7 +70,7 @@ class Evaluator(Listener):
     @explaining_arguments
     def __init__(
         self,
-        every_steps: int = 5000,
+        every_steps: int | str = AUTO,
         episodes: int = 10,
         max_episode_steps: int | None = None,
         *,
@@ -76,7 +82,7 @@ class Evaluator(Listener):
         stop_at: float | None = None,
         deterministic: bool | str = AUTO,
     ) -> None:
-        self.every_steps = checks.count("evaluation.every_steps", every_steps, low=0)
+        self.every_steps = checks.count_or_auto("evaluation.every_steps", every_steps, low=0)
         self.episodes = checks.count("evaluation.episodes", episodes)
         if max_episode_steps is not None:
             max_episode_steps = checks.count("evaluation.max_episode_steps", max_episode_steps)
@@ -93,22 +99,25 @@ class Evaluator(Listener):
         self.deterministic = checks.flag_or_auto("evaluation.deterministic", deterministic)
         self._latest = -math.inf
         self._evaluated_at: int | None = None
+        self._earliest = 0
 
     def env_of(self, trainer: pl.Trainer) -> EnvConfig:
         return data_of(trainer).env.changed(self._changes, "evaluation.env")
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         self._latest, self._evaluated_at, self._may_draw = -math.inf, None, True
+        self._earliest = 0
         if self.env and stage != TrainerFn.TESTING:
             require_spaces(self.env_of(trainer), data_of(trainer).spaces, "evaluation.env")
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"evaluated_at": self._evaluated_at}
+        state = {"evaluated_at": self._evaluated_at, "earliest": self._earliest}
         return state if self.stop_at is None else state | {"latest": self._latest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._latest = state_dict.get("latest", -math.inf)
         self._evaluated_at = state_dict.get("evaluated_at")
+        self._earliest = state_dict.get("earliest", 0)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         trainer.should_stop |= self.is_reached
@@ -144,9 +153,14 @@ class Evaluator(Listener):
     ) -> None:
         self._evaluate_if_due(trainer)
 
+    def _is_due(self, clock: Clock) -> bool:
+        if self.every_steps != AUTO:
+            return clock.due(self.every_steps)
+        return clock.due(_USUAL_GAP) and (clock.finished or clock.steps >= self._earliest)
+
     def _evaluate_if_due(self, trainer: pl.Trainer) -> None:
         clock = clock_of(trainer)
-        if not clock.due(self.every_steps) or (scorer := self._scorer(trainer)) is None:
+        if not self._is_due(clock) or (scorer := self._scorer(trainer)) is None:
             return
         with timing(trainer, "evaluating"):
             score = scorer.score(learner_of(trainer))
@@ -157,6 +171,8 @@ class Evaluator(Listener):
                 Ranks(trainer).first(lambda: log_pictures(trainer, "eval/video", *film()))
         metrics = self.measure("eval", score)
         self._latest, self._evaluated_at = score.mean_return, clock.steps
+        gap = min(_TRAINED_PER_PLAYED * sum(score.lengths), clock.steps // _TRAINED_PER_PLAYED)
+        self._earliest = clock.steps + gap
         trainer.should_stop |= self.is_reached
         log_metrics(trainer, metrics)
         for listener in callbacks_of(trainer, Listener):

@@ -39,6 +39,7 @@ from lightning_rl.training.processes.signals import Abandon, StopSignals
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.saving.journals import keep_changed
 from lightning_rl.training.saving.run_folder import RunFolder
+from lightning_rl.training.saving.setbacks import Setbacks
 
 _STATE, _STAGED = "state", f"next.ckpt{files.TEMPORARY_SUFFIX}"
 # Scores from before a change of these cannot be compared with those after it.
@@ -76,7 +77,7 @@ class Checkpointer(Listener):
         self.win_return, self._has_won = win_return, False
         self.enabled = True
         self.signals = StopSignals()
-        self.best_return = -math.inf
+        self.best_return, self._setbacks = -math.inf, Setbacks()
         self._can_rescue = False
         # The newest checkpoint known to be whole, its state folder, and where the run then stood.
         self._newest: Path | None = None
@@ -147,6 +148,7 @@ class Checkpointer(Listener):
             self.best_return = score.mean_return
             with timing(trainer, "saving"), self._writing():
                 self._ranks.first(lambda: self._write_best(trainer))
+        self._setbacks.judge(trainer, score, self.best_return)
 
     def save(self, trainer: pl.Trainer, name: str = LAST) -> None:
         """Write the ranks' files, then the checkpoint that names them, then rename it into place.
