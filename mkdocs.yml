@@ -42,6 +42,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - from-stable-baselines3.md
+      - questions.md
       - troubleshooting.md
       - real-task.md
       - custom-environment.md
