@@ -1,7 +1,7 @@
 """From logged columns to `Steps`. What does not fit the spaces is refused by row and field."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,12 @@ def as_steps(columns: Columns, spaces: Spaces, mask_key: str | None = None) -> S
     if LEARNING_REWARDS in columns:
         steps.extras[LEARNING_REWARDS] = table.numbers(LEARNING_REWARDS, reward.shape[1:], "f")
     return steps
+
+
+def signals_of(columns: Columns, names: Sequence[str]) -> np.ndarray:
+    """Return [M, names]."""
+    table = _Table(columns)
+    return np.column_stack([table.numbers(name, (), np.float32) for name in names])
 
 
 def require_same_bounds(stated: Any, wanted: Any) -> None:
@@ -128,7 +134,8 @@ class _Table:
         others = [x for x in self._columns if not is_field(x) or x.split(".")[0] == field]
         if nearest := difflib.get_close_matches(missing, others, n=1):
             return f"Rename '{nearest[0]}', if that is it."
-        return f"Add it, with {MEANINGS[field]}. It has: {', '.join(sorted(self._columns))}."
+        meaning = MEANINGS.get(field, "its value at each step")
+        return f"Add it, with {meaning}. It has: {', '.join(sorted(self._columns))}."
 
 
 def _actions(table: _Table, spaces: Spaces) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Logged steps as named arrays with a row for each step, in the environment's own units."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ OBSERVATIONS, ACTIONS, REWARDS = "observations", "actions", "rewards"
 NEXT_OBSERVATIONS, TERMINATIONS, TRUNCATIONS = "next_observations", "terminations", "truncations"
 MASKS, NEXT_MASKS = "action_masks", "next_action_masks"
 LEARNING_REWARDS = "learning_rewards"
+# Extra fields of logged `Steps`: a table's episode numbers, and further numbers such as costs.
+EPISODES, SIGNALS = "episodes", "signals"
 MEANINGS = {
     OBSERVATIONS: "what was seen before each action",
     ACTIONS: "what was done at each step",
@@ -44,9 +46,9 @@ def is_field(name: str) -> bool:
     return name.split(".")[0] in MEANINGS
 
 
-def fingerprint_of(columns: Columns) -> str:
+def fingerprint_of(columns: Columns, signals: Collection[str] = ()) -> str:
     digest = hashlib.sha256()
-    for name in sorted(filter(is_field, columns)):
+    for name in sorted(x for x in columns if is_field(x) or x in signals):
         if (values := columns[name]).dtype.kind in "biuf":
             digest.update(f"{name} {values.dtype} {values.shape}".encode())
             digest.update(np.ascontiguousarray(values).data)

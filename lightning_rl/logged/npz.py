@@ -3,6 +3,7 @@
 import math
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,12 @@ from lightning_rl.logged.columns import Columns, is_field, require_room
 from lightning_rl.system.files import write_output
 
 
-def read_npz(path: Path, readers: int) -> Columns:
-    """Other arrays than those of steps are named, for messages, but not read."""
+def read_npz(path: Path, readers: int, signals: Collection[str] = ()) -> Columns:
+    """Other arrays than those of steps and `signals` are named, for messages, but not read."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = {x.removesuffix(".npy"): x for x in archive.namelist()}
-            wanted = {name: x for name, x in members.items() if is_field(name)}
+            wanted = {name: x for name, x in members.items() if is_field(name) or name in signals}
             require_room(sum(_size(archive, member) for member in wanted.values()), readers)
             return dict.fromkeys(members, np.zeros(0)) | {
                 name: np.lib.format.read_array(archive.open(member), allow_pickle=False)

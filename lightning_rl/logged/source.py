@@ -13,10 +13,14 @@ from lightning_rl.core.actions import action_decoder
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import Spaces, as_space, leaf_spaces, space_to_plain
-from lightning_rl.logged.checking import as_steps, require_same_bounds
-from lightning_rl.logged.columns import Columns, fingerprint_of, flattened
+from lightning_rl.logged.checking import as_steps, require_same_bounds, signals_of
+from lightning_rl.logged.columns import SIGNALS, Columns, fingerprint_of, flattened
 from lightning_rl.logged.minari_datasets import open_minari, read_minari, readable_part
 from lightning_rl.logged.npz import read_npz
+from lightning_rl.logged.tables.paths import looks_like_table
+from lightning_rl.logged.tables.schema import Schema
+from lightning_rl.logged.tables.source import TableLogs
+from lightning_rl.settings.recording import as_setting
 
 # What a run's settings say of arrays that were given from Python.
 _ARRAYS = "(arrays)"
@@ -27,20 +31,36 @@ def is_npz(name: str) -> bool:
 
 
 class Logs:
-    """A `.npz` file, a Minari dataset's id or folder, or a mapping of arrays."""
+    """A `.npz` file, a Minari dataset's id or folder, a mapping of arrays, or a table.
 
-    def __init__(self, given: Any) -> None:
-        if not isinstance(given, str | os.PathLike | Mapping):
+    Args:
+        columns: A table's `data.columns`.
+        like: The table that a policy learned from. This one is then read in the same way.
+    """
+
+    def __init__(self, given: Any, columns: Any = None, *, like: Schema | None = None) -> None:
+        is_named, is_frame = isinstance(given, str | os.PathLike), hasattr(given, "iloc")
+        if not (is_named or is_frame or isinstance(given, Mapping)):
             raise UsageError(
-                f"data.dataset is a {type(given).__name__}. Give a .npz file, a Minari id, or a "
-                "dict of arrays."
+                f"data.dataset is a {type(given).__name__}. Give a .npz file, a Minari id, a "
+                "dict of arrays, a CSV or Parquet file, or a DataFrame."
             )
-        self._arrays = given if isinstance(given, Mapping) else None
-        self.name = _ARRAYS if isinstance(given, Mapping) else os.fspath(given)
+        self._arrays = None if is_named else given
+        self.name = os.fspath(given) if is_named else _ARRAYS
+        path, self.columns = Path(self.name).expanduser(), as_setting(columns)
+        self.table: TableLogs | None = None
+        if is_frame or columns is not None or looks_like_table(path):
+            source = self._arrays if self.name == _ARRAYS else path
+            self.table = TableLogs(source, columns, like)
+        # The names of further columns or arrays, which `read` gives as the extra field SIGNALS.
+        self.signals: tuple[str, ...] = ()
         self._fingerprint: str | None = None
 
     def spaces(self, observation: Any, action: Any) -> tuple[Any, Any]:
         """For a run with no environment, return the spaces that were given, or else its own."""
+        if self.table is not None:
+            with self._naming():
+                observation, action = self.table.spaces(observation, action, self.signals)
         if (observation is None or action is None) and (dataset := self._minari()) is not None:
             action = dataset.action_space if action is None else action
             if observation is None:
@@ -70,8 +90,8 @@ class Logs:
         if is_same_name and not is_same:
             raise UsageError(
                 f"data.dataset={self.name} holds other steps than the run has learned from. Put "
-                "those back, or start a new run, which can take these weights with "
-                "model.warm_start."
+                "those back, and any data.columns, or start a new run, which can take these "
+                "weights with model.warm_start."
             )
         return is_same
 
@@ -79,7 +99,10 @@ class Logs:
         """Return a digest of the steps as they were last read, whatever the dataset is called."""
         if self._fingerprint is None:
             with self._naming():
-                self._fingerprint = fingerprint_of(self._columns(readers=1))
+                if self.table is not None:
+                    self._fingerprint = self.table.read(self.signals, readers=1).fingerprint()
+                else:
+                    self._fingerprint = fingerprint_of(self._columns(readers=1), self.signals)
         return self._fingerprint
 
     def read(self, spaces: Spaces, readers: int = 1, *, mask_key: str | None = None) -> Steps:
@@ -88,14 +111,25 @@ class Logs:
         with self._naming():
             if dataset is not None:
                 require_same_bounds(dataset.action_space, spaces.action)
-            columns = self._columns(readers)
-            self._fingerprint = fingerprint_of(columns)
-            return as_steps(columns, spaces, mask_key)
+            if self.table is not None:
+                table = self.table.read(self.signals, readers)
+                self._fingerprint, extras = table.fingerprint(), table.extras()
+                columns = self.table.columns(table, spaces)
+                del table  # Checking the arrays needs room too.
+            else:
+                columns = self._columns(readers)
+                self._fingerprint = fingerprint_of(columns, self.signals)
+                extras = {SIGNALS: signals_of(columns, self.signals)} if self.signals else {}
+            steps = as_steps(columns, spaces, mask_key)
+        steps.extras |= extras
+        return steps
 
     def _minari(self) -> Any:
         """Only Minari's datasets state their spaces. Return None for any other."""
+        if self.table is not None or self.name == _ARRAYS or is_npz(self.name):
+            return None
         with self._naming():
-            return None if self.name == _ARRAYS or is_npz(self.name) else open_minari(self.name)
+            return open_minari(self.name)
 
     def _columns(self, readers: int) -> Columns:
         if self._arrays is not None:
@@ -103,7 +137,7 @@ class Logs:
         if self.name == _ARRAYS:
             raise UsageError("The run was given arrays from Python, and needs them again.")
         if is_npz(self.name):
-            return read_npz(Path(self.name).expanduser(), readers)
+            return read_npz(Path(self.name).expanduser(), readers, self.signals)
         return read_minari(self.name, readers)
 
     @contextmanager

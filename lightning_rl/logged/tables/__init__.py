@@ -1,0 +1,1 @@
+"""Logs as a table: CSV, Parquet or a DataFrame, with a row for each moment."""
