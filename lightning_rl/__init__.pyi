@@ -18,6 +18,7 @@ from .buffers.base import Buffer as Buffer
 from .buffers.replay import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .buffers.rollout import RolloutBuffer as RolloutBuffer
 from .cli.launching.fit import resume as resume
+from .cli.launching.train import train as train
 from .core.errors import RunError as RunError, UsageError as UsageError
 from .core.records import Actions as Actions, Batch as Batch, Steps as Steps
 from .core.spaces import Spaces as Spaces

@@ -19,13 +19,14 @@ from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.class_paths import ClassSpec
 from lightning_rl.settings.defaults import recording_settings
+from lightning_rl.settings.sb3_hints import Sb3Calls
 from lightning_rl.training import compatibility
 from lightning_rl.training.context import data_of
 from lightning_rl.training.module.hooks import LightningHooks
 from lightning_rl.training.saving import weights
 
 
-class Algorithm(LightningHooks):
+class Algorithm(LightningHooks, Sb3Calls):
     """A subclass gives its networks, its way to act and its losses; the loop does the rest.
 
     Its constructor's arguments are recorded for checkpoints, so they should be plain values.

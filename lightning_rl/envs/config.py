@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from lightning_rl.core.errors import UsageError
+from lightning_rl.envs.copies import Copies, is_env
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.recording import (
@@ -41,7 +42,8 @@ class EnvConfig:
         workers: Processes that share the copies, or a batched simulator's rows. 0 steps them in
             this process.
         reward_weights: Turn a vector reward into one number; by default its objectives are summed.
-        factory: From Python, a function or class to call instead of giving an `id`.
+        factory: From Python, a function or class to call instead of giving an `id`. Given as the
+            `id`, an environment that is made already is copied.
         vectorized: Step one batched simulator of `num_envs` rows: the id's own, or what the class
             or function returns when it is also given `num_envs`.
         action_range: [low, high] for Box actions that lack a bound; each a number, or a list with
@@ -85,6 +87,8 @@ class EnvConfig:
     names: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        if is_env(self.id) and self.factory is None:
+            self.id, self.factory = None, Copies(self.id)
         if callable(self.id) and self.factory is None:
             self.id, self.factory = None, self.id
         if not (isinstance(self.id, str) if self.factory is None else self.id is None):
@@ -143,7 +147,8 @@ class EnvConfig:
         kwargs = given.get("kwargs") or {}
         if not isinstance(kwargs, Mapping):
             raise UsageError(f"{key}.kwargs={kwargs!r} is not allowed. Give keys with values.")
-        given |= {"kwargs": self.kwargs | dict(kwargs), "workers": 0}  # Playing has none.
+        kept = {} if is_env(given.get("id")) else self.kwargs
+        given |= {"kwargs": kept | dict(kwargs), "workers": 0}  # Playing has none.
         return replace(self, **given)
 
     def settings(self) -> dict[str, Any]:
@@ -175,10 +180,16 @@ def settings_of_changes(changes: EnvChanges) -> dict[str, Any] | None:
     return as_setting(given) or None
 
 
+def given_in(config: EnvConfig) -> dict[str, Any]:
+    """Return the settings that are not left to their defaults."""
+    usual = vars(EnvConfig("")) | {"id": None}
+    given = {name: x for name, x in vars(config).items() if repr(x) != repr(usual[name])}
+    return given | ({"num_envs": config.num_envs} if config.has_num_envs else {})
+
+
 def _as_mapping(changes: EnvChanges) -> dict[str, Any]:
     if isinstance(changes, EnvConfig):
-        usual = vars(EnvConfig("")) | {"id": None}
-        return {name: x for name, x in vars(changes).items() if repr(x) != repr(usual[name])}
+        return given_in(changes)
     if isinstance(changes, Mapping | None):
         return dict(changes or {})
     return {"id": changes}

@@ -1,5 +1,6 @@
 """Plots as pictures. Matplotlib is slow to import, so only a run that plots does."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -47,6 +48,17 @@ def tiles(images: Mapping[str, np.ndarray], windows: Mapping[str, Sequence[float
             height, width = image.shape
             axes.plot((x + across + 1) * (width - 1) / 2, (y + down + 1) * (height - 1) / 2, "r-o")
     return _picture(figure)
+
+
+def learning_curve(curves: Mapping[str, Sequence[tuple[int, float]]]) -> bytes:
+    """Draw named series of steps and returns, as a PNG."""
+    figure, file = _figure(7, 2.8), io.BytesIO()
+    axes = figure.add_subplot(xlabel="steps", ylabel="return")
+    for name, points in curves.items():
+        axes.plot(*np.reshape(points, (-1, 2)).T, label=name, marker="." * (len(points) < 50))
+    axes.legend(frameon=False)
+    figure.savefig(file, format="png")
+    return file.getvalue()
 
 
 def _figure(width: float, height: float) -> Any:

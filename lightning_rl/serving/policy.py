@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 
 from lightning_rl.algorithms.base import Algorithm
@@ -26,18 +27,20 @@ from lightning_rl.envs.playing import Move, Score
 from lightning_rl.envs.reading.inputs import Inputs
 from lightning_rl.envs.records import View
 from lightning_rl.logged.recording import Recording
-from lightning_rl.runs.checkpoint_file import read_checkpoint, run_info
+from lightning_rl.runs.checkpoint_file import INFO_KEY, read_checkpoint, run_info, write_checkpoint
 from lightning_rl.serving.onnx import export_onnx
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_module
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders
-from lightning_rl.settings.trust import import_allowed, named_code, require_trusted
+from lightning_rl.settings.sb3_hints import Sb3Calls
+from lightning_rl.settings.trust import foreign_modules, import_allowed, named_code, require_trusted
+from lightning_rl.system.files import require_new
 from lightning_rl.training.actor import Player, play
 from lightning_rl.training.learner import values_of
 from lightning_rl.training.reporting.camera import Camera
 
 
-class Policy:
+class Policy(Sb3Calls):
     """Acts on the CPU, on observations as the environment gives them.
 
     It takes its best actions, unless its run chose draws (see `Evaluator`). The attribute
@@ -45,6 +48,9 @@ class Policy:
 
     With a memory, `act` takes each observation in, and `reset` forgets them. `value` and
     `probabilities` take nothing in, so ask them about an observation before acting on it.
+
+    It can be pickled, and then holds what `save` would write, and its memory. One that `train`
+    returned has its run's folder as `run_dir`.
 
     Examples:
         >>> policy = rl.load_policy("checkpoints/pretrained/ppo_cartpole.ckpt")
@@ -56,6 +62,8 @@ class Policy:
         self,
         module: Algorithm,
         *,
+        env: EnvConfig | None = None,
+        run_dir: Path | None = None,
         allow_import: Collection[str] = (),
         max_episode_steps: int | None = None,
     ) -> None:
@@ -63,7 +71,7 @@ class Policy:
         self.module, self._spaces = module.eval(), module.spaces
         self.observation_space = module.spaces.observation
         self.action_space = module.spaces.action
-        self._allow_import = allow_import
+        self._env, self.run_dir, self._allow_import = env, run_dir, allow_import
         self._max_episode_steps = max_episode_steps
         finds_masks = (module.env_settings or {}).get("find_masks") is not False
         reader = partial(Inputs, module.spaces, finds_masks=finds_masks)
@@ -194,6 +202,22 @@ class Policy:
             overwrite=overwrite,
         )
 
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write a checkpoint for `load_policy`, the commands and `warm_start`. Return its path."""
+        require_new(path := Path(path).expanduser(), overwrite=overwrite)
+        write_checkpoint(path, self._checkpoint())
+        return path
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {"run_dir": self.run_dir, "allow_import": self._allow_import}
+        return {"checkpoint": self._checkpoint(), "player": self._player.state_dict(), "kept": kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        checkpoint = state["checkpoint"]
+        module = _module_of(checkpoint, foreign_modules(_model_of(checkpoint)))
+        Policy.__init__(self, module, max_episode_steps=_cap_of(checkpoint), **state["kept"])
+        self._player.load_state_dict(state["player"])
+
     def camera(
         self, *, overlay: bool = True, env: EnvChanges = None, deterministic: bool | None = None
     ) -> Camera:
@@ -202,6 +226,18 @@ class Policy:
         return Camera(
             self.module, config, self._max_episode_steps, overlay=overlay, deterministic=is_greedy
         )
+
+    def _checkpoint(self) -> dict[str, Any]:
+        checkpoint: dict[str, Any] = {
+            "pytorch-lightning_version": pl.__version__,
+            "epoch": 0,
+            "global_step": 0,
+            "state_dict": self.module.state_dict(),
+        }
+        self.module.on_save_checkpoint(checkpoint)
+        config = {"evaluation": {"max_episode_steps": self._max_episode_steps}}
+        checkpoint[INFO_KEY] |= {"config": config, "deterministic": self.deterministic}
+        return checkpoint
 
     def _play(
         self,
@@ -224,17 +260,21 @@ class Policy:
         return self.deterministic if asked is None else checks.flag("deterministic", asked)
 
     def _env_config(self, changes: EnvChanges = None) -> EnvConfig:
+        given = settings_of_changes(changes) or {}
+        config = self._env or self._stored_env(replaced=given)
+        if given:
+            require_spaces(config := config.changed(changes), self._spaces, "That environment")
+        return config
+
+    def _stored_env(self, replaced: Collection[str]) -> EnvConfig:
         # Checked only now, since acting needs none of the environment's code.
         settings = dict(self.module.env_settings or {})
         if self.module.env_kwargs is not None:
             settings["kwargs"] = from_plain(self.module.env_kwargs)
-        given = settings_of_changes(changes) or {}
         # What is replaced is not used, and so may be what a file cannot hold.
-        settings |= {k: x for k, x in {"id": "", "wrappers": []}.items() if k in given}
+        settings |= {k: x for k, x in {"id": "", "wrappers": []}.items() if k in replaced}
         config = EnvConfig.from_settings(settings)
         require_trusted(settings, self._allow_import)
-        if given:
-            require_spaces(config := config.changed(changes), self._spaces, "That environment")
         return config
 
     def _actions(self, view: View, deterministic: bool | None) -> np.ndarray:
@@ -286,20 +326,31 @@ def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] =
     allow_import = [allow_import] if isinstance(allow_import, str) else allow_import
     import_allowed(allow_import)
     checkpoint = read_checkpoint(path)
-    info, settings = run_info(checkpoint), checkpoint["hyper_parameters"]
-    model = {"class_path": info["algorithm"], "init_args": settings}
-    refuse_placeholders("model", model)
+    module = _module_of(checkpoint, allow_import)
+    return Policy(module, allow_import=allow_import, max_episode_steps=_cap_of(checkpoint))
+
+
+def _model_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    algorithm = run_info(checkpoint)["algorithm"]
+    return {"class_path": algorithm, "init_args": checkpoint["hyper_parameters"]}
+
+
+def _module_of(checkpoint: dict[str, Any], allow_import: Collection[str]) -> Algorithm:
+    refuse_placeholders("model", model := _model_of(checkpoint))
     require_trusted(model, allow_import)
     for code in named_code(model):
         import_module("model", code.module)
 
-    algorithm = import_class("model.class_path", info["algorithm"], Algorithm)
+    algorithm = import_class("model.class_path", model["class_path"], Algorithm)
     with torch.random.fork_rng(devices=[]):
-        module = algorithm(**_with_classes(algorithm, settings))
+        module = algorithm(**_with_classes(algorithm, model["init_args"]))
         module.on_load_checkpoint(checkpoint)
     module.load_state_dict(checkpoint["state_dict"])
-    cap = info.get("config", {}).get("evaluation", {}).get("max_episode_steps")
-    return Policy(module, allow_import=allow_import, max_episode_steps=cap)
+    return module
+
+
+def _cap_of(checkpoint: dict[str, Any]) -> Any:
+    return run_info(checkpoint).get("config", {}).get("evaluation", {}).get("max_episode_steps")
 
 
 def _with_classes(algorithm: type[Algorithm], settings: dict[str, Any]) -> dict[str, Any]:

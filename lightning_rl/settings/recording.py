@@ -18,7 +18,7 @@ from lightning_rl.settings.sb3_hints import instead_of
 F = TypeVar("F", bound=Callable[..., None])
 _NO_POLICY_ARGUMENT = (
     "An algorithm takes neither a policy's name nor an environment, as Stable-Baselines3's do. "
-    "Write rl.Trainer().fit(rl.PPO(), datamodule=rl.RLDataModule(env))."
+    "Write rl.train('ppo', env), or rl.Trainer().fit(rl.PPO(), datamodule=rl.RLDataModule(env))."
 )
 _PLACEHOLDER = re.compile(r"<\w+ object>|[\w.]+\.<\w+>[\w.<>]*")
 

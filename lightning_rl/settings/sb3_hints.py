@@ -1,8 +1,9 @@
-"""Our settings, under the names of Stable-Baselines3, its contrib package and its zoo."""
+"""Our settings and calls, under the names of Stable-Baselines3, its contrib package and its zoo."""
 
 from collections.abc import Collection
+from typing import Any, NoReturn
 
-from lightning_rl.core.errors import suggest
+from lightning_rl.core.errors import UsageError, suggest
 
 _NOT_OFFERED = "nothing, as it is not offered"
 _EPSILON = "model.epsilon, a schedule such as {start: 1, end: 0.05, steps: 10000}"
@@ -91,3 +92,27 @@ def instead_of(name: str, known: Collection[str]) -> str:
     if (key := ours.split()[0].rstrip(",;").rpartition(".")[2]) in known and "," not in ours:
         return f"Did you mean '{key}'? For Stable-Baselines3's {name}, use {ours}."
     return f"For Stable-Baselines3's {name}, use {ours}."
+
+
+class Sb3Calls:
+    """Answers the methods that its users try first, on a model or a policy."""
+
+    def learn(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(
+            "For Stable-Baselines3's learn, call rl.train('ppo', env, steps=100_000), which "
+            "returns the policy. rl.resume(run_dir, total_steps) continues a run, and "
+            "warm_start=FILE starts a new one from what policy.save(FILE) wrote."
+        )
+
+    def predict(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(
+            "For Stable-Baselines3's predict, call policy.act(observation), which returns the "
+            "action alone, or policy.act_batch. rl.train and rl.load_policy give a policy."
+        )
+
+    @classmethod
+    def load(cls, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(
+            "For Stable-Baselines3's load, call rl.load_policy on a checkpoint, or rl.from_sb3 on "
+            "one of its zip files."
+        )

@@ -74,7 +74,7 @@ class Reader:
         elif included := INCLUDE.fullmatch(text):
             self.load(included[1])
         elif language == "python":
-            exec(re.sub(r"\b(total_\w+)=([\d_]+)", self.smaller, text), self.names)
+            exec(re.sub(r"\b(total_\w+|steps)=([\d_]+)", self.smaller, text), self.names)
         elif language == "yaml":
             Path("layer.yaml").write_text(text)
             self.load("layer.yaml")
@@ -86,7 +86,7 @@ class Reader:
             assert language in ("", "text", "csv", "json", "mermaid")
 
     def smaller(self, found):
-        most = 1100 + 32 * next(self.rounds) if found[1] == "total_steps" else 8
+        most = 1100 + 32 * next(self.rounds) if found[1].endswith("steps") else 8
         return f"{found[1]}={min(int(found[2]), most)}"
 
     def load(self, file):

@@ -4,6 +4,7 @@ import argparse
 import copy
 import json
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from lightning_rl.cli.configs import find_config, is_file, shipped_configs
 from lightning_rl.cli.launching.settings_help import abridged, explain_settings
 from lightning_rl.cli.launching.stored_layers import left_open_by, with_added_settings
 from lightning_rl.cli.parsing import layers, native, schema
+from lightning_rl.cli.parsing.keywords import Objects, with_objects
 from lightning_rl.cli.parsing.layers import Config
 from lightning_rl.cli.parsing.yaml_reader import read_config
 from lightning_rl.core.errors import UsageError
@@ -43,9 +45,10 @@ _VERBATIM_DATA = ("env", "dataset", "observation_space", "action_space")
 
 
 class RunCLI(LightningCLI):
-    """Builds the model, the data and the callbacks from a checked config."""
+    """Builds the model, the data and the callbacks from a checked config, and any `objects`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, objects: Objects | None = None) -> None:
+        self._objects = defaultdict(dict, objects or {})
         # Wrappers and encoders look like LightningCLI's class specs, but are built later.
         jsonargparse.set_parsing_settings(instantiate_subclass_spec_in_any=False)
         self._given = variables.as_written(config["trainer"])
@@ -73,11 +76,13 @@ class RunCLI(LightningCLI):
         # LightningCLI reads text inside free-form mappings as YAML again, turning "1e3" into a
         # number. So those go past it, and their constructors check them.
         model, data = args["model"], args["data"]
-        self._verbatim = schema.free_form_arguments(model)
+        self._verbatim = schema.free_form_arguments(model) | self._objects["model"]
         self._named = set(model["init_args"])
         parsed = {key: x for key, x in model["init_args"].items() if key not in self._verbatim}
         self._data = {name: data.pop(name) for name in _VERBATIM_DATA if name in data}
-        self._evaluation_env = args["evaluation"].pop("env", None)
+        self._data = with_objects(self._data, self._objects)
+        self._evaluation = {"env": args["evaluation"].pop("env", None)}
+        self._evaluation |= self._objects["evaluation"]
         args = args | {"model": model | {"init_args": parsed}}
         try:
             self.config = parser.parse_object(args)
@@ -89,7 +94,7 @@ class RunCLI(LightningCLI):
         instantiators: Any = [
             (self._new_model, Algorithm, True),
             (lambda cls, **given: cls(**(given | self._data)), RLDataModule, True),
-            (lambda cls, **given: cls(**(given | {"env": self._evaluation_env})), Evaluator, True),
+            (lambda cls, **given: cls(**(given | self._evaluation)), Evaluator, True),
         ]
         try:
             self.config_init = self.parser.instantiate(self.config, instantiators=instantiators)
@@ -107,7 +112,8 @@ class RunCLI(LightningCLI):
         try:
             given = self.config_init.trainer.get("callbacks") or []
             given = [*(given if isinstance(given, list) else [given]), *callbacks]
-            trainer = cast(Trainer, self.instantiate_trainer(run_dir=run_dir, callbacks=given))
+            arguments = self._objects["trainer"] | {"run_dir": run_dir, "callbacks": given}
+            trainer = cast(Trainer, self.instantiate_trainer(**arguments))
         except UsageError:
             raise
         except (
@@ -166,7 +172,9 @@ def refusing_misconfiguration() -> Iterator[None]:
         raise UsageError(str(error)) from error
 
 
-def resolved_config(args: argparse.Namespace) -> tuple[Config, dict[str, Config]]:
+def resolved_config(
+    args: argparse.Namespace, on_top: Sequence[Config] = ()
+) -> tuple[Config, dict[str, Config]]:
     """Return the checked config, and by name the shipped configs that went into it."""
     run_dir = None if args.run_dir is None else Path(args.run_dir).expanduser()
     source, info = resolve_checkpoint(args.ckpt_path, run_dir), {}
@@ -174,6 +182,7 @@ def resolved_config(args: argparse.Namespace) -> tuple[Config, dict[str, Config]
         check_resumable(checkpoint := read_checkpoint(source))
         info = run_info(checkpoint)
     given, shipped = given_layers(args, info)
+    given += on_top
     saved = info.get("config")
     # A job script's line is the whole truth, so a key dropped from its config is dropped.
     names_model = any(layers.lookup(layer, "model.class_path") for layer in given)

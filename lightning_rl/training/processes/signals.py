@@ -19,6 +19,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
 from lightning_rl.core.errors import notices
+from lightning_rl.system.notebook import is_interactive
 from lightning_rl.training.lightning import internals
 
 # A scheduler that signals a job and its processes reaches some of them twice at once.
@@ -80,7 +81,8 @@ class StopSignals:
             notices.warning("The run is saved, but job %s was not requeued: %s", job, error)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT:
+        # To quit at once would take a notebook's variables along.
+        if number == signal.SIGINT and not is_interactive():
             if self._interrupted:
                 os._exit(128 + number)
             self._interrupted = True
@@ -135,7 +137,8 @@ def _watch(reader: socket.socket, numbers: list[int]) -> None:
             place = f"{frame.f_code.co_filename}:{frame.f_lineno}, in {frame.f_code.co_name}"
             text = f"Waiting for {what} ({place}) before saving. A second signal ends the run.\n"
             os.write(2, text.encode())
-        if len(times) > 1 and time.monotonic() - times[1] > _SECONDS_TO_END:
+        is_stuck = len(times) > 1 and time.monotonic() - times[1] > _SECONDS_TO_END
+        if is_stuck and not (number == signal.SIGINT and is_interactive()):
             os._exit(128 + number)
 
 

@@ -15,10 +15,13 @@ from rich.console import Console
 from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.playing import Score
 from lightning_rl.runs.checkpoint_file import BEST, LAST, command_line
+from lightning_rl.settings.recording import is_placeholder
+from lightning_rl.system.notebook import is_interactive, is_notebook
 from lightning_rl.system.text import say, shell_line
 from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 from lightning_rl.training.reporting.evaluator import Evaluator
+from lightning_rl.training.reporting.notebook_view import NotebookView
 from lightning_rl.training.saving.run_folder import RunFolder
 
 _RECENT_EPISODES = 20
@@ -27,11 +30,15 @@ _SPEED_SAMPLES = 30
 
 
 class Progress(Listener):
-    """A bar on a terminal, and plain lines anywhere else, unless it leaves that to Lightning's."""
+    """A bar on a terminal, a bar and the curve in a notebook, and plain lines anywhere else.
+
+    With `leaves_the_bar`, that is Lightning's to show.
+    """
 
     def __init__(self, folder: RunFolder, leaves_the_bar: bool = False) -> None:
         self._folder, self._leaves_the_bar = folder, leaves_the_bar
         self._bar: progress.Progress | None = None
+        self._view: NotebookView | None = None
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         clock, source = clock_of(trainer), self._folder.resumed_from
@@ -52,7 +59,9 @@ class Progress(Listener):
         if pl_module.compiled and not clock.finished:
             say("The first update is compiled, which can take half a minute or more.")
         console = Console()
-        if console.is_terminal and not (console.is_dumb_terminal or self._leaves_the_bar):
+        if is_notebook():
+            self._view = NotebookView()
+        elif console.is_terminal and not (console.is_dumb_terminal or self._leaves_the_bar):
             columns = (
                 progress.BarColumn(bar_width=None),
                 progress.TextColumn("{task.description}"),
@@ -63,13 +72,17 @@ class Progress(Listener):
 
     def on_episodes(self, trainer: pl.Trainer, episodes: Sequence[EpisodeEnd]) -> None:
         self._returns.extend(episode.total for _, episode in episodes)
+        if self._view and episodes:
+            self._view.add("training", episodes[-1].step, fmean(self._returns))
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         self._evaluation = score.mean_return
+        if self._view:
+            self._view.add("evaluation", clock_of(trainer).steps, score.mean_return)
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         clock, now = clock_of(trainer), time.monotonic()
-        period = _SECONDS_PER_LINE if self._bar is None else _SECONDS_PER_REDRAW
+        period = _SECONDS_PER_REDRAW if self._bar or self._view else _SECONDS_PER_LINE
         is_early = now - self._marks[-1][0] < period and not clock.finished
         if is_early or self._leaves_the_bar or not trainer.is_global_zero:
             return
@@ -85,10 +98,12 @@ class Progress(Listener):
         if clock.share_done > share and not clock.finished:
             left = (now - then) * (1 - clock.share_done) / (clock.share_done - share)
             parts.append(f"{timedelta(seconds=round(left))} left")
-        if self._bar is None:
-            say("  ".join(parts))
+        text = "  ".join(parts)
+        if self._view:
+            self._view.show(clock.share_done, text)
+        elif self._bar is None:
+            say(text)
         else:
-            text = "  ".join(parts)
             self._bar.update(self._task, completed=clock.share_done, description=text, refresh=True)
 
     def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -100,6 +115,9 @@ class Progress(Listener):
         self._stop_bar()
 
     def _stop_bar(self) -> None:
+        if self._view:
+            self._view.draw()
+            self._view = None
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
@@ -118,11 +136,17 @@ class Progress(Listener):
         if not learner_of(trainer).deterministic:
             lines.append(f"{LAST} draws its actions; see evaluation.deterministic.")
         if last.exists() and not (clock.finished or is_reached):
-            lines.append(f"  Resume:  {command_line('fit', last, self._folder.config)}")
-        if policy.exists():
+            lines.append(f"  Resume:  {self._way_to_resume(trainer)}")
+        if policy.exists() and not _is_in_python_only(trainer):
             lines.append(self._next_step(trainer, policy))
         lines.append(f"  Plot:    {shell_line(['tensorboard', '--logdir', str(path)])}")
         return "\n".join(lines)
+
+    def _way_to_resume(self, trainer: pl.Trainer) -> str:
+        path = self._folder.path
+        if _is_in_python_only(trainer) or is_interactive():
+            return f"the same call, with run_dir={str(path)!r} and ckpt_path='last'"
+        return command_line("fit", path / LAST, self._folder.config)
 
     def _next_step(self, trainer: pl.Trainer, policy: Path) -> str:
         config = self._folder.config
@@ -130,3 +154,9 @@ class Progress(Listener):
             return f"  Test:    {command_line('test', policy, config)}"
         out = shell_line(["--out", str(policy.with_suffix(".onnx"))])
         return f"  Export:  {command_line('export', policy, config)} {out}"
+
+
+def _is_in_python_only(trainer: pl.Trainer) -> bool:
+    """Whether no command could make the run's environment."""
+    name = data_of(trainer).env.name
+    return is_placeholder(name) or name.startswith("__main__.")
