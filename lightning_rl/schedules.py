@@ -139,8 +139,10 @@ class Schedule:
 ScheduleLike = float | Schedule | dict[str, Any]
 
 
-def as_schedule(key: str, value: ScheduleLike, *, high: float = math.inf) -> Schedule:
-    """Check a number, a schedule or a schedule's fields; its values lie from 0 to `high`."""
+def as_schedule(
+    key: str, value: ScheduleLike, *, low: float = 0, high: float = math.inf
+) -> Schedule:
+    """Check a number, a schedule or a schedule's fields; its values lie from `low` to `high`."""
     if isinstance(value, Schedule):
         value = dataclasses.asdict(value)
     if callable(value):
@@ -149,7 +151,7 @@ def as_schedule(key: str, value: ScheduleLike, *, high: float = math.inf) -> Sch
             "such as rl.Schedule(3e-4, 0, steps=100_000)."
         )
     if not isinstance(value, Mapping):
-        constant = checks.number(key, value, low=0, high=high)
+        constant = checks.number(key, value, low=low, high=high)
         return Schedule(constant, constant, steps=1)
 
     checks.known_keys(f"{key}.", value, [field.name for field in dataclasses.fields(Schedule)])
@@ -161,8 +163,9 @@ def as_schedule(key: str, value: ScheduleLike, *, high: float = math.inf) -> Sch
             "episodes, as in {start: 1.0, end: 0.1, steps: 10000}; null removes a field."
         )
     shape = checks.choice(f"{key}.shape", given.get("shape", "linear"), ("linear", "exponential"))
+    low, above = (0, True) if shape == "exponential" else (low, False)
     start, end = (
-        checks.number(f"{key}.{name}", given[name], low=0, high=high, above=shape == "exponential")
+        checks.number(f"{key}.{name}", given[name], low=low, high=high, above=above)
         for name in ("start", "end")
     )
     length = {name: checks.count(f"{key}.{name}", given[name]) for name in lengths}

@@ -1,12 +1,15 @@
 """Which environment to train on."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+from lightning_rl.core.entities import DEFAULT_MAX_ENTITIES
 from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.copies import Copies, is_env
+from lightning_rl.schedules import Schedule, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.recording import (
@@ -55,6 +58,9 @@ class EnvConfig:
         info_keys: Numbers in `info` whose last values are logged with each episode.
         names: What to call the `actions`, `branches`, `objectives` and `observations` in plots,
             overlays and TensorBoard, where the environment does not say. Each is a list.
+        schedules: Attributes of the training environments to set before each episode, each with
+            its schedule, as in {level: {start: 0, end: 3, steps: 100000}}.
+        max_entities: The most that a `Sequence` in an observation may hold.
 
     Examples:
         >>> env = rl.EnvConfig("Pendulum-v1", num_envs=8, kwargs={"g": 9.81})
@@ -85,6 +91,8 @@ class EnvConfig:
     step_timeout: float | None = None
     info_keys: list[str] = field(default_factory=list)
     names: dict[str, Any] | None = None
+    schedules: dict[str, Any] = field(default_factory=dict)
+    max_entities: int = DEFAULT_MAX_ENTITIES
 
     def __post_init__(self) -> None:
         if is_env(self.id) and self.factory is None:
@@ -108,6 +116,9 @@ class EnvConfig:
         self.info_keys = checks.names("data.env.info_keys", self.info_keys)
         if not isinstance(self.names, Mapping | None):
             raise UsageError(f"data.env.names={self.names!r} is not allowed. Give keys with lists.")
+        self.max_entities = checks.count("data.env.max_entities", self.max_entities)
+        self.checked_schedules()
+        self.schedules = as_setting(self.schedules)
         if self.has_num_envs and self.workers > self.num_envs:
             raise UsageError(
                 f"data.env.workers={self.workers} exceeds data.env.num_envs={self.num_envs}. "
@@ -126,6 +137,17 @@ class EnvConfig:
     def has_num_envs(self) -> bool:
         return not isinstance(self.num_envs, _NotGiven)
 
+    def checked_schedules(self) -> dict[str, Schedule]:
+        if not isinstance(self.schedules, Mapping):
+            raise UsageError(
+                f"data.env.schedules={self.schedules!r} is not allowed. Give attributes with their "
+                "schedules, as in {level: {start: 0, end: 3, steps: 100000}}."
+            )
+        return {
+            name: as_schedule(f"data.env.schedules.{name}", given, low=-math.inf)
+            for name, given in self.schedules.items()
+        }
+
     def for_playing(self) -> "EnvConfig":
         """Return the config without the wrappers that are only for training."""
         kept = [
@@ -142,6 +164,8 @@ class EnvConfig:
         """Lay `changes` over the config. `kwargs` merge key by key, and all else is replaced."""
         given = _as_mapping(changes)
         checks.known_keys(f"{key}.", given, init_parameters(EnvConfig))
+        if isinstance(changes, Mapping) and given.get("schedules"):
+            raise UsageError(f"{key}.schedules is only for training. Give values as {key}.kwargs.")
         if given.keys() & {"id", "factory"}:
             given = {"id": None, "factory": None} | given
         kwargs = given.get("kwargs") or {}

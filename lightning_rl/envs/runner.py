@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from lightning_rl.envs.building.make import make_env
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.envs.records import LostEpisode, Tick, View
 from lightning_rl.envs.runners.batched import VectorRunner
 from lightning_rl.envs.runners.checked_env import CheckedEnv
@@ -29,6 +30,9 @@ class Runner(Protocol):
 
     def render(self) -> Any:
         """Return what the first environment renders."""
+
+    def tell(self, message: Message) -> list[Answer]:
+        """Pass it on to the environments, and to any that take their place later."""
 
     def state_dict(self) -> list[dict[str, Any]]: ...
 

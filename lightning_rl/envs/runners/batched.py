@@ -14,6 +14,8 @@ from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.building.make import claim, close_env, make_copy
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.curriculum.follower import Follower
+from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.envs.reading import readers
 from lightning_rl.envs.reading.batched import Batched, Info, declared_mode, given_rows, layers
 from lightning_rl.envs.reading.columns import BatchReader
@@ -72,6 +74,7 @@ class VectorRunner:
 
     def start(self) -> None:
         global_generators.seed(self._seed)
+        self._catch_up()
         self.reset(self._seed % _SEEDS)
 
     def reset(self, seed: int) -> None:
@@ -91,6 +94,8 @@ class VectorRunner:
 
     def step(self, action: np.ndarray) -> Tick:
         tick, members = None, self._decode(action)
+        self._follower.steps += 1
+        self._follower.follow_schedules()  # Any row may begin an episode in this step.
         try:
             try:
                 readers.check_form(result := self._step(members), 5, readers.STEP_FORM)
@@ -115,6 +120,9 @@ class VectorRunner:
         pictures: Any = self.env.render()
         return None if pictures is None else pictures[0]
 
+    def tell(self, message: Message) -> list[Answer]:
+        return [self._follower.tell(message)]
+
     def close(self) -> None:
         close_env(self.env, self._config.step_timeout)
 
@@ -126,6 +134,7 @@ class VectorRunner:
             "layers": self._layers.save(),
             "generator": self.env.unwrapped._np_random if self._saves_itself else None,
             global_generators.KEY: global_generators.save(),
+            "changes": self._follower.state_dict(),
             "unsaved": self._layers.unsaved()
             + [f"the batched {type(self.env.unwrapped).__name__}"] * (not self._saves_itself),
         }
@@ -134,6 +143,7 @@ class VectorRunner:
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
         require_same_split(states, 1)
         (state,) = states
+        self._follower.load_state_dict(state.get("changes"))
         self.start()
         try:
             reason = self._load_layers(state)
@@ -151,18 +161,25 @@ class VectorRunner:
     def _take(self, env: Batched) -> None:
         claim(env)
         self.env, self._layers, self._seeder = env, SavedLayers(layers(env)), Seeder(env)
+        self._follower = Follower(self._config, env)
         is_same_step = self._mode is AutoresetMode.SAME_STEP
         self._final_obs_check = FinalObservationCheck(env)
         step = self._final_obs_check.step if is_same_step else env.step
         self._step = limited(step, self._config.step_timeout)
 
+    def _catch_up(self) -> None:
+        self._follower.catch_up(lambda: self.reset(self._seed % _SEEDS))
+        self._follower.follow_schedules()
+
     def _restart(self, failure: EnvFailure) -> list[EnvFailure]:
         """Rebuild the simulator, and return the failures that that took."""
-        failures, broken = [failure], self._layers
+        failures, broken, follower = [failure], self._layers, self._follower
 
         def build() -> None:
             self.close()
             self._take(make_copy(self._config, self._number))
+            self._follower.take_over_from(follower)
+            self._catch_up()
             with suppress(*ENV_ERRORS):
                 self._layers.load(broken.save(), only_wrappers=True)
             self._seed = spawn_seed(self._seed, "restart")

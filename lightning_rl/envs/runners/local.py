@@ -14,6 +14,7 @@ from lightning_rl.core.actions import action_decoder, is_mixed
 from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.building.make import close_env, make_copy
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.envs.reading.readers import BadOutput, blame_row
 from lightning_rl.envs.records import (
     EnvFailure,
@@ -165,6 +166,9 @@ class LocalRunner(Copies[RestorableEnv]):
         valid = np.ones(self.size, bool)
         valid[list(self._lost)] = False
         return tick._replace(valid=valid, lost=self._lost, restarts=self._failures)
+
+    def tell(self, message: Message) -> list[Answer]:
+        return [env.tell(message) for env in self._envs]
 
     def state_dict(self) -> list[dict[str, Any]]:
         states = [env.state_dict() | {global_generators.KEY: None} for env in self._envs]

@@ -14,6 +14,8 @@ from lightning_rl.core.actions import action_shape
 from lightning_rl.core.errors import describe
 from lightning_rl.core.state_codec import is_same
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.curriculum.follower import BEFORE_RESET, Follower, Moment
+from lightning_rl.envs.curriculum.messages import Answer, Message, Progress
 from lightning_rl.envs.reading.batched import layers
 from lightning_rl.envs.records import ENV_ERRORS, LostEpisode
 from lightning_rl.envs.runners.checked_env import CheckedEnv
@@ -64,6 +66,7 @@ class RestorableEnv(CheckedEnv):
             self._step, self._reset = map(self._streams.lent_to, (self._step, self._reset))
         self._width = math.prod(action_shape(self.env.action_space))
         self._seed = self._numbers_per_snapshot = self._room = 0
+        self._follower = Follower(config, self.env)
         self._forget_episodes()
 
     def reset(self, seed: int) -> None:
@@ -73,12 +76,14 @@ class RestorableEnv(CheckedEnv):
 
     def start_episode(self) -> None:
         opaque: dict[str, Any] = {}
+        self._follower.catch_up(self._reset_again)
         if len(self._actions) < self._numbers_per_snapshot and self.length <= self._room:
             self._earlier.append((self._seed, self.length))
         else:
             self._forget_episodes()
             opaque = self._take_snapshot()
         self._seed, self._room = int(self._rng.integers(2**31)), self._room_for_steps()
+        self._follower.follow_schedules(self._moment(BEFORE_RESET))
         self.reset(self._seed)
         if opaque and self._carried:
             for name, value in self._carried.unsavable().items():
@@ -90,11 +95,20 @@ class RestorableEnv(CheckedEnv):
         if self.length <= self._room:
             self._actions.extend(action)
         if has_ended:
+            self._follower.steps += self.length
             self.start_episode()
 
+    def tell(self, message: Message) -> Answer:
+        answer = self._follower.tell(message, self._moment(self.length))
+        if isinstance(message, Progress):  # An episode's steps are all counted as it ends.
+            self._follower.steps -= self.length
+        return answer
+
     def take_over_from(self, broken: "RestorableEnv") -> None:
-        """Go on with its seeds, and with its wrappers' state as far as that can be had."""
+        """Go on with its seeds and its curriculum, and as far as possible its wrappers' state."""
         self._rng = broken._rng
+        self._follower.take_over_from(broken._follower)
+        self._follower.catch_up(self._reset_again)
         with suppress(*ENV_ERRORS):
             self._layers.load(broken._layers.save(), only_wrappers=True)
 
@@ -119,16 +133,20 @@ class RestorableEnv(CheckedEnv):
             "carried": (self._snapshot[1], self._carried_now()) if carried else None,
             "generators": self._generators() if self._direct else None,
             "streams": self._streams and self._streams.state_dict(),
+            "changes": self._follower.state_dict(),
             "unsaved": unsaved + [self._too_long()] * (not is_logged) or None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> LostEpisode | None:
         """Continue the saved episode. If that fails, start a new one and return the old one."""
         self._rng.bit_generator.state, self._seed = state["rng"], state["seed"]
+        self._follower.load_state_dict(state.get("changes"))
         try:
+            self._follower.catch_up(self._reset_again)
             reason = self._restore(state)
         except ENV_ERRORS as error:
             reason = f"restoring it raised {describe(error)}"
+        self._follower.replay()
         self.rewards, self.length = state["rewards"], state["length"]
         self.details = dict(state["details"])
         if reason is None:
@@ -139,7 +157,14 @@ class RestorableEnv(CheckedEnv):
         self.start_episode()
         return lost
 
+    def _reset_again(self) -> None:
+        self.reset(self._seed)
+
+    def _moment(self, steps: int) -> Moment | None:
+        return None if self._direct else (len(self._earlier), steps)
+
     def _forget_episodes(self) -> None:
+        self._follower.mark()
         self._snapshot: tuple[list[Any], Any] = ([], None)
         self._earlier: list[tuple[int, int]] = []
         self._actions = array("d")
@@ -172,12 +197,14 @@ class RestorableEnv(CheckedEnv):
             return CODE_CHANGED
         latest = state["latest"] or state["layers"]
         if state.get("has_failed"):
+            self._follower.replay()
             self._layers.load(latest, only_wrappers=True)
             return AFTER_FAILURE
         streams = self._streams if state["streams"] else None
         if streams:  # It says which generators to lend in the replay.
             streams.load_state_dict(state["streams"])
         reason = self._load(state) if self._direct else self._replay(state)
+        self._follower.replay()
         if streams:
             streams.load_state_dict(state["streams"])
         # A replay does not repeat what others did to these, or what depends on the time.
@@ -207,9 +234,11 @@ class RestorableEnv(CheckedEnv):
         if self._carried and self._snapshot[1]:
             self._carried.load(copy.deepcopy(self._snapshot[1]))
         actions = iter(np.reshape(self._actions, (-1, *action_shape(self.env.action_space))))
-        for seed, length in (*self._earlier, (self._seed, state["length"])):
+        for episode, (seed, length) in enumerate((*self._earlier, (self._seed, state["length"]))):
+            self._follower.replay((episode, BEFORE_RESET))
             self.reset(seed)
             for step in range(1, length + 1):
+                self._follower.replay((episode, step - 1))
                 has_ended = self.step(next(actions)).episode is not None
                 if has_ended != (step == length and seed != self._seed):
                     return _MISMATCH

@@ -1,0 +1,1 @@
+"""Changing the training environments while they run."""
