@@ -124,13 +124,22 @@ class MomentsIfNeeded(RunningMoments):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and not torch.compiler.is_compiling():
-            return super().forward(x) if self.is_on else x.float()
-        return torch.where(self.is_on, super().forward(x), x.float())
+            return super().forward(x) if self.is_on else self._unscaled(x)
+        return torch.where(self.is_on, super().forward(x), self._unscaled(x))
+
+    def _unscaled(self, x: Tensor) -> Tensor:
+        """Without a `clip`, an entry that has never varied keeps its one known value."""
+        if self._clip is not None:
+            return x.float()
+        return torch.where(self.variance > (_ROUNDING * self.mean).square(), x, self.mean).float()
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         if not (is_on := self.is_on).is_cpu:
             return None
-        return super().forward_arrays(x) if is_on else x.astype(np.float32, copy=False)
+        if is_on:
+            return super().forward_arrays(x)
+        rows = torch.tensor(x).reshape(len(x), *self.mean.shape)
+        return self._unscaled(rows).numpy().reshape(x.shape)
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         if self.is_on.is_cpu and self.is_on:

@@ -57,6 +57,7 @@ def test_the_policy_is_right(name, config, seed):
         ("obstacle", "iql"),
         ("pairs", "bc"),
         ("far_off", "w_learning"),
+        ("idle_sensor", "hyper"),
     ],
 )
 def test_so_are_its_siblings(name, config):
