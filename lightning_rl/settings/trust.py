@@ -29,6 +29,8 @@ _OURS = (
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 # Their values reach a constructor as they are, so nothing imports a path among them.
 _DATA_KEYS = ("kwargs", "optimizer_kwargs", "warm_start", "default_root_dir")
+# Settings of `data` that name files and columns, in which a dot means nothing.
+_USERS_TEXT = ("dataset", "columns")
 _CLASS_KEYS = ("class_path", "encoder", "wrappers")
 
 
@@ -90,7 +92,7 @@ def named_code(settings: Any, key: str = "") -> Iterator[Code]:
             yield from named_code(variables.value_of(key, settings), key)
     elif isinstance(settings, dict):
         for name, value in settings.items():
-            if name not in _DATA_KEYS and (key, name) != ("data", "dataset"):
+            if name not in _DATA_KEYS and not (key == "data" and name in _USERS_TEXT):
                 yield from named_code(value, str(name))
     elif isinstance(settings, list | tuple):
         for value in settings:

@@ -41,7 +41,7 @@ from lightning_rl.training.run_config import CALLBACK_SECTIONS, escaped, run_con
 from lightning_rl.training.saving.run_folder import resolve_checkpoint
 from lightning_rl.training.trainer import SHOWN_DEFAULTS, TRAINER_DEFAULTS, Trainer, quiet_lightning
 
-_VERBATIM_DATA = ("env", "dataset", "observation_space", "action_space")
+_VERBATIM_DATA = ("env", "dataset", "columns", "observation_space", "action_space")
 
 
 class RunCLI(LightningCLI):

@@ -34,6 +34,8 @@ MISSING = {
 }
 _FLAGS = dict.fromkeys(["1", "true", "yes", "t", "y"], 1)
 _FLAGS |= dict.fromkeys(["0", "false", "no", "f", "n"], 0)
+# Gives the table's decimal mark if that is known, for a column that has commas or has none.
+Decimal = Callable[[bool], str | None]
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _STARTS_AS_NUMBER = r"^[-+(\x{2212}<>~=']*\s*[$€£¥]?\s*-?[.,]?\d"
 
@@ -117,7 +119,7 @@ class Cells:
         lead = int(point.sum()) - int(comma.sum())
         return "point" if lead > 0 else "comma" if lead < 0 or (point != comma).any() else None
 
-    def numbers(self, decimal: Callable[[], str | None], dtype: Any = np.float32) -> np.ndarray:
+    def numbers(self, decimal: Decimal, dtype: Any = np.float32) -> np.ndarray:
         """`decimal` is asked only where the column does not show its mark."""
         if self.is_numeric:
             values = self.array.to_numpy()
@@ -129,9 +131,11 @@ class Cells:
         numbers += 0  # -0 becomes 0, so that the fingerprint does not tell them apart.
         return numbers
 
-    def _decimal(self, of_table: Callable[[], str | None]) -> str:
+    def _decimal(self, of_table: Decimal) -> str:
         is_open = self._fits["point"] & _flagged(self._digits, "[.,]")
-        if decimal := self.decimal_shown() or (of_table() if is_open.any() else "point"):
+        if (shown := self.decimal_shown()) or not is_open.any():
+            return shown or "point"
+        if decimal := of_table(bool(_flagged(self._digits, ",").any())):
             return decimal
         raise self.refusal(
             self.first_row(is_open),

@@ -1,6 +1,7 @@
 """Column names and labels, which people spell in more than one way."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,8 +35,12 @@ def as_label(value: Any) -> Label:
 
 
 def label_key(value: Any) -> str:
-    return " ".join(str(as_label(value)).casefold().split())
+    return " ".join(_caseless(str(as_label(value))).split())
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip(' "').casefold()
+    return re.sub(r"[\s_]+", " ", _caseless(name)).strip(' "')
+
+
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -123,12 +123,14 @@ class Reader:
             raise UsageError(f"{name!r} is in {found}. Convert it to one unit.")
         return next(iter(units), "")
 
-    def _decimal(self) -> str | None:
+    def _decimal(self, has_commas: bool) -> str | None:
         """Return the table's decimal mark, for a column whose own cells do not show it."""
         if (settings := self._settings).decimal:
             return settings.decimal
         names = [*settings.observations, *settings.actions, settings.reward, *self._signals]
         shown = {self._cells(name).decimal_shown() for name in names} - {None}
+        if not (shown or has_commas) and all(x.separator in ("", ",") for x in self._sheets):
+            return "point"
         return shown.pop() if len(shown) == 1 else None
 
     def _numbers(self, name: str, cells: Cells | None = None) -> Series:
@@ -210,10 +212,10 @@ class Reader:
     def _refuse_newest_first(self) -> None:
         """Read backwards, a table would give every action the wrong effect."""
         sheet, directions = self._sheets[0], {}
-        for k in self._unnamed_times:
+        for k in self._unnamed_times if sheet.rows > 1 else ():
             with suppress(UsageError):
                 cells = Cells(sheet.headers[k], [sheet.column(k)[:100]], sheet.place)
-                directions[cells.name] = np.sign(np.diff(self._times(cells)[0])).sum() / 100
+                directions[cells.name] = np.sign(np.diff(self._times(cells)[0])).mean()
         if directions and max(directions.values()) <= 0 and min(directions.values()) < -0.5:
             raise UsageError(
                 f"Its column {min(directions, key=directions.__getitem__)!r} runs backwards, so "

@@ -1,13 +1,12 @@
 """From a column of dates, times of day or counts to numbers: seconds, unless they are counts."""
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lightning_rl.logged.tables.cells import Cells
+from lightning_rl.logged.tables.cells import Cells, Decimal
 from lightning_rl.logged.tables.settings import KEY
 
 _DAYS = ("%d/%m/", "%m/%d/", "%d-%m-", "%m-%d-", "%d.%m.", "%d. %m. ")
@@ -20,9 +19,7 @@ _DATE_AND_CLOCK = r"^(.*?)(?:(?:^|T|,?\s+)(\d{1,2}:\d\d.*))?$"
 _EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 
 
-def read_times(
-    cells: Cells, date_format: str | None, decimal: Callable[[], str | None]
-) -> tuple[np.ndarray, bool]:
+def read_times(cells: Cells, date_format: str | None, decimal: Decimal) -> tuple[np.ndarray, bool]:
     """Return the times, with NaN for what is none, and whether they are seconds."""
     if pa.types.is_timestamp(kind := cells.array.type) or pa.types.is_duration(kind):
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
