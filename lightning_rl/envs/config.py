@@ -61,6 +61,10 @@ class EnvConfig:
         schedules: Attributes of the training environments to set before each episode, each with
             its schedule, as in {level: {start: 0, end: 3, steps: 100000}}.
         max_entities: The most that a `Sequence` in an observation may hold.
+        lockstep: If false, each copy takes its share of a round at its own pace. The run is then
+            another, but still depends on the seed and the settings alone.
+        cluster: Make the workers Ray actors: "local", or a cluster's HOST:PORT. It turns `lockstep`
+            off, and gives the same run. Without `workers`, each copy has an actor.
 
     Examples:
         >>> env = rl.EnvConfig("Pendulum-v1", num_envs=8, kwargs={"g": 9.81})
@@ -73,6 +77,7 @@ class EnvConfig:
         "step_timeout",
         "info_keys",
         "names",
+        "cluster",
     )
     # Those that a resume takes from its run, where they are not set.
     kept: ClassVar[tuple[str, ...]] = ("action_range", "find_masks")
@@ -93,6 +98,8 @@ class EnvConfig:
     names: dict[str, Any] | None = None
     schedules: dict[str, Any] = field(default_factory=dict)
     max_entities: int = DEFAULT_MAX_ENTITIES
+    lockstep: bool = True
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         if is_env(self.id) and self.factory is None:
@@ -108,6 +115,8 @@ class EnvConfig:
             self.num_envs = checks.count("data.env.num_envs", self.num_envs)
         self.workers = checks.count("data.env.workers", self.workers, low=0)
         checks.flag("data.env.vectorized", self.vectorized)
+        self.cluster = checks.cluster("data.env.cluster", self.cluster)
+        self.lockstep = checks.flag("data.env.lockstep", self.lockstep) and self.cluster is None
         self.action_range = as_setting(self.action_range)
         if self.find_masks is not None:
             checks.flag("data.env.find_masks", self.find_masks)

@@ -21,10 +21,12 @@ _LONGEST_SHOWN = 200
 class EnvFailure(RunError):
     """An environment raised, died or returned something wrong. Callers add where and when.
 
-    `env` is its row, or None if a batched simulator failed as a whole.
+    `env` is its row, or None if a batched simulator failed as a whole. `tick` counts its
+    steps before this one that the run's clock has yet to count.
     """
 
     env: int | None = None
+    tick = 0
     is_bad_output = False
 
     def advice(self, max_restarts: int) -> str:

@@ -23,7 +23,7 @@ from lightning_rl.training.saving.run_folder import CONFIG, EPISODES
 # What does not change what is learned.
 _IGNORED = (
     *("seed_everything", "logging.", "diagnostics.", "checkpoint.", "data.env.workers"),
-    *("data.env.max_restarts", "data.env.step_timeout", "data.env.names"),
+    *("data.env.max_restarts", "data.env.step_timeout", "data.env.names", "data.env.cluster"),
     *("evaluation.video", "evaluation.overlay", "trainer.enable_", "trainer.max_time"),
 )
 _NAMED_FIRST = ("model.class_path", "data.env.id")

@@ -1,6 +1,7 @@
 """Checks of single settings. Each returns the value, or names the key, the value and the fix."""
 
 import math
+import re
 from collections.abc import Collection
 from numbers import Real
 from typing import Any
@@ -80,6 +81,14 @@ def names(key: str, value: Any) -> list[str]:
     if isinstance(items, list | tuple) and all(isinstance(item, str) for item in items):
         return list(items)
     raise UsageError(f"{key}={value!r} is not allowed. Give a list of names.")
+
+
+def cluster(key: str, value: Any) -> str | None:
+    """Require a Ray cluster's address, "local", or None for no cluster."""
+    found = isinstance(value, str) and re.fullmatch(r"local|[\w.:\[\]-]+:(\d+)", value)
+    if value is None or (found and int(found[1] or 0) < 2**16):
+        return value
+    raise UsageError(f"{key}={value!r} is not allowed. Give local, or the cluster's HOST:PORT.")
 
 
 def known_keys(prefix: str, given: Collection[Any], known: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """What `RLDataModule` takes where the user gives nothing: the algorithm's choice, or a run's."""
 
+import math
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -29,6 +30,10 @@ PACE = (*DEFAULT_PACE, "episodes_per_round")
 BUDGET = ("total_steps", "total_episodes", "total_updates")
 # A round in episodes ends after this many steps too, so that it is learned from and saved.
 LONGEST_EPISODIC_ROUND = 10_000
+# Without lockstep, each copy's steps in a round. With replay a copy can run ahead into the next
+# round, so a few are enough. A rollout waits for the slowest of N copies, which with uneven steps
+# takes longer than the mean by a share of about sqrt(2 ln N / steps).
+SHORT_FRAGMENT, _ROLLOUT_FRAGMENT = 16, 128
 
 
 def algorithm_defaults(needs: Needs, *, has_dataset: bool) -> dict[str, Any]:
@@ -51,6 +56,22 @@ def pace_from(
     elif pace["episodes_per_round"]:
         pace["steps_per_round"] = LONGEST_EPISODIC_ROUND
     return pace | ({"updates_per_round": None} if on_policy else {})
+
+
+def least_free_round(num_envs: int, *, on_policy: bool) -> int:
+    """Return the steps of a round over which uneven steps even out, without lockstep."""
+    if not on_policy:
+        return num_envs * SHORT_FRAGMENT
+    return num_envs * _ROLLOUT_FRAGMENT * math.ceil(math.log2(num_envs) / 3)
+
+
+def free_pace(pace: Mapping[str, Any], num_envs: int, *, on_policy: bool) -> dict[str, Any]:
+    """Return `pace` with rounds that are long enough, and as many updates for each step."""
+    times = math.ceil(least_free_round(num_envs, on_policy=on_policy) / pace["steps_per_round"])
+    if pace["episodes_per_round"] or times <= 1:
+        return dict(pace)
+    longer = {x: pace[x] and pace[x] * times for x in ("steps_per_round", "updates_per_round")}
+    return {**pace, **longer}
 
 
 def buffer_settings(buffer: Buffer) -> dict[str, Any]:

@@ -36,6 +36,7 @@ from lightning_rl.training.data_defaults import (
     PACE,
     algorithm_defaults,
     buffer_settings,
+    free_pace,
     pace_from,
     spaces_of_copies,
     stored_buffer,
@@ -235,12 +236,16 @@ class RLDataModule(pl.LightningDataModule):
         self.defaults = algorithm_defaults(needs, has_dataset=self.logged is not None)
         self._resumes = stored is not None
         preferred = self.defaults if stored is None else stored
-        vars(self).update(pace_from(preferred, self._given_pace, on_policy=needs.on_policy))
         if self._chosen.get("budget") == self._budget():
             self._choose_budget(preferred)
         if not self.env.has_num_envs or self._chosen.get("num_envs") == self.env.num_envs:
             copies = needs.num_envs if self.collects else 1
             self._choose_num_envs(copies if stored is None else stored["env"]["num_envs"])
+        pace = pace_from(preferred, self._given_pace, on_policy=needs.on_policy)
+        has_own_round = any(name.endswith("_per_round") for name in self._given_pace)
+        if not (self.env.lockstep or self._resumes or has_own_round):
+            pace = free_pace(pace, self.env.num_envs, on_policy=needs.on_policy)
+        vars(self).update(pace)
         given = None if self.buffer is self._chosen.get("buffer") else self.buffer
         if stored is not None:
             self.buffer = stored_buffer(given, stored["buffer"], needs.new_buffer())

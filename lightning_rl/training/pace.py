@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lightning_rl.schedules import Clock
+from lightning_rl.training.data_defaults import SHORT_FRAGMENT
 from lightning_rl.training.datamodule import RLDataModule
 
 # A long round reaches the buffer in pieces of about this many steps, to bound its memory.
@@ -40,6 +41,7 @@ class Pace:
     def follow(self, data: RLDataModule, ranks: int, *, on_policy: bool) -> None:
         self._data, self._clock = data, data.dataset.clock
         self._ranks, self._on_policy = ranks, on_policy
+        self._fragment = None if data.env.lockstep else fragment_steps(data)
 
     @property
     def is_warm(self) -> bool:
@@ -64,7 +66,7 @@ class Pace:
         quota, filled, self.surplus = Quota(0, wanted), self.surplus, 0  # A failure leaves none.
         while True:
             missing, before = math.ceil((size - filled) / width), clock.steps
-            quota.ticks = max(1, min(missing, _STEPS_PER_PIECE // width))
+            quota.ticks = self._fragment or max(1, min(missing, _STEPS_PER_PIECE // width))
             collect(quota)
             if quota.episodes <= 0:
                 return int(1 - quota.episodes / wanted)
@@ -74,6 +76,13 @@ class Pace:
             if filled >= size:
                 rounds, self.surplus = divmod(filled, size)
                 return int(rounds)
+
+
+def fragment_steps(data: RLDataModule) -> int:
+    """Without lockstep, each piece has this many steps of each copy, so it can be ordered early."""
+    if data.episodes_per_round:
+        return SHORT_FRAGMENT
+    return math.ceil(data.steps_per_round / data.env.num_envs)
 
 
 def new_clock(data: RLDataModule) -> Clock:

@@ -137,6 +137,11 @@ def _check_source(needs: Needs, data: RLDataModule) -> None:
         raise UsageError(
             f"{needs.name} learns only from its own latest steps, not from data.dataset."
         )
+    if data.collects and not data.env.lockstep and data.spaces.batch_size is not None:
+        raise UsageError(
+            f"{data.env.name} is a batched simulator, whose rows can only step together. Set "
+            "data.env.lockstep to true and data.env.cluster to null, or give a single environment."
+        )
     if data.held_out and needs.on_policy:
         raise UsageError(
             f"{needs.name} learns from all of its latest steps, so data.held_out={data.held_out} "

@@ -131,7 +131,11 @@ def assert_same_run(left, right):
     assert (Path(left) / "episodes.csv").read_bytes() == (Path(right) / "episodes.csv").read_bytes()
     if (Path(left) / "best.ckpt").exists():
         assert weight_bytes(left, "best.ckpt") == weight_bytes(right, "best.ckpt")
-    ours, theirs = curves(left), curves(right)
+    # Only a run with workers has any waiting to log.
+    ours, theirs = (
+        {tag: x for tag, x in curves(run).items() if not tag.endswith("_waiting")}
+        for run in (left, right)
+    )
     assert ours.keys() == theirs.keys()
     for tag, points in ours.items():
         assert [step for step, _ in points] == [step for step, _ in theirs[tag]], tag

@@ -74,6 +74,12 @@ def load(state: tuple[Any, ...]) -> None:
         cuda.set(gpu_states)
 
 
+def for_any_split(states: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each process saved them with its first row alone. Give them to the rows after it too."""
+    latest = None
+    return [state | {KEY: (latest := state[KEY] or latest)} for state in states]
+
+
 def fingerprint() -> bytes:
     """Return what changes with any draw."""
     return pickle.dumps([generator.get() for generator in _generators().values()])

@@ -7,38 +7,30 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import IO, Any
-
-import gymnasium as gym
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import RunError, UsageError, describe
 from lightning_rl.core.spaces import example_observation
-from lightning_rl.envs.building.optional_packages import load_extra
 from lightning_rl.envs.reading.batched import row_space
 from lightning_rl.envs.records import EnvFailure
 from lightning_rl.envs.runners.batched import VectorRunner
 from lightning_rl.envs.runners.local import open_here
 from lightning_rl.envs.state import global_generators
-from lightning_rl.envs.state.adapters import ADAPTERS
 from lightning_rl.envs.workers.process import SharedArrays
+from lightning_rl.envs.workers.recipe import follow_recipe
+
+Reply = Callable[[Any], None]
 
 
-def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    def reply(message: Any) -> None:
-        replies.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-        replies.flush()
-
+def serve(requests: IO[bytes], reply: Reply) -> None:
     with ExitStack() as opened, suppress(EOFError, BrokenPipeError):
         try:
-            config, seeds, first_number, spec, adapters = pickle.loads(pickle.load(requests))
-            ADAPTERS.update(adapters)
-            if spec is not None:
-                load_extra(spec.id)  # Its own package would warn of finding the id taken.
-                gym.registry.setdefault(spec.id, spec)
+            config, seeds, first_number = follow_recipe(pickle.load(requests))
             runner = open_here(config, seeds, first_number)
             opened.callback(runner.close)
             # The file has a name only until the trainer has opened it, so no kill leaves it behind.
@@ -49,11 +41,13 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
             draws = b""
             while True:
                 method, arguments = pickle.load(requests)
+                began = time.perf_counter()
                 result = getattr(runner, method)(*arguments)
                 if method == "step":
                     # If this process dies, the trainer must know how far its episodes had got.
                     rows = range(runner.size if config.max_restarts else 0)
-                    reply(shared.pack((result, runner.view, list(map(runner.episode, rows)))))
+                    episodes, seconds = list(map(runner.episode, rows)), time.perf_counter() - began
+                    reply(shared.pack((result, runner.view, episodes, seconds)))
                     continue
                 if method in ("start", "load_state_dict"):
                     draws = global_generators.fingerprint()
@@ -84,7 +78,8 @@ def _detach_fork(replies: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def main() -> None:
+def run_worker(serve: Callable[[IO[bytes], Reply], None]) -> None:
+    """Be the other end of a `WorkerProcess`."""
     # A scheduler signals every process of a job, and the trainer still has to save. Unlike SIG_IGN,
     # a handler is not inherited by a simulator that the environment starts.
     for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
@@ -96,10 +91,15 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=partial(_detach_fork, replies.fileno()))
-    serve(sys.stdin.buffer, replies)
+
+    def reply(message: Any) -> None:
+        replies.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+
+    serve(sys.stdin.buffer, reply)
     with suppress(BrokenPipeError):
         replies.close()
 
 
 if __name__ == "__main__":
-    main()
+    run_worker(serve)

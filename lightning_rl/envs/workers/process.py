@@ -24,13 +24,21 @@ _SMALLEST_SHARED_BYTES = 512
 
 
 class WorkerProcess:
-    """A child process that answers on its standard output, and exits when its input closes."""
+    """A child process that answers on its standard output, and exits when its input closes.
 
-    def __init__(self, rows: int, step_timeout: float | None = None) -> None:
+    `program` is a module that calls `run_worker`.
+    """
+
+    def __init__(
+        self,
+        rows: int = 1,
+        step_timeout: float | None = None,
+        program: str = "lightning_rl.envs.workers.main",
+    ) -> None:
         self._rows, self._step_timeout, self.is_waited_for = rows, step_timeout, False
         self._looks, self._last_look, self._was_late = 0, math.inf, False
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "lightning_rl.envs.workers.main"],
+            [sys.executable, "-m", program],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},

@@ -1,17 +1,16 @@
 """The `Runner` whose environments live in worker processes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
+from time import perf_counter
 from typing import Any
 
-import cloudpickle
-import gymnasium as gym
 import numpy as np
 
 from lightning_rl.core import nested
-from lightning_rl.core.errors import UsageError, describe, notices
+from lightning_rl.core.errors import notices
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.records import (
@@ -26,28 +25,36 @@ from lightning_rl.envs.records import (
 from lightning_rl.envs.runners.batched import require_same_split
 from lightning_rl.envs.runners.restarts import rebuilt
 from lightning_rl.envs.state import global_generators
-from lightning_rl.envs.state.adapters import ADAPTERS
 from lightning_rl.envs.workers.process import SharedArrays, WorkerProcess
+from lightning_rl.envs.workers.recipe import recipe_of
 
 
 @dataclass
 class _Worker:
-    """`episodes` are those of its `rows` as far as they have got, in case it dies."""
+    """`episodes` are those of its `rows` as far as they have got, in case it dies.
+
+    `seconds` is how long its latest step took it.
+    """
 
     rows: slice
     process: WorkerProcess
     shared: SharedArrays = field(init=False)
     episodes: Sequence[Episode] = ()
+    seconds: float = 0.0
 
 
 class WorkerRunner:
     """Each worker runs some of the rows: copies, or a batched simulator of its own.
 
     Copies give the same steps as in a `LocalRunner` with the same seeds.
+
+    Attributes:
+        on_wait: is told how long each step was waited for, and how long it took each worker.
     """
 
     view: View
     has_idle_rows: bool
+    on_wait: Callable[[float, list[float]], None] | None = None
 
     def __init__(self, config: EnvConfig, seeds: Sequence[int], first_number: int = 0) -> None:
         self._config, self._seeds, self._first_number = config, list(seeds), first_number
@@ -66,9 +73,12 @@ class WorkerRunner:
         self._call("start")
 
     def step(self, action: np.ndarray) -> Tick:
+        began = perf_counter()
         for worker in self._workers:
             worker.process.send(("step", [action[worker.rows]]))
         ticks, views = zip(*map(self._step_of, range(len(self._workers))), strict=True)
+        if self.on_wait is not None:
+            self.on_wait(perf_counter() - began, [worker.seconds for worker in self._workers])
         # Joining copies the arrays out of the shared memory.
         self.view = View(*nested.join(views, np.concatenate))
         placed = [(x.rows.start, tick) for x, tick in zip(self._workers, ticks, strict=True)]
@@ -96,9 +106,7 @@ class WorkerRunner:
         if self._is_batched:
             require_same_split(states, len(self._workers))
             return self._call("load_state_dict", [[state] for state in states])
-        # Each process saved its global generators with its first row, and the split may be new.
-        key, latest = global_generators.KEY, None
-        filled = [state | {key: (latest := state[key] or latest)} for state in states]
+        filled = global_generators.for_any_split(states)
         return self._call("load_state_dict", [filled[worker.rows] for worker in self._workers])
 
     def close(self) -> None:
@@ -110,8 +118,9 @@ class WorkerRunner:
 
     def _prepare(self, workers: Sequence[_Worker]) -> None:
         for worker in workers:
-            first_number = self._first_number + worker.rows.start
-            worker.process.send(_recipe(self._config, self._seeds[worker.rows], first_number))
+            seeds = self._seeds[worker.rows]
+            own = replace(self._config, num_envs=len(seeds), workers=0)
+            worker.process.send(recipe_of(own, seeds, self._first_number + worker.rows.start))
         for worker in workers:
             path, self.has_idle_rows, self._is_batched = self._receive(worker)
             worker.shared = SharedArrays.open(path)
@@ -138,7 +147,7 @@ class WorkerRunner:
             view = rebuilt(partial(self._replace, position), failures, self._config.max_restarts)
             lost = dict(enumerate(worker.episodes or [Episode(0.0, 0)] * len(view.episode_start)))
             return idle_tick(view)._replace(lost=lost, restarts=failures), view
-        tick, view, worker.episodes = worker.shared.unpack(*packed)
+        tick, view, worker.episodes, worker.seconds = worker.shared.unpack(*packed)
         for restart in tick.restarts:
             self._place(restart, worker)
         return tick, view
@@ -168,16 +177,3 @@ class WorkerRunner:
                 self._config.name,
             )
         return [result for of_worker in results for result in of_worker or ()]
-
-
-def _recipe(config: EnvConfig, seeds: Sequence[int], first_number: int) -> bytes:
-    """A worker does not run the user's script, so it is sent what that script registered."""
-    spec, own = gym.registry.get(config.name), replace(config, num_envs=len(seeds), workers=0)
-    try:
-        recipe: bytes = cloudpickle.dumps((own, seeds, first_number, spec, ADAPTERS))
-    except Exception as error:
-        raise UsageError(
-            f"data.env.workers={config.workers}, but the environment cannot be sent to a worker: "
-            f"{describe(error)}. Set it to 0, or name the environment by its import path."
-        ) from error
-    return recipe

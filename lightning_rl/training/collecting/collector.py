@@ -13,6 +13,7 @@ from lightning_rl.core.actions import action_encoder
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.records import Steps
 from lightning_rl.training.actor import Actor
+from lightning_rl.training.collecting.free_running.source import FreeRunning
 from lightning_rl.training.collecting.lockstep import Lockstep
 from lightning_rl.training.collecting.logged_steps import LoggedSteps
 from lightning_rl.training.collecting.observers import observers_of
@@ -26,7 +27,9 @@ from lightning_rl.training.ranks import Ranks, abandon_group_at_exit
 
 
 def open_source(trainer: pl.Trainer) -> Source:
-    return Lockstep(trainer) if data_of(trainer).collects else Source()
+    if not (data := data_of(trainer)).collects:
+        return Source()
+    return Lockstep(trainer) if data.env.lockstep else FreeRunning(trainer)
 
 
 class Collector(pl.Callback):

@@ -33,6 +33,10 @@ class Source:
         """Return the steps that `collect` had taken when it failed."""
         return None
 
+    def metrics(self) -> dict[str, float]:
+        """Return what to log for the time since the last call, by tag."""
+        return {}
+
     def state_dict(self, *, after_failure: bool) -> dict[str, Any]:
         """Return plain data. Its keys stand beside those of `Actor.state_dict`."""
         return {}

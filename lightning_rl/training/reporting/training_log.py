@@ -129,10 +129,11 @@ class TrainingLog(Listener):
         dataset = data_of(trainer).dataset
         steps, self._logged_steps = clock.steps - self._logged_steps, clock.steps
         seconds = dataset.stopwatch.take()
-        restarts = sum(x.source.restarts for x in callbacks_of(trainer, Collector))
+        source = next(callbacks_of(trainer, Collector)).source
         can_restart = data_of(trainer).env.max_restarts
         return {
-            **({"env/restarts": self._ranks.total(restarts)} if can_restart else {}),
+            **({"env/restarts": self._ranks.total(source.restarts)} if can_restart else {}),
+            **source.metrics(),
             **{f"train/{name}": value for name, value in train.items()},
             **{f"buffer/{name}": value for name, value in dataset.buffer.metrics().items()},
             **{f"time/{part}": value for part, value in seconds.items()},

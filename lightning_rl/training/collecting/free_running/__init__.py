@@ -1,0 +1,1 @@
+"""Collecting without lockstep, in this process, in workers or on a Ray cluster."""
