@@ -1,6 +1,5 @@
 """The environment, the buffer, and the pace between collecting and learning."""
 
-import os
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -84,13 +83,16 @@ class RLDataModule(pl.LightningDataModule):
             environment's every 1,000 steps, as in [[750, 800], [950, 1000]].
         test_episodes: Greedy episodes that `Trainer.validate` and `Trainer.test` play.
         num_workers: DataLoader workers. Only 0 is sound.
-        dataset: Logged steps: a .npz file, a local Minari id, or a dict of arrays. Without
-            `dataset_share` or `total_updates`, they fill replay before the run.
+        dataset: Logged steps: a .npz file, a local Minari id, a dict of arrays, or a table (CSV,
+            Parquet, a folder of them, a DataFrame). Without `dataset_share` or `total_updates`,
+            they fill replay before the run.
         dataset_share: Keep them apart instead, and draw this share of each minibatch from them.
         total_updates: Make this many updates from them alone, each of which counts as a step. Any
             `total_steps` come afterwards, with a `dataset_share` of 0.5 by default.
+        columns: A table's `observations`, `actions` and `reward`, by name; and if it has them, its
+            `time`, `episode` and `terminated`.
         observation_space: With no `env`: a space, or a form such as {kind: Box, shape: [3]}.
-        action_space: Likewise, as in {kind: Discrete, n: 2}. A Minari dataset has both.
+        action_space: Likewise, as in {kind: Discrete, n: 2}. Minari and tables give both.
 
     Examples:
         >>> data = rl.RLDataModule("CartPole-v1", total_steps=50_000, batch_size=128)
@@ -123,7 +125,8 @@ class RLDataModule(pl.LightningDataModule):
         held_out: bool | list[list[int]] = False,
         test_episodes: int = 10,
         num_workers: int = 0,
-        dataset: str | os.PathLike[str] | dict[str, Any] | None = None,
+        dataset: Any = None,
+        columns: dict[str, Any] | None = None,
         dataset_share: float | None = None,
         total_updates: int | None = None,
         observation_space: Any = None,
@@ -131,7 +134,10 @@ class RLDataModule(pl.LightningDataModule):
     ) -> None:
         super().__init__()
         self.env = _as_env_config(NO_ENV if env is None else env)
-        self.logged = None if dataset is None else Logs(dataset)
+        self.logged = None if dataset is None else Logs(dataset, columns)
+        self.columns = None if self.logged is None else self.logged.columns
+        if columns is not None and dataset is None:
+            raise UsageError("data.columns needs a table. Give it as data.dataset.")
         self.total_updates = checks.optional_count("data.total_updates", total_updates)
         self.dataset_share = dataset_share
         if dataset_share is not None:
