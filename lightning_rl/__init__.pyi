@@ -22,6 +22,7 @@ from .cli.launching.train import train as train
 from .core.errors import RunError as RunError, UsageError as UsageError
 from .core.records import Actions as Actions, Batch as Batch, Steps as Steps
 from .core.spaces import Spaces as Spaces
+from .envs.agents.config import AgentsConfig as AgentsConfig
 from .envs.config import EnvConfig as EnvConfig
 from .envs.games.atari import Atari as Atari, Joystick as Joystick
 from .envs.games.boxing import Boxing as Boxing

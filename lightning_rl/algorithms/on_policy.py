@@ -111,7 +111,7 @@ class OnPolicyAlgorithm(Algorithm):
         `state_value` takes observations and action masks that no row starts from. With `gaps`,
         by which each row's action is worse than the best, a return leaves later actions' out.
         """
-        rows = rollout.by_time(data_of(self.trainer).env.num_envs)
+        rows = rollout.by_time(data_of(self.trainer).streams)
         is_step, following = rows >= 0, np.full(len(value), -1)
         following[rows[:-1][is_step[1:]]] = rows[1:][is_step[1:]]
         # A next observation is the following row's, except at a time limit and at the last step.
@@ -146,7 +146,7 @@ class OnPolicyAlgorithm(Algorithm):
         return self.epochs * math.ceil(steps / data_of(self.trainer).batch_size)
 
     def _assess_scaled(self, rollout: Steps) -> dict[str, np.ndarray]:
-        num_envs = data_of(self.trainer).env.num_envs
+        num_envs = data_of(self.trainer).streams
         if self.reward_scale is not None:
             arrays = rollout.reward, self.gamma * ~rollout.terminated
             rollout.reward = self.reward_scale.apply_to(*map(torch.from_numpy, arrays)).numpy()

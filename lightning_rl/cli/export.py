@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="take the legal actions as an input; default: if the run had masks",
     )
+    parser.add_argument("--agent", metavar="NAME", help="whose policy, where there are several")
     add_deterministic(parser)
     add_overwrite(parser)
     add_allow_import(parser)
@@ -36,5 +37,6 @@ def run(args: argparse.Namespace) -> None:
         action_mask=args.action_mask,
         deterministic=args.deterministic,
         overwrite=args.overwrite,
+        agent=args.agent,
     )
     say(f"{signature}\nThe policy is {args.out}")

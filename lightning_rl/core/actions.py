@@ -76,6 +76,17 @@ def discrete_counts(space: gym.Space[Any]) -> list[int]:
     return []
 
 
+def uniform_actions(
+    rng: np.random.Generator, space: gym.Space[Any], rows: int, mask: np.ndarray | None
+) -> np.ndarray:
+    """Return an algorithm's actions [rows, ...], each of the legal ones as likely."""
+    counts = discrete_counts(space)
+    scores = (1 + rng.random((rows, sum(counts)))) * (1 if mask is None else mask)
+    discrete = [x.argmax(axis=1) for x in np.hsplit(scores, np.cumsum(counts, dtype=int))[:-1]]
+    continuous = rng.uniform(-1, 1, (continuous_count(space), rows)).astype(np.float32)
+    return np.column_stack([*discrete, *continuous]).reshape(rows, *action_shape(space))
+
+
 def joined_mask(mask: Any, space: gym.Space[Any], rows: tuple[int, ...] = ()) -> Any:
     """Turn a mask shaped like a Dict or Tuple into one array. A part without one is all legal."""
     if not (is_mixed(space) and isinstance(mask, Mapping | tuple)):

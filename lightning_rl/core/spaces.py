@@ -13,6 +13,7 @@ from lightning_rl.core.actions import action_parts, middle_and_reach
 from lightning_rl.core.errors import UsageError
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+_OWN_SPACES = ("observations", "actions")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,30 @@ class Names:
 
 
 @dataclass(frozen=True)
+class Roster:
+    """The agents of an environment that has several, each with its own spaces.
+
+    Attributes:
+        has_masks: whether the environment gives action masks of its own.
+    """
+
+    names: tuple[str, ...]
+    observations: tuple[gym.Space[Any], ...]
+    actions: tuple[gym.Space[Any], ...]
+    takes_turns: bool = field(compare=False)
+    has_masks: bool = field(default=False, compare=False)
+
+    def to_plain(self) -> dict[str, Any]:
+        spaces = {x: list(map(space_to_plain, getattr(self, x))) for x in _OWN_SPACES}
+        return vars(self) | spaces | {"names": list(self.names)}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Roster":
+        spaces = {x: tuple(map(_from_plain, plain[x])) for x in _OWN_SPACES}
+        return cls(**plain | spaces | {"names": tuple(plain["names"])})
+
+
+@dataclass(frozen=True)
 class Spaces:
     """What an algorithm knows of its environment.
 
@@ -53,6 +78,7 @@ class Spaces:
         action_range: `EnvConfig.action_range`.
         finds_masks: whether its masks come from elsewhere than `info`.
         names: what its actions, objectives and observations are called.
+        agents: if it has several. `observation` and `action` are then those that fit them all.
 
     Examples:
         >>> rl.DQN().build_for(rl.Spaces(gym.spaces.Box(-1, 1, (4,)), gym.spaces.Discrete(2)))
@@ -66,19 +92,20 @@ class Spaces:
     action_range: Any = field(default=None, compare=False)
     finds_masks: bool = field(default=False, compare=False)
     names: Names = field(default_factory=Names, compare=False)
+    agents: Roster | None = None
 
     def to_plain(self) -> dict[str, Any]:
         return {
             "observation": space_to_plain(self.observation),
             "action": space_to_plain(self.action),
             "objectives": self.objectives,
-        }
+        } | ({"agents": self.agents.to_plain()} if self.agents else {})
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Spaces":
-        return cls(
-            _from_plain(plain["observation"]), _from_plain(plain["action"]), plain["objectives"]
-        )
+        observation, action = _from_plain(plain["observation"]), _from_plain(plain["action"])
+        agents = Roster.from_plain(plain["agents"]) if "agents" in plain else None
+        return cls(observation, action, plain["objectives"], agents=agents)
 
 
 def as_space(key: str, given: Any) -> gym.Space[Any]:
@@ -135,6 +162,8 @@ def require_same_meaning(
     made_for: Spaces, given: Spaces, source: str, place: str = "The environment"
 ) -> None:
     """Refuse spaces on which the policy of `source` would misread what it sees, or be misread."""
+    if made_for.agents and given.agents:
+        _require_same_agents(made_for.agents, given.agents, source, place)
     for name, layout in (("observation", _observed), ("action", _acted)):
         then, now = (getattr(spaces, name) for spaces in (made_for, given))
         if layout(then) != layout(now):
@@ -155,6 +184,17 @@ def require_same_meaning(
                     f"{_bound(then[0])} to {_bound(then[1])}, and its actions would be rescaled. "
                     "They must agree, by the bounds or by data.env.action_range."
                 )
+
+
+def _require_same_agents(made_for: Roster, given: Roster, source: str, place: str) -> None:
+    if made_for.names != given.names:
+        raise UsageError(
+            f"{place} has the agents {list(given.names)}, but {source} was made for "
+            f"{list(made_for.names)}. They must agree."
+        )
+    for seat, name in enumerate(given.names):
+        then, now = (Spaces(x.observations[seat], x.actions[seat]) for x in (made_for, given))
+        require_same_meaning(then, now, source, f"{place}'s agent {name}")
 
 
 def _observed(space: gym.Space[Any]) -> Any:

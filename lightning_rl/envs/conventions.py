@@ -38,6 +38,8 @@ class Conventions:
 
 def find_conventions(config: EnvConfig, spaces: Spaces) -> Conventions:
     """Take one step without the `RewardMap`s: any `learning_reward` left is of another origin."""
+    if spaces.agents is not None:
+        return Conventions(has_masks=bool(discrete_counts(spaces.action)), reward_maps=())
     config = replace(config, workers=0, max_restarts=0)
     with ExitStack() as opened, global_generators.apart(0):
         opened.callback(close_env, env := make_env(config))

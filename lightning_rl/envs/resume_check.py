@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.core import state_codec
-from lightning_rl.core.actions import action_shape, continuous_count, discrete_counts
+from lightning_rl.core.actions import uniform_actions
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces
+from lightning_rl.envs.agents.seats import Seats
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.records import Tick
 from lightning_rl.envs.runner import Runner, open_runner
@@ -32,6 +33,7 @@ class Trial:
     def __post_init__(self) -> None:
         rows = self.spaces.batch_size or 1
         self.config = replace(self.config, num_envs=rows, workers=0, max_restarts=0)
+        self.seats = self.spaces.agents and Seats(self.spaces.agents)
 
     def play(self, *, episodes: int, steps: range, seconds: float) -> None:
         """Play `steps.start` ticks, and on until `episodes` end; never past `steps.stop`."""
@@ -78,11 +80,10 @@ class Trial:
 
     def _action(self, runner: Runner, step: int) -> np.ndarray:
         rng, space = np.random.default_rng([self.seed, step]), self.spaces.action
-        rows, counts, mask = self.config.num_envs, discrete_counts(space), runner.view.action_mask
-        scores = (1 + rng.random((rows, sum(counts)))) * (1 if mask is None else mask)
-        discrete = [x.argmax(axis=1) for x in np.hsplit(scores, np.cumsum(counts, dtype=int))[:-1]]
-        continuous = rng.uniform(-1, 1, (continuous_count(space), rows)).astype(np.float32)
-        return np.column_stack([*discrete, *continuous]).reshape(rows, *action_shape(space))
+        if self.seats is None:
+            return uniform_actions(rng, space, self.config.num_envs, runner.view.action_mask)
+        mask = self.seats.turn(runner.view.obs).view.action_mask
+        return self.seats.table_actions(uniform_actions(rng, space, self.seats.count, mask))
 
     def _is_same_step(self, runner: Runner, step: int) -> bool:
         found = runner.step(self._action(runner, step))

@@ -11,10 +11,11 @@ from gymnasium.wrappers import TimeLimit
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, middle_and_reach, real_bounds
 from lightning_rl.core.errors import UsageError
-from lightning_rl.core.spaces import leaf_spaces
+from lightning_rl.core.spaces import Spaces, leaf_spaces
+from lightning_rl.envs.agents.seats import STATUS, TERMINATED, TRUNCATED
 from lightning_rl.envs.playing import has_time_limit
 from lightning_rl.envs.reading.batched import all_layers
-from lightning_rl.envs.records import Episode
+from lightning_rl.envs.records import Episode, Tick
 from lightning_rl.envs.resume_check import Trial
 from lightning_rl.envs.runner import open_for_playing
 
@@ -35,15 +36,9 @@ class Line(NamedTuple):
 def check_up(trial: Trial, model: Mapping[str, Any]) -> Iterator[Line]:
     """Yield each line as soon as it is known. `model` holds the algorithm's settings."""
     spaces = trial.spaces
-    yield Line("Spaces", f"observations {_brief(spaces.observation)}")
-    yield Line("Spaces", f"actions {_brief(spaces.action)}")
+    yield from _spaces(spaces)
     trial.play(episodes=_EPISODES, steps=_STEPS, seconds=_SECONDS)
-    obs, masks, rewards = (
-        nested.join(
-            [nested.take_rows(x[field], _true_steps(x)) for x in trial.ticks], np.concatenate
-        )
-        for field in range(3)
-    )
+    obs, masks, rewards = nested.join([_outcomes(trial, x) for x in trial.ticks], np.concatenate)
     leaves = zip(
         nested.named_leaves(leaf_spaces(spaces.observation), "observation"),
         nested.leaves(obs),
@@ -74,8 +69,26 @@ def _brief(space: Any) -> str:
     return str(space)
 
 
-def _true_steps(tick: Any) -> Any:
-    return slice(None) if tick.valid is None else tick.valid
+def _spaces(spaces: Spaces) -> Iterator[Line]:
+    if (roster := spaces.agents) is None:
+        yield Line("Spaces", f"observations {_brief(spaces.observation)}")
+        yield Line("Spaces", f"actions {_brief(spaces.action)}")
+        return
+    yield Line("Agents", f"{len(roster.names)}, {'in turns' if roster.takes_turns else 'at once'}")
+    alike: dict[str, list[str]] = {}
+    for name, seen, done in zip(roster.names, roster.observations, roster.actions, strict=True):
+        alike.setdefault(f"observations {_brief(seen)}, actions {_brief(done)}", []).append(name)
+    yield from (Line("Spaces", f"{', '.join(names)}: {text}") for text, names in alike.items())
+
+
+def _outcomes(trial: Trial, tick: Tick) -> Any:
+    """Return the observations, masks and rewards that a tick has given."""
+    if trial.seats is None:
+        return nested.take_rows(tick[:3], slice(None) if tick.valid is None else tick.valid)
+    view, moves = trial.seats.turn(tick.next_obs)
+    shown = moves | np.isin(tick.next_obs[STATUS].ravel(), (TERMINATED, TRUNCATED))
+    mask = view.action_mask if trial.seats.roster.has_masks else None
+    return nested.take_rows((view.obs, mask, np.ravel(tick.reward)), shown)
 
 
 def _observation_scale(name: str, values: np.ndarray, model: Mapping[str, Any]) -> Line:

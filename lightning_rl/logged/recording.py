@@ -8,6 +8,7 @@ import numpy as np
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder
+from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.envs.playing import Move
 from lightning_rl.logged import columns
@@ -55,6 +56,24 @@ class Recording:
             returns = np.array([x.objectives or x.total / self._weight for x in so_far])
             episode[columns.REWARDS] = _game_rewards(returns, episode[columns.LEARNING_REWARDS])
             self._episodes.append(episode)
+
+    def add_episode(self, steps: Steps, game_rewards: np.ndarray) -> None:
+        """Take the steps of one agent in one game."""
+        truncated = steps.truncated.copy()
+        truncated[-1] |= not steps.terminated[-1]
+        self._episodes.append(
+            {
+                columns.OBSERVATIONS: steps.obs,
+                columns.ACTIONS: self._decode(steps.action),
+                columns.REWARDS: game_rewards,
+                columns.LEARNING_REWARDS: steps.reward,
+                columns.NEXT_OBSERVATIONS: steps.next_obs,
+                columns.TERMINATIONS: steps.terminated,
+                columns.TRUNCATIONS: truncated,
+                columns.MASKS: steps.action_mask,
+                columns.NEXT_MASKS: steps.next_action_mask,
+            }
+        )
 
     def write(self) -> None:
         self._require_writable()  # Again, as playing may have taken hours.

@@ -4,6 +4,7 @@ import copy
 import os
 import typing
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,13 @@ import torch
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder, discrete_counts
-from lightning_rl.core.errors import UsageError
+from lightning_rl.core.errors import UsageError, spelled
 from lightning_rl.core.nested import Tree
-from lightning_rl.core.spaces import Names
+from lightning_rl.core.seeds import spawn_seed
+from lightning_rl.core.spaces import Names, without_keys
 from lightning_rl.core.tensor_codec import from_plain
+from lightning_rl.envs.agents.config import WithState
+from lightning_rl.envs.agents.seats import STATE
 from lightning_rl.envs.building.inspection import names_of, require_spaces
 from lightning_rl.envs.building.make import make_env
 from lightning_rl.envs.config import EnvChanges, EnvConfig, settings_of_changes
@@ -28,6 +32,7 @@ from lightning_rl.envs.reading.inputs import Inputs
 from lightning_rl.envs.records import View
 from lightning_rl.logged.recording import Recording
 from lightning_rl.runs.checkpoint_file import INFO_KEY, read_checkpoint, run_info, write_checkpoint
+from lightning_rl.serving.one_agent import OneAgent
 from lightning_rl.serving.onnx import export_onnx
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_module
@@ -35,8 +40,10 @@ from lightning_rl.settings.recording import init_parameters, refuse_placeholders
 from lightning_rl.settings.sb3_hints import Sb3Calls
 from lightning_rl.settings.trust import foreign_modules, import_allowed, named_code, require_trusted
 from lightning_rl.system.files import require_new
-from lightning_rl.training.actor import Player, play
+from lightning_rl.training.actor import Player
+from lightning_rl.training.agents.recorded import agents_episodes
 from lightning_rl.training.learner import values_of
+from lightning_rl.training.playing import play
 from lightning_rl.training.reporting.camera import Camera
 
 
@@ -48,6 +55,9 @@ class Policy(Sb3Calls):
 
     With a memory, `act` takes each observation in, and `reset` forgets them. `value` and
     `probabilities` take nothing in, so ask them about an observation before acting on it.
+
+    Where there are several agents, `agent` says for which it acts, in that agent's own spaces. Each
+    has a memory of its own.
 
     It can be pickled, and then holds what `save` would write, and its memory. One that `train`
     returned has its run's folder as `run_dir`.
@@ -80,11 +90,21 @@ class Policy(Sb3Calls):
         self._decode, self._decode_batch = decoder(), decoder(batched=True)
         self.deterministic = module.deterministic
         self._player = Player(module, None, deterministic=self.deterministic)
+        names = module.spaces.agents.names if module.spaces.agents else ()
+        learned = [name for name in names if name not in module.agents.fixed]
+        self._agents = {name: Policy(OneAgent.of(module, name)) for name in learned}
 
     def act(
-        self, observation: Any, action_mask: Any = None, *, deterministic: bool | None = None
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        *,
+        deterministic: bool | None = None,
+        agent: Any = None,
     ) -> Any:
         """Return the best legal action, or one drawn from the policy: a member of its space."""
+        if (own := self._of(agent)) is not self:
+            return own.act(observation, action_mask, deterministic=self._is_greedy(deterministic))
         obs, mask = self._for_acting.single(observation, action_mask)
         return self._decode(self._actions(View(obs, mask, False), deterministic).tolist()[0])
 
@@ -95,27 +115,42 @@ class Policy(Sb3Calls):
         *,
         deterministic: bool | None = None,
         episode_starts: Any = False,
+        agent: Any = None,
     ) -> Any:
         """`act` for a list of observations, or for a batch as a Gymnasium `VectorEnv` gives it.
 
         Returns a batch as that takes it: an array [N, ...], or a dict or tuple of them. A memory
         forgets the past of the rows whose `episode_starts` [N] is true.
         """
-        obs, masks = self._for_acting.batch(observations, action_masks)
-        return self._decode_batch(self._actions(View(obs, masks, episode_starts), deterministic))
+        own, is_greedy = self._of(agent), self._is_greedy(deterministic)
+        obs, masks = own._for_acting.batch(observations, action_masks)
+        return own._decode_batch(own._actions(View(obs, masks, episode_starts), is_greedy))
 
-    def value(self, observation: Any, action_mask: Any = None) -> Any:
-        """Return the state's value in the game's units: a float, or one for each objective."""
-        (value,) = self._values(*self._for_values.single(observation, action_mask))
+    def value(
+        self, observation: Any, action_mask: Any = None, *, agent: Any = None, state: Any = None
+    ) -> Any:
+        """Return the state's value in the game's units: a float, or one for each objective.
+
+        The central critic of several agents needs the environment's `state` too.
+        """
+        own, states = self._of(agent), None if state is None else nested.join([state])
+        (value,) = own._values(*own._for_values.single(observation, action_mask), states)
         return value.item() if value.ndim == 0 else value
 
-    def value_batch(self, observations: Any, action_masks: Any = None) -> np.ndarray:
+    def value_batch(
+        self, observations: Any, action_masks: Any = None, *, agent: Any = None, states: Any = None
+    ) -> np.ndarray:
         """Return [N], or [N, objectives]."""
-        return self._values(*self._for_values.batch(observations, action_masks))
+        own = self._of(agent)
+        return own._values(*own._for_values.batch(observations, action_masks), states)
 
     @torch.no_grad()
-    def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+    def probabilities(
+        self, observation: Any, action_mask: Any = None, *, agent: Any = None
+    ) -> np.ndarray:
         """Return each action's chance under `deterministic=False`, laid out as a mask is."""
+        if (own := self._of(agent)) is not self:
+            return own.probabilities(observation, action_mask)
         if not discrete_counts(self.action_space):
             raise UsageError(
                 f"The actions {self.action_space} are continuous, and so have no probabilities."
@@ -128,6 +163,8 @@ class Policy(Sb3Calls):
         self._player.forget()
         if seed is not None:
             self._player.rng = np.random.default_rng(seed)
+        for name, own in self._agents.items():
+            own.reset(None if seed is None else spawn_seed(seed, name))
 
     @property
     def names(self) -> Names:
@@ -137,9 +174,11 @@ class Policy(Sb3Calls):
     def make_env(self, **kwargs: Any) -> Any:
         """Make the environment as it was trained on. `kwargs` add to its own, as `render_mode`.
 
-        A batched simulator comes as a `VectorEnv`, whose observations `act_batch` takes.
+        A batched simulator comes as a `VectorEnv`, whose observations `act_batch` takes. One of
+        several agents comes as PettingZoo's.
         """
-        return make_env(self._env_config().for_playing(), **kwargs)
+        env = make_env(self._env_config().for_playing(), **kwargs)
+        return env.game if self._agents else env
 
     def score(
         self,
@@ -163,11 +202,17 @@ class Policy(Sb3Calls):
         overwrite: bool = False,
     ) -> Score:
         """`score`, which also writes the steps to a `.npz` file or a Minari dataset."""
-        config = self._env_config(env)
-        recording = Recording(
-            os.fspath(out), self._spaces, config.reward_weights, overwrite=overwrite
-        )
-        score = self._play(seeds, max_episode_steps, config, deterministic, recording.add_game)
+        config, spaces = self._env_config(env), self._spaces
+        if self._has_state:
+            spaces = replace(spaces, observation=without_keys(spaces.observation, [STATE]))
+        recording = Recording(os.fspath(out), spaces, config.reward_weights, overwrite=overwrite)
+
+        def add_agents(moves: list[Move]) -> None:
+            for episode in agents_episodes(self.module, moves):
+                recording.add_episode(*episode)
+
+        add = add_agents if self._agents else recording.add_game
+        score = self._play(seeds, max_episode_steps, config, deterministic, add)
         recording.write()
         return score
 
@@ -178,13 +223,15 @@ class Policy(Sb3Calls):
         action_mask: bool | None = None,
         deterministic: bool | None = None,
         overwrite: bool = False,
+        agent: Any = None,
     ) -> str:
         """Write the policy as ONNX, and return a table of its inputs and its output.
 
         By default it takes an action mask if the run had masks. Without that input, it obeys one
         in the observation.
         """
-        had_masks, key = self.module.has_action_masks, self._for_acting.mask_key
+        own = self._of(agent)
+        had_masks, key = own.module.has_action_masks, own._for_acting.mask_key
         if had_masks is None and action_mask is None:  # The oldest checkpoints do not say.
             had_masks = find_conventions(self._env_config(), self._spaces).has_masks
         masked = bool(had_masks if action_mask is None else action_mask)
@@ -194,7 +241,7 @@ class Policy(Sb3Calls):
                 "illegal action. Export it with that input, as is the default."
             )
         return export_onnx(
-            self.module,
+            own.module,
             Path(path).expanduser(),
             masked=masked,
             mask_key=key,
@@ -210,13 +257,15 @@ class Policy(Sb3Calls):
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {"run_dir": self.run_dir, "allow_import": self._allow_import}
-        return {"checkpoint": self._checkpoint(), "player": self._player.state_dict(), "kept": kept}
+        players = [x._player.state_dict() for x in (self, *self._agents.values())]
+        return {"checkpoint": self._checkpoint(), "players": players, "kept": kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         checkpoint = state["checkpoint"]
         module = _module_of(checkpoint, foreign_modules(_model_of(checkpoint)))
         Policy.__init__(self, module, max_episode_steps=_cap_of(checkpoint), **state["kept"])
-        self._player.load_state_dict(state["player"])
+        for policy, saved in zip((self, *self._agents.values()), state["players"], strict=True):
+            policy._player.load_state_dict(saved)
 
     def camera(
         self, *, overlay: bool = True, env: EnvChanges = None, deterministic: bool | None = None
@@ -226,6 +275,24 @@ class Policy(Sb3Calls):
         return Camera(
             self.module, config, self._max_episode_steps, overlay=overlay, deterministic=is_greedy
         )
+
+    def _of(self, agent: Any) -> "Policy":
+        """Return the policy in that agent's spaces. A sole learner needs no name."""
+        if agent is None and len(self._agents) <= 1:
+            return next(iter(self._agents.values()), self)
+        if not self._agents:
+            raise UsageError(f"This policy has one agent, so leave {spelled('agent')} out.")
+        if str(agent) not in self._agents:
+            given = "It must be told which" if agent is None else f"{agent!r} is not one of them"
+            raise UsageError(
+                f"This policy has learned to play {', '.join(self._agents)}. {given}: give "
+                f"{spelled('agent', next(iter(self._agents)))}, for example."
+            )
+        return self._agents[str(agent)]
+
+    @property
+    def _has_state(self) -> bool:
+        return bool(self._agents) and STATE in self.module.critic_keys
 
     def _checkpoint(self) -> dict[str, Any]:
         checkpoint: dict[str, Any] = {
@@ -262,6 +329,7 @@ class Policy(Sb3Calls):
     def _env_config(self, changes: EnvChanges = None) -> EnvConfig:
         given = settings_of_changes(changes) or {}
         config = self._env or self._stored_env(replaced=given)
+        config = WithState(**vars(config)) if self._has_state else config
         if given:
             require_spaces(config := config.changed(changes), self._spaces, "That environment")
         return config
@@ -274,7 +342,7 @@ class Policy(Sb3Calls):
         # What is replaced is not used, and so may be what a file cannot hold.
         settings |= {k: x for k, x in {"id": "", "wrappers": []}.items() if k in replaced}
         config = EnvConfig.from_settings(settings)
-        require_trusted(settings, self._allow_import)
+        require_trusted([settings, *self.module.agents.fixed.values()], self._allow_import)
         return config
 
     def _actions(self, view: View, deterministic: bool | None) -> np.ndarray:
@@ -302,8 +370,11 @@ class Policy(Sb3Calls):
             raise UsageError(f"episode_starts needs one flag for each of {rows} observation(s).")
 
     @torch.no_grad()
-    def _values(self, obs: Tree, masks: np.ndarray | None) -> np.ndarray:
-        return values_of(self.module, *self._glimpse(obs, masks))
+    def _values(self, obs: Tree, masks: np.ndarray | None, states: Any) -> np.ndarray:
+        if not isinstance(self.module, OneAgent):
+            return values_of(self.module, *self._glimpse(obs, masks))
+        with self.module.showing(states, len(nested.leaves(obs)[0])):
+            return values_of(self.module, *self._glimpse(obs, masks))
 
     def _require_masks(self, masks: np.ndarray | None) -> None:
         if masks is None and self.module.has_action_masks:

@@ -17,6 +17,7 @@ from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces, space_to_plain
 from lightning_rl.core.tensor_codec import to_plain
+from lightning_rl.envs.agents.config import AgentsConfig, WithState
 from lightning_rl.envs.building.inspection import read_spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.logged.source import Logs
@@ -93,6 +94,7 @@ class RLDataModule(pl.LightningDataModule):
             `time`, `episode` and `terminated`.
         observation_space: With no `env`: a space, or a form such as {kind: Box, shape: [3]}.
         action_space: Likewise, as in {kind: Discrete, n: 2}. Minari and tables give both.
+        agents: For an environment of several agents: which of them learn, and from what.
 
     Examples:
         >>> data = rl.RLDataModule("CartPole-v1", total_steps=50_000, batch_size=128)
@@ -131,9 +133,13 @@ class RLDataModule(pl.LightningDataModule):
         total_updates: int | None = None,
         observation_space: Any = None,
         action_space: Any = None,
+        agents: AgentsConfig | dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.env = _as_env_config(NO_ENV if env is None else env)
+        self.agents = AgentsConfig.of(agents)
+        # Whether the algorithm's critic wants the state of an environment of several agents.
+        self.shows_state = False
         self.logged = None if dataset is None else Logs(dataset, columns)
         self.columns = None if self.logged is None else self.logged.columns
         if columns is not None and dataset is None:
@@ -177,6 +183,11 @@ class RLDataModule(pl.LightningDataModule):
         """Whether the run takes steps of its own."""
         return bool(self.total_steps or self.total_episodes)
 
+    @property
+    def streams(self) -> int:
+        """How many each rank has: one for each agent of each environment."""
+        return self.env.num_envs * (len(self.spaces.agents.names) if self.spaces.agents else 1)
+
     def read_spaces(self) -> Spaces:
         if self.logged is None and (self.total_updates or self.dataset_share):
             key = "total_updates" if self.total_updates else "dataset_share"
@@ -201,6 +212,10 @@ class RLDataModule(pl.LightningDataModule):
         for message in _MISPLACED_WARNINGS:
             warnings.filterwarnings("ignore", message)
         self.spaces = self.read_spaces()
+        self.agents.require_fit(self.spaces.agents)
+        if self.spaces.agents and self.shows_state != isinstance(self.env, WithState):
+            self.env = (WithState if self.shows_state else EnvConfig)(**vars(self.env))
+            self.spaces = self.read_spaces()
         if self.spaces.batch_size not in (None, self.env.num_envs):  # Its factory chose the size.
             self.env = replace(self.env, num_envs=self.spaces.batch_size)
         if self.env.action_range is None and unbounded_parts(self.spaces):
@@ -294,7 +309,7 @@ class RLDataModule(pl.LightningDataModule):
     def settings(self) -> dict[str, Any]:
         names = init_parameters(RLDataModule)
         settings = {name: as_setting(getattr(self, name, None)) for name in names}
-        settings |= {"env": self.env.settings(), "buffer": None}
+        settings |= {"env": self.env.settings(), "buffer": None, "agents": self.agents.settings()}
         settings["dataset"] = None if self.logged is None else self.logged.name
         for name in ("observation_space", "action_space"):
             if isinstance(space := getattr(self, name), gym.Space):
@@ -323,7 +338,7 @@ class RLDataModule(pl.LightningDataModule):
         if self.trainer is None or self.trainer.state.fn != TrainerFn.FITTING:
             return
         saved, current = state_dict["settings"], self.settings()
-        fixed = {"held_out": saved["held_out"]}
+        fixed = {"held_out": saved["held_out"], "agents": saved.get("agents")}
         self._fingerprint = state_dict.get("fingerprint")
         name = saved["dataset"]
         if not (self.logged and name and self.logged.is_same_as(name, self._fingerprint)):

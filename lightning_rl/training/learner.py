@@ -22,6 +22,7 @@ from lightning_rl.core.actions import action_shape, continuous_count, discrete_c
 from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
+from lightning_rl.envs.agents.config import AgentsConfig
 from lightning_rl.functional.branches import best_by_branch, by_branch
 from lightning_rl.functional.distributions import gumbel_like
 from lightning_rl.networks.recurrent import Memories
@@ -89,6 +90,7 @@ class Learner(pl.LightningModule, ABC):
         self.clock = Clock()
         self.rng = np.random.default_rng(0)  # Reseeded for each run and rank.
         self.spaces: Spaces | None = None
+        self.agents = AgentsConfig()  # Of the run that trains it.
         self.reward_scale: RewardScale | None = None
 
     # What a subclass gives. Observations are trees of [N, ...] in the environment's dtypes, and an
@@ -240,6 +242,10 @@ class Learner(pl.LightningModule, ABC):
     @abstractmethod
     def build_for(self, spaces: Spaces) -> None:
         """Build the networks, unless they are built already for the same spaces."""
+
+    @abstractmethod
+    def open_other(self, path: str) -> "Learner":
+        """Return the algorithm in a checkpoint, to play beside this one."""
 
     def start_learning(self, rounds: int) -> int:
         """Return how many updates are due for the steps just collected, which make up `rounds`."""

@@ -23,6 +23,8 @@ class Needs:
     # Where its steps may come from: only its latest round, and whether from environments at all.
     on_policy: bool
     online: bool = True
+    # Whether it takes a team's ticks whole; see `JointLedger`.
+    joint: bool = False
     # Whether its continuous actions need a range.
     action_range: bool
 

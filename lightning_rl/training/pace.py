@@ -72,7 +72,8 @@ class Pace:
                 return int(1 - quota.episodes / wanted)
             # A rollout keeps its length in ticks, and so holds fewer steps if some rows are idle.
             steps = (clock.steps - before) / self._ranks
-            filled += quota.ticks * width if self._on_policy else steps
+            is_in_ticks = self._on_policy and self._data.spaces.agents is None
+            filled += quota.ticks * width if is_in_ticks else steps
             if filled >= size:
                 rounds, self.surplus = divmod(filled, size)
                 return int(rounds)

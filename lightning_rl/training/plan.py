@@ -49,6 +49,7 @@ def make_plan(
     """Return the plan, or refuse what cannot be combined. It changes none of its arguments."""
     samplers = _samplers_of(losses)
     _check_source(needs, data)
+    _check_agents(needs, data)
     buffer = data.buffer
     assert buffer is not None
     _check_buffer(needs, buffer)
@@ -65,7 +66,7 @@ def make_plan(
         gamma=needs.gamma,
         n_step=1 if is_single else needs.n_step,
         samplers=samplers,
-        num_envs=data.env.num_envs,
+        num_envs=data.streams,
         batch_size=data.batch_size,
         warmup_steps=math.ceil(data.warmup_steps / ranks.size),
         observation_bytes=least_bytes(layout),
@@ -146,6 +147,20 @@ def _check_source(needs: Needs, data: RLDataModule) -> None:
         raise UsageError(
             f"{needs.name} learns from all of its latest steps, so data.held_out={data.held_out} "
             "is not possible. Set it to false."
+        )
+
+
+def _check_agents(needs: Needs, data: RLDataModule) -> None:
+    if data.spaces.agents is None:
+        return
+    if data.collects and not data.env.lockstep:
+        raise UsageError(
+            "Environments of several agents can only step together. Set data.env.lockstep to true "
+            "and data.env.cluster to null; data.env.workers still steps them side by side."
+        )
+    if data.agents.policies != "shared":
+        raise UsageError(
+            f"data.agents.policies={data.agents.policies!r} is not possible. Remove it."
         )
 
 

@@ -43,6 +43,7 @@ def launch_check(args: argparse.Namespace) -> None:
         spaces = data.read_spaces()
         seed = cli.config.seed_everything or 0
         trial = None if data.env.id == NO_ENV else Trial(data.env, spaces, seed)
+    data.agents.require_fit(spaces.agents)
     check_action_space(type(cli.model), spaces.action)
     if data.logged is not None:
         _show(Line("Dataset", f"{len(data.logged.read(spaces).reward):,} logged steps"))

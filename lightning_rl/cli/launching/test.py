@@ -41,7 +41,7 @@ def launch_test(args: argparse.Namespace, first_seed: int, cap: int | None) -> S
     saved = {
         "seed_everything": info.get("config", {}).get("seed_everything", 0),
         "model": {"class_path": info["algorithm"], "init_args": checkpoint["hyper_parameters"]},
-        "data": {"env": info["env"]},
+        "data": {"env": info["env"], "agents": info.get("agents")},
         "evaluation": info.get("config", {}).get("evaluation", {}),
     }
     require_trusted(saved, [*args.allow_import, *(code.module for code in named_code(given))])

@@ -18,6 +18,7 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.cli.parsing.layers import Config, Merged, flag_layer, lookup, merge, read_flags
 from lightning_rl.cli.parsing.yaml_reader import as_number
 from lightning_rl.core.errors import UsageError
+from lightning_rl.envs.agents.config import AgentsConfig
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_path, path_of
@@ -77,6 +78,8 @@ def checked(merged: Merged) -> Config:
     }
     data = _arguments("data", config["data"], RLDataModule)
     data["env"] = _arguments("data.env", data["env"], EnvConfig)
+    if data.get("agents") is not None:
+        data["agents"] = _arguments("data.agents", data["agents"], AgentsConfig)
     data["buffer"] = _buffer(merged, algorithm)
     sections = {
         name: _arguments(name, config.get(name), cls) for name, cls in plain_sections.items()

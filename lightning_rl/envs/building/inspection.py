@@ -1,6 +1,7 @@
 """A first look at an environment: its spaces, and whether it can be trained on at all."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -14,14 +15,17 @@ from lightning_rl.core.actions import (
     middle_and_reach,
     real_bounds,
 )
-from lightning_rl.core.errors import UsageError, notices
+from lightning_rl.core.errors import RunError, UsageError, notices
 from lightning_rl.core.spaces import Names, Spaces, leaf_spaces, require_same_meaning
+from lightning_rl.envs.agents.table import Table
 from lightning_rl.envs.building.make import close_env, make_env
 from lightning_rl.envs.building.naming import find_names
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.atari import BatchedAtari, is_ale
 from lightning_rl.envs.reading.batched import all_layers, declared_mode, layers
 from lightning_rl.envs.reading.masks import finds_masks
+from lightning_rl.envs.records import ENV_ERRORS, failure_of
+from lightning_rl.envs.state import global_generators
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 
@@ -55,6 +59,8 @@ def names_of(config: EnvConfig) -> Names:
 def _read_spaces(config: EnvConfig) -> Spaces:
     with ExitStack() as opened:
         opened.callback(close_env, env := make_env(config))
+        if isinstance(env, Table):
+            return _spaces_of_table(env, config)
         is_batched = isinstance(env, VectorEnv)
         prefix, stack = "single_" * is_batched, all_layers(env)
         observation, action = (
@@ -71,6 +77,21 @@ def _read_spaces(config: EnvConfig) -> Spaces:
         return Spaces(
             observation, action, objectives, history, size, config.action_range, has_finder, names
         )
+
+
+def _spaces_of_table(table: Table, config: EnvConfig) -> Spaces:
+    try:
+        with global_generators.apart(0):
+            table.reset(seed=0)  # Only this shows whether it has masks.
+    except ENV_ERRORS as error:
+        raise RunError(f"The environment failed: {failure_of(error, 'reset')}") from error
+    seats = table.seats
+    return Spaces(
+        seats.observation_space(table.state_space),
+        seats.action_space,
+        action_range=config.action_range,
+        agents=replace(seats.roster, has_masks=table.has_masks),
+    )
 
 
 def _required(env: Any, config: EnvConfig, name: str) -> Any:

@@ -16,6 +16,7 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from lightning_rl.core.errors import UsageError, describe, is_command_line, notices
+from lightning_rl.envs.agents.table import Table, is_game, table_for
 from lightning_rl.envs.building import optional_packages
 from lightning_rl.envs.building.game_reward import with_game_rewards
 from lightning_rl.envs.config import NO_ENV, TRAINING_ONLY, EnvConfig
@@ -56,6 +57,8 @@ def make_copy(config: EnvConfig, number: int, /, **kwargs: Any) -> Any:
     """
     with global_generators.apart(number):
         env = _unwrapped(config, config.kwargs | kwargs)
+        if is_game(env):
+            return table_for(_wrapped_game(env, config.wrappers), config)
         find_masks = with_found_masks if config.find_masks is not False else lambda env: env
         for position, wrapper in enumerate(config.wrappers):
             env = _wrapped(find_masks(env), f"data.env.wrappers.{position}", wrapper)
@@ -84,11 +87,14 @@ def _unwrapped(config: EnvConfig, kwargs: dict[str, Any]) -> Any:
             f"Making data.env.id={config.name!r} with data.env.kwargs="
             f"{variables.as_written(kwargs)} raised {describe(error)}"
         ) from error
-    if not isinstance(env, VectorEnv if config.vectorized else gym.Env | VectorEnv):
+    if not (
+        is_game(env) or isinstance(env, VectorEnv if config.vectorized else gym.Env | VectorEnv)
+    ):
         wanted = (
             f"a gymnasium.vector.VectorEnv; for a single environment, {_USE_COPIES}"
             if config.vectorized
-            else "a gymnasium.Env, a gymnasium.vector.VectorEnv or a dm_env.Environment"
+            else "a gymnasium.Env, a gymnasium.vector.VectorEnv, a dm_env.Environment, or "
+            "PettingZoo's ParallelEnv or AECEnv"
         )
         raise UsageError(
             f"data.env.id={config.name!r} gave a {type(env).__name__}. It must give {wanted}."
@@ -109,6 +115,8 @@ def claim(env: Any) -> None:
 
 
 def _simulators(env: Any) -> list[Any]:
+    if isinstance(env, Table):
+        return [env.simulator]
     copies = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else []
     return [x.unwrapped for x in (env, *copies)]
 
@@ -190,6 +198,23 @@ def _wrapped(env: Any, key: str, wrapper: Any) -> Any:
     return spec.build(key, env)
 
 
+def _wrapped_game(game: Any, wrappers: list[Any]) -> Any:
+    for position, wrapper in enumerate(wrappers):
+        key = f"data.env.wrappers.{position}"
+        given = wrapper if isinstance(wrapper, dict) else {"class_path": wrapper}
+        if isinstance(target := given.get("class_path"), str):
+            target = import_path(f"{key}.class_path", target)
+        is_gymnasiums = isinstance(target, type) and issubclass(target, gym.Env | VectorEnv)
+        if not is_gymnasiums:
+            game = ClassSpec(target, given.get("init_args") or {}).build(key, game)
+        if is_gymnasiums or not is_game(game):
+            raise UsageError(
+                f"{key} must take a PettingZoo environment and give one, as SuperSuit's do. "
+                "Wrappers of a single agent's environment do not fit."
+            )
+    return game
+
+
 def _function_in(key: str, wrapper: Any) -> Any:
     target = wrapper.get("class_path") if isinstance(wrapper, dict) else wrapper
     target = import_path(f"{key}.class_path", target) if isinstance(target, str) else target
@@ -218,6 +243,8 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
         # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
         source = optional_packages.as_dm_env(spec) if spec.namespace == "bsuite" else env_id
         single = partial(gym.make, source, disable_env_checker=True, **defaults)
+    elif env_id in (games := optional_packages.pettingzoo_makers()):
+        single = games[env_id]
     elif "." in name and all(part.isidentifier() for part in name.split(".")):
         maker: Callable[..., Any] = import_path("data.env.id", name)
         return maker
@@ -245,8 +272,9 @@ def _batched_maker(spec: Any) -> Callable[..., Any]:
 
 
 def _unknown(name: str, env_id: str) -> UsageError:
-    versions = [known for known in gym.registry if known.startswith(f"{env_id}-v")]
-    nearest = versions[-1:] or difflib.get_close_matches(env_id, gym.registry, n=1)
+    ids = [*gym.registry, *optional_packages.pettingzoo_makers()]
+    versions = [known for known in ids if known.startswith(f"{env_id}-v")]
+    nearest = versions[-1:] or difflib.get_close_matches(env_id, ids, n=1)
     registering = "add --allow_import my_module" if is_command_line.get() else "import my_module"
     hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
     return UsageError(

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -101,6 +102,8 @@ _EXTRAS = (
         "'gym-super-mario-bros>=9.1'",
         python=(3, 13),
     ),
+    Extra("multiagent", r"mpe/.*", ("pettingzoo", "mpe2"), "pettingzoo mpe2"),
+    Extra("multiagent", r"(atari|butterfly|classic|sisl)/.*", ("pettingzoo",), "pettingzoo"),
     Extra("popgym", r"popgym-.*", ("popgym",), "popgym"),
     Extra(
         "robotics",
@@ -126,6 +129,16 @@ def load_extra(env_id: str) -> dict[str, Any]:
             extra.load(env_id)
     draws_its_task = re.match("bsuite/(bandit|deep_sea|discounting_chain)", env_id)
     return {"mapping_seed": _BSUITE_MAPPING_SEED} if draws_its_task else {}
+
+
+def pettingzoo_makers() -> dict[str, Callable[..., Any]]:
+    """Return by id those that are registered, in the Parallel form where there is one."""
+    zoo: Any = sys.modules.get("pettingzoo")
+    return {
+        env_id: partial(zoo.make, form, env_id)
+        for form in ("aec", "parallel")
+        for env_id in getattr(zoo, f"{form}_registry", ())
+    }
 
 
 def make_bsuite(setting: str, render_mode: str | None = None) -> gym.Env[Any, Any]:

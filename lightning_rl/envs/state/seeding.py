@@ -14,7 +14,10 @@ from lightning_rl.envs.reading.batched import layers
 from lightning_rl.envs.state.attributes import Attributes
 
 # `benchmarks/resumes.py` shows that their episodes depend on nothing but the seed and the actions.
-_VERIFIED_PACKAGES = ("gymnasium.", "ale_py.", "minatar.", "mo_gymnasium.", "shimmy.")
+_VERIFIED_PACKAGES = (
+    *("gymnasium.", "ale_py.", "minatar.", "mo_gymnasium.", "shimmy."),
+    *("pettingzoo.classic.", "pettingzoo.utils.", "mpe2."),
+)
 # Gymnasium's `Transform...` wrappers call the user's function, and Minecart draws through SciPy.
 _NOT_VERIFIED = ("Transform", "VectorizeTransform", "Minecart")
 _OUR_WRAPPERS = "lightning_rl.envs."

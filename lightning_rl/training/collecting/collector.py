@@ -20,6 +20,7 @@ from lightning_rl.training.collecting.observers import observers_of
 from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.collecting.source import Source
+from lightning_rl.training.collecting.tables import Tables
 from lightning_rl.training.context import callbacks_of, data_of, learner_of
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.pace import Pace, Quota
@@ -29,6 +30,8 @@ from lightning_rl.training.ranks import Ranks, abandon_group_at_exit
 def open_source(trainer: pl.Trainer) -> Source:
     if not (data := data_of(trainer)).collects:
         return Source()
+    if data.spaces.agents is not None:
+        return Tables(trainer)
     return Lockstep(trainer) if data.env.lockstep else FreeRunning(trainer)
 
 
@@ -194,7 +197,7 @@ class Collector(pl.Callback):
     def _store(self, steps: Steps) -> None:
         self._learner.has_action_masks = steps.action_mask is not None
         self._logs.require_same_extras(steps)
-        self._buffer.extend_by_stream(steps, self._data.env.num_envs)
+        self._buffer.extend_by_stream(steps, self._data.streams)
         for observer in self._observers:
             observer.observe(steps)
 

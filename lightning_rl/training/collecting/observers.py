@@ -99,9 +99,9 @@ class _Rewards(Observer):
         if self._scale.by_rollout:
             self._rollout.append(replace(steps, obs=None, next_obs=None, extras={}))
         else:
-            self._scale.observe(steps, self._data.env.num_envs, self._ranks)
+            self._scale.observe(steps, self._data.streams, self._ranks)
 
     def end_round(self, *, learns: bool) -> None:
         if learns and self._rollout:
             steps = Steps(**nested.join(list(map(vars, self._rollout)), np.concatenate))
-            self._scale.observe(steps, self._data.env.num_envs, self._ranks)
+            self._scale.observe(steps, self._data.streams, self._ranks)

@@ -81,6 +81,8 @@ class LightningHooks(Averaged):
 
     def setup(self, stage: str) -> None:
         data = data_of(self.trainer)
+        if stage == TrainerFn.FITTING or data.agents.settings():
+            self.agents = data.agents
         if self.trainer.world_size > 1:
             leave_group_at_exit()
         with torch.random.fork_rng(devices=[]):

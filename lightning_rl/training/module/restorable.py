@@ -7,9 +7,11 @@ from typing import Any
 
 from pytorch_lightning.trainer.states import TrainerFn
 
+from lightning_rl.envs.agents.config import AgentsConfig
+from lightning_rl.envs.agents.seats import STATE
 from lightning_rl.envs.config import NO_ENV, EnvConfig
 from lightning_rl.runs import migrations
-from lightning_rl.runs.checkpoint_file import INFO_KEY, check_resumable, run_info
+from lightning_rl.runs.checkpoint_file import INFO_KEY, check_resumable, read_checkpoint, run_info
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.class_paths import path_of
 from lightning_rl.settings.defaults import given_names, our_defaults, take_stored
@@ -44,6 +46,11 @@ class Restorable(Learner):
             data.policy_spaces = Saved(checkpoint).spaces
         else:
             data.policy_spaces = self.spaces
+        data.shows_state = STATE in self.critic_keys
+
+    def open_other(self, path: str) -> Learner:
+        other: Learner = Saved(read_checkpoint(path), path).rebuilt(Learner)
+        return other
 
     def settle_run(self, data: RLDataModule, checkpoint: dict[str, Any] | None) -> None:
         """What was not given is as in the run that is resumed, or else the algorithm's default."""
@@ -79,6 +86,7 @@ class Restorable(Learner):
             spaces=self.spaces.to_plain(),
             env=self.env_settings,
             env_kwargs=self.env_kwargs,
+            agents=self.agents.settings(),
             action_masks=self.has_action_masks,
             deterministic=self.deterministic,
             compiled=self.compiled,
@@ -103,6 +111,10 @@ class Restorable(Learner):
         else:
             self._check_policy(saved)
             self.env_settings, self.env_kwargs = info["env"], info["env_kwargs"]
+            if self.agents == AgentsConfig():  # Or else the data module has given others.
+                self.agents = AgentsConfig.of(info.get("agents"))
+                if trainer is not None:  # It will play them. A `Policy` asks when it does.
+                    require_trusted(list(self.agents.fixed.values()))
         if self.spaces is not None:
             saved.require_spaces(self.spaces)
         self._run_defaults = migrations.defaults_of(info, type(self))

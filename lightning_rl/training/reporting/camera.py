@@ -1,7 +1,7 @@
 """A policy's episodes as pictures, for evaluation videos and for `play`."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from lightning_rl.core import nested
 from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError, describe
+from lightning_rl.core.spaces import Names
 from lightning_rl.envs.building.naming import find_names
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Game
@@ -19,6 +20,8 @@ from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.media.overlay import with_overlay
 from lightning_rl.media.pictures import as_picture, fit_width
 from lightning_rl.training.actor import Player
+from lightning_rl.training.agents.contestants import Contestant, seats_of
+from lightning_rl.training.agents.games import Seating, learning_seats, scored, usual_cast
 from lightning_rl.training.learner import Learner, scores_of, values_of
 
 _NARROWEST, _WIDEST = 240, 480
@@ -68,9 +71,27 @@ class Camera:
     def film(self, seed: int, max_episode_steps: int | None = None) -> Iterator[np.ndarray]:
         """Yield a picture of each state, the last one too, and leave the result in `episode`."""
         game = Game(self._runner, range(seed, seed + 1), max_episode_steps or self._cap)
-        player = Player.of_game(self._module, seed, deterministic=self._deterministic)
+        module, style = self._module, {"deterministic": self._deterministic}
+        assert module.spaces is not None
         with game.played():
-            yield from self._pictures_of(game, player)
+            if module.spaces.agents is None:
+                yield from self._pictures_of(game, Player.of_game(module, seed, **style))
+            else:
+                yield from self._pictures_of_table(game, usual_cast(module, seed, **style))
+
+    def _pictures_of_table(self, game: Game, cast: Sequence[Contestant]) -> Iterator[np.ndarray]:
+        """The overlay has each agent's return."""
+        seats = seats_of(self._module)
+        players, names = Seating(seats, cast), Names(objectives=seats.names)
+        while True:
+            (episode,), picture = game.episodes(), picture_of(self._runner.render)
+            self.episode = scored(episode, seats, learning_seats(self._module))
+            returns = episode.objectives or [episode.total] * seats.count
+            numbers = {"step": game.steps, "return": returns}
+            yield with_overlay(picture, numbers, names=names) if self._overlay else picture
+            if game.is_over:
+                return
+            game.step(players(self._runner.view))
 
     def _pictures_of(self, game: Game, player: Player) -> Iterator[np.ndarray]:
         assert self._module.spaces is not None

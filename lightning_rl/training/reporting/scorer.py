@@ -11,8 +11,8 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Score
-from lightning_rl.training.actor import play
 from lightning_rl.training.learner import Learner
+from lightning_rl.training.playing import play
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.draws import draws_if_better
 

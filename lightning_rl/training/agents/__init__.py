@@ -1,0 +1,1 @@
+"""Several agents: who plays each seat, and how their turns become steps and scores."""
