@@ -55,11 +55,13 @@ from .envs.wrappers.rewards import (
 from .envs.wrappers.skip import FrameSkip as FrameSkip
 from .envs.wrappers.stalls import StallLimit as StallLimit
 from .envs.wrappers.starts import NoopStart as NoopStart, RandomStart as RandomStart
+from .networks.sb3_encoder import Sb3Encoder as Sb3Encoder
 from .networks.vision.impala import Impala as Impala
 from .networks.vision.three_towers import ThreeTowers as ThreeTowers
 from .networks.vision.transformer import SpatialTransformer as SpatialTransformer
 from .schedules import Schedule as Schedule
 from .serving.policy import Policy as Policy, load_policy as load_policy
+from .serving.sb3.importing import from_sb3 as from_sb3
 from .training.collecting.collector import Collector as Collector
 from .training.datamodule import RLDataModule as RLDataModule
 from .training.dataset import ExperienceDataset as ExperienceDataset

@@ -57,8 +57,8 @@ def load_file(path: Path, *, part_of: Path | None = None) -> Any:
         with zipfile.ZipFile(path) as archive:
             if "policy.pth" in archive.namelist():
                 raise UsageError(
-                    f"{path} is a model of Stable-Baselines3, whose networks differ from ours and "
-                    "cannot be opened. Train a new one, as with `lightning-rl fit --config ppo`."
+                    f"{path} is a model of Stable-Baselines3, and not a checkpoint. Make one of it "
+                    f"in Python: rl.from_sb3({str(path)!r}, env).save('model.ckpt')."
                 )
             # Python would read such a member, and torch leave its tensor as whatever memory held.
             if any(x.external_attr & _FOLDER_BIT for x in archive.infolist() if not x.is_dir()):

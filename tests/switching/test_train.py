@@ -173,7 +173,7 @@ def test_a_saved_policy_opens_and_starts_a_run():
     with pytest.raises(rl.UsageError, match="overwrite=True"):
         policy.save("a/b.ckpt")
     assert main(["test", "--ckpt_path=a/b.ckpt", "--episodes=1"]) == 0
-    assert train(warm_start=Path("a/b.ckpt"), hidden_sizes=[8]).module.clock.updates
+    assert train(warm_start=Path("a/b.ckpt")).module.hidden_sizes == [8]
 
 
 @pytest.mark.parametrize(

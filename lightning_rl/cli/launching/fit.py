@@ -18,7 +18,11 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.cli.configs import find_config, is_file, shipped_configs
 from lightning_rl.cli.launching.settings_help import abridged, explain_settings
-from lightning_rl.cli.launching.stored_layers import left_open_by, with_added_settings
+from lightning_rl.cli.launching.stored_layers import (
+    left_open_by,
+    open_to_warm_start,
+    with_added_settings,
+)
 from lightning_rl.cli.parsing import layers, native, schema
 from lightning_rl.cli.parsing.keywords import Objects, with_objects
 from lightning_rl.cli.parsing.layers import Config
@@ -182,7 +186,7 @@ def resolved_config(
         check_resumable(checkpoint := read_checkpoint(source))
         info = run_info(checkpoint)
     given, shipped = given_layers(args, info)
-    given += on_top
+    given = open_to_warm_start([*given, *on_top], list(shipped.values()))
     saved = info.get("config")
     # A job script's line is the whole truth, so a key dropped from its config is dropped.
     names_model = any(layers.lookup(layer, "model.class_path") for layer in given)

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.base import Buffer
-from lightning_rl.cli.parsing.layers import Config, lookup
+from lightning_rl.cli.parsing.layers import Config, lookup, merge
 from lightning_rl.runs import migrations
 from lightning_rl.settings.class_paths import import_class
 from lightning_rl.settings.defaults import our_defaults
@@ -52,6 +52,24 @@ def left_open_by(line: Config, run: Mapping[str, Any], allowed: Collection[str])
     if "buffer" in layer["data"]:
         layer["data"]["buffer"] = _upgraded("data.buffer", layer["data"]["buffer"], Buffer)
     return layer
+
+
+def open_to_warm_start(given: list[Config], shipped: list[Config]) -> list[Config]:
+    """A default that a shipped config spells out is nobody's choice, and yields to the weights'."""
+    keys = ("model.warm_start", "model.init_args.warm_start")
+    if not (shipped and any(lookup(layer, key) for layer in given for key in keys)):
+        return given
+    path = lookup(merge(given).config, "model.class_path")
+    algorithm = import_class("model.class_path", path, Algorithm)
+    parameters = _without(init_parameters(algorithm), algorithm.adjustable)
+    defaults = [(name, as_setting(x.default)) for name, x in parameters.items()]
+
+    def opened(layer: Config) -> Config:
+        arguments = lookup(layer, "model.init_args") or {}
+        chosen = {name: x for name, x in arguments.items() if (name, x) not in defaults}
+        return layer | {"model": layer["model"] | {"init_args": chosen}}
+
+    return [opened(x) if any(x is config for config in shipped) else x for x in given]
 
 
 def _model(algorithm: type[Algorithm], stored: Config, defaults: Config) -> Config:

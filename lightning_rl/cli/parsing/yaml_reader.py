@@ -31,7 +31,7 @@ def read_config(path: Path) -> dict[str, Any]:
     if path.suffix in (".zip", ".ckpt"):
         raise UsageError(
             f"{path} is a saved model, not a config. Ours go to --ckpt_path, and those of "
-            "Stable-Baselines3 cannot be opened."
+            "Stable-Baselines3 to rl.from_sb3."
         )
     try:
         with path.open("rb") as file:
