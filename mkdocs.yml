@@ -51,6 +51,8 @@ nav:
       - memory.md
       - goals.md
       - logged-data.md
+      - tables.md
+      - plant.md
       - fighting-games.md
       - experiments.md
       - diagnostics.md

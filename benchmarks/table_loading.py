@@ -36,7 +36,7 @@ def write(path: Path, rows: int, shuffled: bool) -> None:
 
 
 def load(path: Path) -> tuple[float, ...]:
-    """Return the arrays' size, and the CPU time and the peak so far after each of the two stages."""
+    """Return the size of the arrays, and after each stage the CPU time and the peak so far."""
     before, started, stages = resident_bytes(), time.process_time(), []
 
     def measure() -> None:

@@ -46,6 +46,7 @@ class OneAgent(Algorithm):
         self.has_action_masks = roster.has_masks and bool(discrete_counts(own[1]))
         for name in ("sequences", "state_size", "deterministic", "env_settings", "reward_scale"):
             setattr(self, name, getattr(whole, name))
+        self.seen_ranges = whole.seen_ranges and whole.seen_ranges.part(seats.keys[seat])
         vars(self)["is_baseline"] = whole.is_baseline
         return self
 

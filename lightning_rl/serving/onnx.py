@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -19,11 +20,12 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, discrete_counts, middle_and_reach
 from lightning_rl.core.errors import UsageError, describe, spelled
 from lightning_rl.core.spaces import example_observation, without_keys
+from lightning_rl.serving.familiarity import Familiarity
 from lightning_rl.system.files import require_new, write_output
 from lightning_rl.system.text import aligned
 
 OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
-STATE, NEXT_STATE = "state", "next_state"
+STATE, NEXT_STATE, UNFAMILIAR = "state", "next_state", "unfamiliar"
 _EXAMPLE_ROWS = 3
 
 
@@ -36,6 +38,7 @@ class _Graph(nn.Module):
         super().__init__()
         assert module.spaces is not None
         self.module, self._example = module, example
+        self.familiarity = Familiarity(module)
         self._mask_key, self._deterministic = mask_key, deterministic
         self._parts, self._range = action_parts(module.spaces.action), module.spaces.action_range
 
@@ -43,12 +46,15 @@ class _Graph(nn.Module):
         obs, mask, state = nested.with_leaves(self._example, inputs)
         if mask is None and self._mask_key in (obs if isinstance(obs, dict) else ()):
             mask = torch.cat([x.flatten(1) != 0 for x in nested.leaves(obs[self._mask_key])], dim=1)
+        unfamiliar = self.familiarity.flags(nested.leaves(obs))
         if state is not None:
+            # A memory keeps an earlier NaN, and acts on it long after.
+            unfamiliar = unfamiliar | ~state.isfinite().all(dim=1, keepdim=True)
             obs, state = self.module.remember(obs, state)
         action = (self.module.greedy if self._deterministic else self.module.draw)(obs, mask)
         action = action.reshape(-1, max(part.columns.stop for part in self._parts))
         members = [self._member(action[:, x.columns], x.space) for x in self._parts]
-        return (*members, *nested.leaves(state))
+        return (*members, *nested.leaves(state), unfamiliar)
 
     def _member(self, action: Tensor, space: Any) -> Tensor:
         action, dtype = action.reshape(-1, *space.shape), getattr(torch, space.dtype.name)
@@ -90,16 +96,18 @@ def export_onnx(
     state = np.zeros(module.state_size, np.float32) if remembers else None
     example = nested.join([(obs, mask, state)] * _EXAMPLE_ROWS)
     arrays, further = nested.leaves(example), [MASK] * masked + [STATE] * remembers
-    names, outputs = [*_input_names(obs), *further], outputs + [NEXT_STATE] * remembers
+    names = [*_input_names(obs), *further]
+    outputs += [NEXT_STATE] * remembers + [UNFAMILIAR]
     # A Dict may itself have a key such as "action".
     if len({*names, *outputs}) < len(names) + len(outputs):
         names = [*(f"{OBSERVATION}.{x}" for x in _input_names(obs)), *further]
     batch = torch.export.Dim("batch")
+    # Tracing leaves stand-ins in a network that keeps references to its weights.
+    graph = _Graph(copy.deepcopy(module), example, mask_key, deterministic)
     try:
         with _quietly():
             program = torch.onnx.export(
-                # Tracing leaves stand-ins in a network that keeps references to its weights.
-                _Graph(copy.deepcopy(module), example, mask_key, deterministic).eval(),
+                graph.eval(),
                 tuple(map(torch.from_numpy, arrays)),
                 dynamic_shapes=(tuple({0: batch} for _ in arrays),),
                 verbose=False,
@@ -109,11 +117,24 @@ def export_onnx(
         raise UsageError(f"This {type(module).__name__} cannot be exported: {cause}") from error
     assert program is not None
     _tidy(program.model.graph, [*names, *outputs])
+    entries = graph.familiarity.described(names)
+    program.model.metadata_props.update(_metadata(module, entries))
     write_output(path, lambda file: file.write(program.model_proto.SerializeToString()))
     rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
-    results = [part.space for part in parts] + nested.leaves(state)
+    results = [part.space for part in parts] + nested.leaves(state) + [np.zeros(len(entries), bool)]
     rows += [("output", name, x.dtype, x.shape) for name, x in zip(outputs, results, strict=True)]
     return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])
+
+
+def _metadata(module: Algorithm, entries: list[dict[str, Any]]) -> dict[str, str]:
+    """Return as JSON the observation's `entries`, and the actions' columns if a table gave them."""
+    described = {"observations": entries}
+    if module.table is not None:
+        described["actions"] = [
+            {"output": ".".join(filter(None, (ACTION, x.leaf))), **x.described()}
+            for x in module.table.actions
+        ]
+    return {key: json.dumps(x) for key, x in described.items()}
 
 
 def _tidy(graph: Any, names: list[str]) -> None:

@@ -3,9 +3,9 @@
 import copy
 import os
 import typing
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ from lightning_rl.envs.reading.inputs import Inputs
 from lightning_rl.envs.records import View
 from lightning_rl.logged.recording import Recording
 from lightning_rl.runs.checkpoint_file import INFO_KEY, read_checkpoint, run_info, write_checkpoint
+from lightning_rl.serving.familiarity import Familiarity
 from lightning_rl.serving.one_agent import OneAgent
 from lightning_rl.serving.onnx import export_onnx
 from lightning_rl.settings import checks
@@ -126,6 +127,24 @@ class Policy(Sb3Calls):
         obs, masks = own._for_acting.batch(observations, action_masks)
         return own._decode_batch(own._actions(View(obs, masks, episode_starts), is_greedy))
 
+    def act_row(
+        self, row: Mapping[str, Any], *, deterministic: bool | None = None
+    ) -> dict[str, Any]:
+        """`act` for a policy that learned from a table, in that table's names, units and labels."""
+        if (table := self.module.table) is None:
+            raise UsageError(
+                "This policy did not learn from a table, so it has no columns. Use act."
+            )
+        observation = table.observation(row, self.observation_space)
+        return table.action_row(self.act(observation, deterministic=deterministic))
+
+    def unfamiliar(self, observation: Any, *, agent: Any = None) -> list[str]:
+        """Return the names of the entries that are NaN, or lie well outside what training saw.
+
+        That is by over a quarter of their range. A policy from a table also takes a row.
+        """
+        return self._of(agent)._familiarity.names_in(observation)
+
     def value(
         self, observation: Any, action_mask: Any = None, *, agent: Any = None, state: Any = None
     ) -> Any:
@@ -168,7 +187,9 @@ class Policy(Sb3Calls):
 
     @property
     def names(self) -> Names:
-        """What the actions, objectives and observations are called. It makes the environment."""
+        """What the actions, objectives and observations are called, by its table or environment."""
+        if self.module.table is not None:
+            return self.module.table.names()
         return names_of(self._env_config())
 
     def make_env(self, **kwargs: Any) -> Any:
@@ -289,6 +310,10 @@ class Policy(Sb3Calls):
                 f"{spelled('agent', next(iter(self._agents)))}, for example."
             )
         return self._agents[str(agent)]
+
+    @cached_property
+    def _familiarity(self) -> Familiarity:
+        return Familiarity(self.module)
 
     @property
     def _has_state(self) -> bool:

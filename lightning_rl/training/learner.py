@@ -20,11 +20,13 @@ from lightning_rl.buffers.reading.sequences import Sequences
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.core.actions import action_shape, continuous_count, discrete_counts
 from lightning_rl.core.nested import Tree, map_leaves
+from lightning_rl.core.ranges import SeenRanges
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.envs.agents.config import AgentsConfig
 from lightning_rl.functional.branches import best_by_branch, by_branch
 from lightning_rl.functional.distributions import gumbel_like
+from lightning_rl.logged.tables.schema import Schema
 from lightning_rl.networks.recurrent import Memories
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
@@ -84,6 +86,9 @@ class Learner(pl.LightningModule, ABC):
     has_action_masks: bool | None = False
     # Whether it is scored and served by its best actions, or by its draws. Evaluations decide.
     deterministic = True
+    # What it has been trained on: the observations' ranges, and a table's columns.
+    seen_ranges: SeenRanges | None = None
+    table: Schema | None = None
 
     def __init__(self) -> None:
         super().__init__()

@@ -186,6 +186,11 @@ def test_a_skipped_row_cuts_its_episode(cell, rewards, cuts):
     assert "1 row(s) with a missing value" in logs.table.account
 
 
+def test_a_cost_may_be_true_or_false():
+    table = frame().assign(wear=lambda x: x.wear > 1)
+    assert read(table)[1].extras[SIGNALS].ravel().tolist() == [0, 0, 1, 1, 1]
+
+
 def test_a_dataframes_missing_value_is_refused_too():
     for value in (np.nan, None, "Bad"):
         table = frame().astype({"level [l]": object})

@@ -111,6 +111,10 @@ class Cells:
     def is_mostly_numbers(self) -> bool:
         return self.is_numeric or any(x.mean() > 0.5 for x in self._fits.values())
 
+    @property
+    def is_true_or_false(self) -> bool:
+        return not self.has_numbers and bool(_flagged(self.texts, "(?i)^(true|false)$").any())
+
     def decimal_shown(self) -> str | None:
         """Return the decimal mark, if cells such as 0,5 or 12.25 leave no doubt."""
         if self.is_numeric:

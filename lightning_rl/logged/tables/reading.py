@@ -134,7 +134,9 @@ class Reader:
         return shown.pop() if len(shown) == 1 else None
 
     def _numbers(self, name: str, cells: Cells | None = None) -> Series:
-        return Series(name, self._unit(name), (cells or self._cells(name)).numbers(self._decimal))
+        cells = cells or self._cells(name)
+        values = cells.flags() if cells.is_true_or_false else cells.numbers(self._decimal)
+        return Series(name, self._unit(name), values)
 
     def _flags(self, name: str) -> Series:
         return Series(name, "", self._cells(name).flags())

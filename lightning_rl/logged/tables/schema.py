@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import numpy as np
 from lightning_rl.core.actions import action_parts, from_parts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
+from lightning_rl.core.spaces import Names
 from lightning_rl.logged.columns import flattened
-from lightning_rl.logged.tables.names import Label, label_key, matches, split_unit
+from lightning_rl.logged.tables.names import Label, as_label, label_key, matches, split_unit
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Column:
                 x := label_key(cell)
             ) in known else math.nan
         try:
-            return cell, float(cell if isinstance(cell, Real) else str(cell))
+            return cell, float(as_label(cell))
         except ValueError:
             return cell, math.nan
 
@@ -83,6 +83,11 @@ class Schema:
             return None
         sides = ([Column(**x) for x in plain[side]] for side in ("observations", "actions"))
         return cls(plain["settings"], *sides)
+
+    def names(self) -> Names:
+        branches = {x.name: tuple(map(str, x.labels)) for x in self.actions if x.labels}
+        observations = tuple(x.name for x in self.observations)
+        return Names(tuple(branches.values()), tuple(branches), (), observations)
 
     def observation(self, row: Mapping[Any, Any], space: Any, *, lenient: bool = False) -> Tree:
         """A cell that is no finite number or known label is refused, or if `lenient` is NaN."""

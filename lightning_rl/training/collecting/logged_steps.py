@@ -14,6 +14,7 @@ from lightning_rl.envs.conventions import Conventions, find_conventions
 from lightning_rl.envs.reading.masks import mask_key
 from lightning_rl.envs.records import weigh
 from lightning_rl.logged.columns import LEARNING_REWARDS, MASKS, NEXT_MASKS
+from lightning_rl.system.text import say
 from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.learner import Learner
@@ -44,6 +45,7 @@ class LoggedSteps:
         obeys = data.env.find_masks is not False and (env is None or env.has_masks)
         key = mask_key(data.spaces.observation, data.spaces.action) if obeys else None
         steps = data.logged.read(data.spaces, Ranks(trainer).per_machine, mask_key=key)
+        _keep_table(trainer)
         learned = None if env is None else _learning_rewards(steps, env)
         has_masks = steps.action_mask is not None
         self.form = {"has_masks": has_masks, "has_game_rewards": learned is None}
@@ -84,6 +86,18 @@ class LoggedSteps:
                 f"The algorithm's `act` gives the extra fields {sorted(own.extras)}, which "
                 "data.dataset lacks. Give them from its `logged_extras`."
             )
+
+
+def _keep_table(trainer: pl.Trainer) -> None:
+    """Say what was inferred from a table, and give the policy its columns."""
+    logs, learner = data_of(trainer).logged, learner_of(trainer)
+    if logs is None or logs.table is None or logs.table.schema is None:
+        return
+    if learner.table is not None:
+        learner.table.require_same(logs.table.schema)
+    learner.table = logs.table.schema
+    if trainer.is_global_zero:
+        say(f"{logs.name}: {logs.table.account}")
 
 
 def _learning_rewards(steps: Steps, env: Conventions) -> np.ndarray | None:

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytorch_lightning as pl
+import torch
 
 from lightning_rl.core import nested
+from lightning_rl.core.ranges import SeenRanges
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import example_observation, require_objectives
 from lightning_rl.networks.normalizer import Normalizer
@@ -48,6 +50,10 @@ def observers_of(trainer: pl.Trainer) -> list[Observer]:
         observers.append(_Observations(trainer, normalizers))
     if learner.reward_scale is not None:
         observers.append(_Rewards(trainer, learner.reward_scale))
+    if not learner.clock.steps:  # A run that began without them would record only a part.
+        learner.seen_ranges = SeenRanges.for_run(data_of(trainer).spaces, learner.seen_ranges)
+    if learner.seen_ranges is not None:
+        observers.append(_Ranges(trainer, learner.seen_ranges))
     return observers
 
 
@@ -77,6 +83,32 @@ class _Observations(Observer):
         for shown in (obs, *self._buffer.variants(obs)):
             for normalizer in self._normalizers:
                 normalizer.update(shown, self._ranks.sum)
+
+
+class _Ranges(Observer):
+    def __init__(self, trainer: pl.Trainer, seen: SeenRanges) -> None:
+        super().__init__(trainer)
+        self._seen = seen
+
+    def observe_stored(self, pieces: Sequence[Callable[[], nested.Tree]]) -> None:
+        for piece in pieces:
+            self._seen.take_in(piece())
+        self.end_round(learns=False)
+
+    def begin_round(self) -> None:
+        pass
+
+    def observe(self, steps: Steps) -> None:
+        obs = steps.obs if steps.valid is None else nested.take_rows(steps.obs, steps.valid)
+        self._seen.take_in(obs)
+
+    def end_round(self, *, learns: bool) -> None:
+        if self._ranks.size > 1:
+            for ends in self._seen.ends.values():
+                of_ranks = np.zeros((self._ranks.size, *ends.shape))
+                of_ranks[self._ranks.rank] = ends
+                self._ranks.sum(torch.from_numpy(of_ranks))
+                ends[:] = of_ranks[:, 0].min(axis=0), of_ranks[:, 1].max(axis=0)
 
 
 class _Rewards(Observer):

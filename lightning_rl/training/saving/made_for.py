@@ -17,7 +17,9 @@ from torch import Tensor, nn
 
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError, notices
+from lightning_rl.core.ranges import SeenRanges
 from lightning_rl.core.spaces import Spaces, leaf_spaces, require_same_meaning
+from lightning_rl.logged.tables.schema import Schema
 from lightning_rl.networks.vision.images import pixel_scale
 from lightning_rl.runs import migrations
 from lightning_rl.runs.checkpoint_file import INFO_KEY, run_info
@@ -52,6 +54,8 @@ class Saved:
         self.algorithm: str = self.info["algorithm"]
         action_range = self.info["env"].get("action_range")
         self.spaces = replace(Spaces.from_plain(self.info["spaces"]), action_range=action_range)
+        self.seen_ranges = SeenRanges.from_plain(self.info.get("seen_ranges"))
+        self.table = Schema.from_plain(self.info.get("table"))
 
     def settings_for(self, module: Any) -> dict[str, Any]:
         return migrations.upgraded_settings(type(module), self.checkpoint["hyper_parameters"])

@@ -1,0 +1,44 @@
+"""IQL with a limit, from the heated tank's logs alone, beside the controller that was logged.
+
+    python -m benchmarks.tank [--seeds 0 1 2] [--limit 2]
+
+Each seed has a log of its own, of 200 batches. A score is that of last.ckpt in the simulator, on
+200 batches that are in no log.
+"""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import yaml
+
+import lightning_rl as rl
+from examples.tank import plant
+from lightning_rl.system.text import aligned
+
+CONFIG = yaml.safe_load(Path(plant.__file__).with_name("config.yaml").read_text())
+LOGGED, SCORED = 200, range(100_000, 100_200)
+
+
+def learned(seed: int, limit: float | None) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        plant.write_log(log := Path(folder, "tank.csv"), range(seed * LOGGED, (seed + 1) * LOGGED))
+        settings = {"data.dataset": str(log), "data.columns": CONFIG["data"]["columns"]}
+        settings |= {"model.limits": {"overheat": limit}} if limit else {}
+        policy = rl.train("iql", None, seed=seed, run_dir=Path(folder, "run"), **settings)
+    return plant.score(lambda _: policy.act_row, SCORED)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--limit", type=float, default=2, help="minutes a batch; 0 for no limit")
+    args = parser.parse_args()
+    scores = {"logged": plant.score(plant.operator, SCORED)}
+    scores |= {f"seed {seed}": learned(seed, args.limit) for seed in args.seeds}
+    rows = [(name, *score.values()) for name, score in scores.items()]
+    print(aligned([("controller", "profit", "overheat"), *rows]))
+
+
+if __name__ == "__main__":
+    main()
