@@ -32,7 +32,7 @@ class TwinCritic(CorrectsReturns, ActorCritic):
         self,
         *,
         n_step: int = 3,
-        epsilon: ScheduleLike = Schedule(1.0, 0.0, steps=4000),
+        epsilon: ScheduleLike = Schedule(1.0, 0.0, steps=6000),
         longest_hold: int = 64,
         **kwargs: Any,
     ) -> None:
