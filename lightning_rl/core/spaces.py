@@ -1,15 +1,17 @@
 """An environment's spaces, what their parts are called, and their plain form for checkpoints."""
 
-from collections.abc import Collection
+import operator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, middle_and_reach
+from lightning_rl.core.entities import DEFAULT_MAX_ENTITIES, Entities
 from lightning_rl.core.errors import UsageError
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
@@ -129,9 +131,36 @@ def leaf_spaces(space: gym.Space[Any], name: str = "observation") -> nested.Tree
         return space
     raise UsageError(
         f"The space of {name} is {space}, which no algorithm can read. Use Box, Discrete, "
-        "MultiDiscrete, MultiBinary, or a Dict or Tuple of them; gymnasium.wrappers."
-        "FilterObservation in data.env.wrappers drops a key."
+        "MultiDiscrete, MultiBinary, or a Dict, Tuple or single Sequence of them; gymnasium."
+        "wrappers.FilterObservation in data.env.wrappers drops a key."
     )
+
+
+def padded(space: gym.Space[Any], limit: int = DEFAULT_MAX_ENTITIES) -> gym.Space[Any]:
+    """Return `space` with each `Sequence` as `Entities`."""
+
+    def pad(leaf: Any) -> Any:
+        if not isinstance(leaf, Sequence):
+            return leaf
+        leaf_spaces(leaf.feature_space, "an entity")
+        return Entities(leaf, limit)
+
+    return _with_leaves(space, pad)
+
+
+def unpadded(space: gym.Space[Any]) -> gym.Space[Any]:
+    return _with_leaves(space, lambda leaf: leaf.sequence if isinstance(leaf, Entities) else leaf)
+
+
+def _with_leaves(space: Any, change: Callable[[Any], Any]) -> gym.Space[Any]:
+    """Return `space` itself if no leaf changes."""
+    if not isinstance(space, Dict | Tuple):
+        return cast("gym.Space[Any]", change(space))
+    old = list(space.values() if isinstance(space, Dict) else space)
+    new = [_with_leaves(part, change) for part in old]
+    if all(map(operator.is_, old, new)):
+        return space
+    return Dict(list(zip(space, new, strict=True))) if isinstance(space, Dict) else Tuple(new)
 
 
 def without_keys(space: gym.Space[Any], keys: Collection[str]) -> gym.Space[Any]:
@@ -198,7 +227,8 @@ def _require_same_agents(made_for: Roster, given: Roster, source: str, place: st
 
 
 def _observed(space: gym.Space[Any]) -> Any:
-    return _without_bounds(space_to_plain(space), any_float=True)
+    """The same weights read any number of entities."""
+    return _without_bounds(space_to_plain(padded(unpadded(space))), any_float=True)
 
 
 def _acted(space: gym.Space[Any]) -> Any:
@@ -231,6 +261,11 @@ def space_to_plain(space: gym.Space[Any]) -> dict[str, Any]:
         }
     if isinstance(space, Tuple):
         return {"kind": "Tuple", "spaces": [space_to_plain(part) for part in space]}
+    if isinstance(space, Sequence):
+        entity = space_to_plain(space.feature_space)
+        return {"kind": "Sequence", "entity": entity, "stack": space.stack}
+    if isinstance(space, Entities):
+        return space_to_plain(space.sequence) | {"limit": space.limit}
     plain: dict[str, Any] = {"dtype": str(space.dtype), "shape": list(space.shape or ())}
     if isinstance(space, Box):
         return plain | {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high)}
@@ -254,6 +289,9 @@ def _from_plain(plain: dict[str, Any]) -> gym.Space[Any]:
         return Dict([(key, _from_plain(part)) for key, part in plain["spaces"].items()])
     if kind == "Tuple":
         return Tuple([_from_plain(part) for part in plain["spaces"]])
+    if kind == "Sequence":
+        sequence = Sequence(_from_plain(plain["entity"]), stack=plain.get("stack", False))
+        return padded(sequence, plain["limit"]) if "limit" in plain else sequence
     dtype = np.dtype(plain.get("dtype", "float32" if kind == "Box" else "int64")).type
     if kind == "Discrete":
         return Discrete(plain["n"], start=plain.get("start", 0), dtype=dtype)

@@ -16,6 +16,7 @@ from lightning_rl.core.actions import (
     from_parts,
     real_bounds,
 )
+from lightning_rl.core.entities import Entities, lacks_flags
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import Spaces
@@ -96,6 +97,8 @@ class _Table:
             return {key: self.members(f"{name}.{key}", part) for key, part in space.items()}
         if isinstance(space, Tuple):
             return tuple(self.members(f"{name}.{k}", part) for k, part in enumerate(space))
+        if isinstance(space, Entities):
+            return self._entities(name, space)
         values = self.numbers(name, space.shape, space.dtype)
         if not isinstance(space, Box):
             low = getattr(space, "start", 0)
@@ -122,6 +125,19 @@ class _Table:
         elif cast is not values:
             _refuse(name, values, cast != values, f"not a value of {cast.dtype}")
         return cast
+
+    def _entities(self, name: str, space: Entities) -> np.ndarray:
+        """They may be padded to another length than the run's."""
+        shape = self._column(name).shape
+        slots = shape[1] if len(shape) == 3 else space.limit
+        values = self.numbers(name, (slots, 1 + space.features), np.float32)
+        flags, limit = values[..., 0], f"data.env.max_entities={space.limit}"
+        _refuse(
+            name, flags, lacks_flags(values), "where an entity starts with 1 and padding with 0"
+        )
+        beyond = flags[:, space.limit :]
+        _refuse(name, beyond, beyond != 0, f"which marks an entity beyond {limit}")
+        return np.pad(values[:, : space.limit], [(0, 0), (0, max(0, space.limit - slots)), (0, 0)])
 
     def _column(self, name: str) -> np.ndarray:
         if name not in self._columns:

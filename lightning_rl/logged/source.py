@@ -12,7 +12,7 @@ import numpy as np
 from lightning_rl.core.actions import action_decoder
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Steps
-from lightning_rl.core.spaces import Spaces, as_space, leaf_spaces, space_to_plain
+from lightning_rl.core.spaces import Spaces, as_space, leaf_spaces, padded, space_to_plain
 from lightning_rl.logged.checking import as_steps, require_same_bounds, signals_of
 from lightning_rl.logged.columns import SIGNALS, Columns, fingerprint_of, flattened
 from lightning_rl.logged.minari_datasets import open_minari, read_minari, readable_part
@@ -73,7 +73,7 @@ class Logs:
             )
         observation = as_space("data.observation_space", observation)
         action = as_space("data.action_space", action)
-        leaf_spaces(observation)
+        leaf_spaces(padded(observation))
         action_decoder(action)
         return observation, action
 

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import discrete_counts
+from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
+from lightning_rl.networks.entities import EntityEncoder, EntityMoments, SetsInContext
 from lightning_rl.networks.normalizer import (
     Brightness,
     MomentsIfNeeded,
@@ -57,7 +59,6 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         space = without_keys(space, unseen)
-        leaves = list(nested.named_leaves(leaf_spaces(space), "observation"))
         stages: list[nn.Module] = []
         images = images or ImagePlan()
         for_images = images.normalize if custom is None else images.normalize is True
@@ -67,11 +68,7 @@ class Encoder(nn.Module):
             normalizer.unseen = unseen
         self.is_custom = custom is not None
         if custom is None:
-            parts = [
-                _leaf_encoder(name, leaf, channels, normalize is True, images)
-                for name, leaf in leaves
-            ]
-            custom = parts[0] if leaves[0][1] is space else Concatenate(parts)
+            custom = _default_encoder(space, channels, normalize is True, images)
         self.stages = nn.ModuleList([*stages, custom])
         # A float32 vector is its own features, and acting should not pay for a call that says so.
         is_vector = isinstance(space, Box) and len(space.shape) == 1 and space.dtype == np.float32
@@ -163,6 +160,24 @@ class Concatenate(nn.Module):
         return torch.cat([part(leaf) for part, leaf in pairs], dim=1)
 
 
+def _default_encoder(
+    space: gym.Space[Any], channels: str, normalized: bool, images: ImagePlan
+) -> nn.Module:
+    leaves = dict(nested.named_leaves(leaf_spaces(space), "observation"))
+    parts = {
+        name: _leaf_encoder(name, leaf, channels, normalized, images)
+        for name, leaf in leaves.items()
+        if not isinstance(leaf, Entities)
+    }
+    if len(parts) == len(leaves):
+        return parts.get("observation") or Concatenate(list(parts.values()))
+    examples = {name: torch.from_numpy(example_observation(leaves[name])[None]) for name in parts}
+    context = sum(part(examples[name]).shape[1] for name, part in parts.items())
+    return SetsInContext(
+        [parts.get(name) or EntityEncoder(leaf.features, context) for name, leaf in leaves.items()]
+    )
+
+
 def _leaf_encoder(
     name: str, space: Any, channels: str, normalized: bool, images: ImagePlan
 ) -> nn.Module:
@@ -209,6 +224,8 @@ def _moments(
         raise UsageError(f"model.normalize_images=True, but {space} has no image. Set it to false.")
 
     def moments(leaf: Any, vector: bool, image: bool) -> nn.Module | None:
+        if vectors and isinstance(leaf, Entities):
+            return EntityMoments((leaf.features,), clip)
         if vector and vectors == AUTO:
             return MomentsIfNeeded(leaf.shape, clip, is_on=starts_on)
         if vector and vectors:

@@ -15,7 +15,7 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.sampling.held_out import checked_ranges
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.seeds import spawn_seed
-from lightning_rl.core.spaces import Spaces, space_to_plain
+from lightning_rl.core.spaces import Spaces, padded, space_to_plain
 from lightning_rl.core.tensor_codec import to_plain
 from lightning_rl.envs.agents.config import AgentsConfig, WithState
 from lightning_rl.envs.building.inspection import read_spaces
@@ -205,7 +205,8 @@ class RLDataModule(pl.LightningDataModule):
             )
         given = self.logged.spaces(self.observation_space, self.action_space)
         self.observation_space, self.action_space = given
-        return Spaces(*given, action_range=self.env.action_range)
+        observation = padded(given[0], self.env.max_entities)
+        return Spaces(observation, given[1], action_range=self.env.action_range)
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None

@@ -16,7 +16,7 @@ from lightning_rl.core.actions import (
     real_bounds,
 )
 from lightning_rl.core.errors import RunError, UsageError, notices
-from lightning_rl.core.spaces import Names, Spaces, leaf_spaces, require_same_meaning
+from lightning_rl.core.spaces import Names, Spaces, leaf_spaces, padded, require_same_meaning
 from lightning_rl.envs.agents.table import Table
 from lightning_rl.envs.building.make import close_env, make_env
 from lightning_rl.envs.building.naming import find_names
@@ -69,7 +69,7 @@ def _read_spaces(config: EnvConfig) -> Spaces:
         size = _batch_size(env, config) if is_batched else None
         _refuse_misleading_wrappers(stack)
         _check_time_limits(stack)
-        leaf_spaces(observation)
+        leaf_spaces(observation := padded(observation, config.max_entities))
         action_decoder(action)
         history = sum(map(_history_steps, stack))
         objectives, has_finder = _objectives(stack, config, size), finds_masks(env)

@@ -11,6 +11,7 @@ import numpy as np
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import discrete_counts, joined_mask
+from lightning_rl.core.spaces import padded
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
 from lightning_rl.envs.reading.batched import (
@@ -29,7 +30,9 @@ class BatchReader:
     def __init__(self, env: Batched, config: EnvConfig) -> None:
         self._size, self._weights = env.num_envs, config.reward_weights
         self._finds_masks = config.find_masks is not False
-        self._read = readers.observation_reader(env.single_observation_space)
+        space = padded(env.single_observation_space, config.max_entities)
+        self._read = readers.observation_reader(space)
+        self._has_entities = space is not env.single_observation_space
         self._actions = env.single_action_space
         self._counts = discrete_counts(env.single_action_space)
         self._masked: bool | None = None
@@ -39,7 +42,8 @@ class BatchReader:
         try:
             return self._read(batch, (self._size,))
         except BadOutput:
-            if all(np.shape(leaf)[:1] == (self._size,) for leaf in nested.leaves(batch)):
+            shapes = (np.shape(leaf)[:1] for leaf in nested.leaves(batch))
+            if not self._has_entities and all(x == (self._size,) for x in shapes):
                 rows = range(self._size)
                 blame_row(self._read, ((row, nested.take_rows(batch, row)) for row in rows))
             raise
@@ -54,6 +58,8 @@ class BatchReader:
         """Return `obs` with `rows` from `others`: another batch, or an object for each row."""
         if not (places := np.flatnonzero(rows)).size:
             return obs
+        if self._has_entities and not holds_objects(others):  # Its rows differ in length.
+            others = self.observations(others)
         for column in [others] if holds_objects(others) else nested.leaves(others):
             if len(column) != self._size:
                 raise BadOutput(f"an observation has {len(column)} rows, not {self._size}")

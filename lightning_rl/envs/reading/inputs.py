@@ -14,6 +14,7 @@ from lightning_rl.envs.reading.masks import mask_key
 from lightning_rl.envs.reading.readers import (
     BadOutput,
     allows_actions,
+    count_rows,
     observation_reader,
     read_mask,
 )
@@ -43,7 +44,7 @@ class Inputs:
                 # Each is read first, or a tuple of numbers would be joined as a branch.
                 observations = nested.join([self._read(self._seen(x)) for x in observations])
             batch = self._seen(observations)
-            if not (rows := np.shape(nested.leaves(batch)[0])[:1]) or not rows[0]:
+            if not (rows := (count_rows(batch, self._space),))[0]:
                 raise BadOutput("it is not a batch of one or more observations")
             obs = self._read(batch, rows)
             masks = obs.get(self.mask_key) if masks is None and self.mask_key else masks
@@ -75,5 +76,5 @@ class Inputs:
 def _as_usage_error() -> Iterator[None]:
     try:
         yield
-    except (BadOutput, ValueError, KeyError, IndexError) as error:
+    except (BadOutput, ValueError, KeyError, IndexError, TypeError) as error:
         raise UsageError(f"The policy cannot act on this: {error}.") from error

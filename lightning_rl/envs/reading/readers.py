@@ -16,6 +16,7 @@ import numpy as np
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import discrete_counts
+from lightning_rl.core.entities import Entities, lacks_flags
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.envs.reading.tensors import to_numpy
 from lightning_rl.system.text import as_json_data
@@ -67,6 +68,8 @@ def observation_reader(space: gym.Space[Any]) -> Callable[..., nested.Tree]:
 
 
 def _tree_reader(spaces: nested.Tree, name: str) -> Callable[..., nested.Tree]:
+    if isinstance(spaces, Entities):
+        return _entities_reader(spaces, name)
     if not isinstance(spaces, dict | tuple):
         return _leaf_reader(spaces, name)
     keys = nested.sorted_keys(spaces) if isinstance(spaces, dict) else range(len(spaces))
@@ -106,6 +109,56 @@ def _leaf_reader(space: Any, name: str) -> Callable[..., np.ndarray]:
         return array
 
     return read
+
+
+def _entities_reader(space: Entities, name: str) -> Callable[..., np.ndarray]:
+    """It pads members of the `Sequence`, and also takes what is padded already."""
+    spaces = leaf_spaces(space.sequence.feature_space)
+    read_entity, read_padded = _tree_reader(spaces, f"{name}[i]"), _leaf_reader(space, name)
+    has_parts, leaves = isinstance(spaces, dict | tuple), nested.leaves(spaces)
+
+    def read_one(value: Any) -> np.ndarray:
+        is_stacked = has_parts and space.sequence.stack
+        try:
+            count = len(nested.leaves(value)[0] if is_stacked else value)
+        except (TypeError, IndexError):
+            raise BadOutput(f"{name} is {value!r:.60}, not a member of {space.sequence}") from None
+        if count > space.limit:
+            raise BadOutput(
+                f"{name} has {count} entities, more than data.env.max_entities={space.limit}. "
+                "Raise that: the same weights fit any limit, so model.warm_start can take them"
+            )
+        if not count:
+            return space.pack([])
+        if has_parts and not is_stacked:
+            columns = nested.join(list(map(read_entity, value)))
+        else:
+            columns = read_entity(value, (count,))
+        return space.pack(zip(leaves, nested.leaves(columns), strict=True))
+
+    def read(value: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
+        is_padded = isinstance(value, np.ndarray) and value.shape == rows + space.shape
+        if is_padded and not lacks_flags(value).any():
+            return read_padded(value, rows)
+        if not rows:
+            return read_one(value)
+        if len(value) != rows[0]:
+            raise BadOutput(f"{name} has {len(value)} sets of entities, for {rows[0]} rows")
+        sets = []
+        for row, of_row in enumerate(value):
+            with in_row(row):
+                sets.append(read(of_row))
+        return np.array(sets)
+
+    return read
+
+
+def count_rows(batch: Any, space: gym.Space[Any]) -> int:
+    """Return the size of a batch of observations, or 0 if it is none."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        key = next(iter(space.keys())) if isinstance(space, gym.spaces.Dict) else 0
+        return count_rows(batch[key], space[key])  # type: ignore[index]
+    return len(batch) if isinstance(batch, tuple | list) or np.ndim(batch) else 0
 
 
 def blame_row(read: Callable[[Any], Any], values: Iterable[tuple[SupportsInt, Any]]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_rl.core.actions import action_decoder, discrete_counts, joined_mask
 from lightning_rl.core.nested import Tree
-from lightning_rl.core.spaces import LEAF_SPACES
+from lightning_rl.core.spaces import LEAF_SPACES, padded
 from lightning_rl.envs.building.make import claim, close_env, make_env
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
@@ -47,7 +47,8 @@ class CheckedEnv:
         self._seeder = Seeder(self.env)
         self._step = limited(self.env.step, config.step_timeout)
         self._reset = limited(self.env.reset, config.step_timeout)
-        self.read_observation = readers.observation_reader(self.env.observation_space)
+        space = padded(self.env.observation_space, config.max_entities)
+        self.read_observation = readers.observation_reader(space)
         self.has_parts = not isinstance(self.env.observation_space, LEAF_SPACES)
         self._copy = self.read_observation if self.has_parts else np.array
         self.decode = action_decoder(self.env.action_space, config.action_range)

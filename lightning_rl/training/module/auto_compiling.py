@@ -22,6 +22,8 @@ def compiles(trainer: pl.Trainer, earlier: bool | None) -> bool:
     if earlier is not None:
         return earlier and is_possible
     is_suited = trainer.strategy.root_device.type == "cpu" and _is_known(trainer.lightning_module)
+    layers = trainer.lightning_module.modules()
+    is_suited &= not any(hasattr(layer, "is_faster_uncompiled") for layer in layers)
     updates = learner_of(trainer).run_plan.total_updates
     return is_possible and is_suited and updates >= _UPDATES_THAT_REPAY
 
