@@ -19,6 +19,7 @@ from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.runs.checkpoint_file import SafeCheckpointIO, read_checkpoint
 from lightning_rl.settings.recording import explaining_arguments
 from lightning_rl.system.files import naming_unreadable
+from lightning_rl.training.collecting.training_envs import TrainingEnvs
 from lightning_rl.training.context import clock_of
 from lightning_rl.training.datamodule import RLDataModule
 from lightning_rl.training.lightning import internals, refusals
@@ -91,6 +92,7 @@ class Trainer(pl.Trainer):
             tensorboard=logger is not False,
         )
         self._threads, self._children = Threads(threads), Children()
+        self.envs = TrainingEnvs()
         theirs = _as_list(kwargs.get("callbacks"))
         sections = [_take(theirs, kind) for kind in CALLBACK_SECTIONS.values()]
         self._checkpointer: Checkpointer = sections[-1]

@@ -15,7 +15,7 @@ from typing import IO, Any
 from lightning_rl.core import nested
 from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import RunError, UsageError, describe
-from lightning_rl.core.spaces import example_observation
+from lightning_rl.core.spaces import example_observation, padded
 from lightning_rl.envs.reading.batched import row_space
 from lightning_rl.envs.records import EnvFailure
 from lightning_rl.envs.runners.batched import VectorRunner
@@ -35,7 +35,8 @@ def serve(requests: IO[bytes], reply: Reply) -> None:
             opened.callback(runner.close)
             # The file has a name only until the trainer has opened it, so no kill leaves it behind.
             with tempfile.NamedTemporaryFile(prefix="lightning-rl-") as file:
-                shared = SharedArrays.create(file, _bytes_of_a_step(runner.env, runner.size))
+                room = _bytes_of_a_step(runner.env, runner.size, config.max_entities)
+                shared = SharedArrays.create(file, room)
                 reply((file.name, runner.has_idle_rows, isinstance(runner, VectorRunner)))
                 pickle.load(requests)
             draws = b""
@@ -49,6 +50,9 @@ def serve(requests: IO[bytes], reply: Reply) -> None:
                     episodes, seconds = list(map(runner.episode, rows)), time.perf_counter() - began
                     reply(shared.pack((result, runner.view, episodes, seconds)))
                     continue
+                if method == "tell":
+                    reply(result)
+                    continue
                 if method in ("start", "load_state_dict"):
                     draws = global_generators.fingerprint()
                 reply((result, runner.view, global_generators.fingerprint() != draws))
@@ -58,9 +62,9 @@ def serve(requests: IO[bytes], reply: Reply) -> None:
             reply(EnvFailure(f"its worker process raised {describe(error)}"))
 
 
-def _bytes_of_a_step(env: Any, rows: int) -> int:
+def _bytes_of_a_step(env: Any, rows: int, max_entities: int) -> int:
     """Room for the observations and masks from before and after any resets, and the numbers."""
-    obs = nested.leaves(example_observation(row_space(env, "observation")))
+    obs = nested.leaves(example_observation(padded(row_space(env, "observation"), max_entities)))
     row = sum(leaf.nbytes for leaf in obs) + sum(discrete_counts(row_space(env, "action")))
     return 2 * rows * (row + 64) + 128 * len(obs)
 

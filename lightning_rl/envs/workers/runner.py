@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.core import nested
-from lightning_rl.core.errors import notices
+from lightning_rl.core.errors import RunError, notices
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.curriculum.messages import SET, Answer, Briefing, Message, Order
 from lightning_rl.envs.records import (
     EnvFailure,
     Episode,
@@ -59,6 +60,7 @@ class WorkerRunner:
     def __init__(self, config: EnvConfig, seeds: Sequence[int], first_number: int = 0) -> None:
         self._config, self._seeds, self._first_number = config, list(seeds), first_number
         self._has_told_of_draws = self._is_batched = False
+        self._briefing = Briefing()
         bounds = [len(seeds) * worker // config.workers for worker in range(config.workers + 1)]
         self._workers: list[_Worker] = []
         try:
@@ -99,6 +101,13 @@ class WorkerRunner:
         self._workers[0].process.send(("render", []))
         return self._receive(self._workers[0])[0]
 
+    def tell(self, message: Message) -> list[Answer]:
+        for worker in self._workers:
+            worker.process.send(("tell", [message]))
+        answers = [x for worker in self._workers for x in self._answers_of(worker, message)]
+        self._briefing.note(message, answers)
+        return answers
+
     def state_dict(self) -> list[dict[str, Any]]:
         return self._call("state_dict")
 
@@ -138,6 +147,15 @@ class WorkerRunner:
         if failure.env is not None or not self._is_batched:
             failure.env = worker.rows.start + (failure.env or 0)
 
+    def _answers_of(self, worker: _Worker, message: Message) -> list[Answer]:
+        """The next step finds a dead worker again, and its replacement is told what it missed."""
+        try:
+            return list(self._receive(worker, is_timed=True))
+        except EnvFailure as failure:
+            if isinstance(message, Order) and message.verb != SET:
+                return [Answer(error=RunError(f"{message} got no answer, as {failure}"))]
+            return [Answer(is_change=True)]
+
     def _step_of(self, position: int) -> tuple[Tick, View]:
         worker = self._workers[position]
         try:
@@ -158,6 +176,9 @@ class WorkerRunner:
         self._seeds[rows] = [spawn_seed(seed, "restart") for seed in self._seeds[rows]]
         self._workers[position] = worker = self._new_worker(rows)
         self._prepare([worker])
+        for message in self._briefing.messages():
+            worker.process.send(("tell", [message]))
+            self._receive(worker, is_timed=True)
         worker.process.send(("start", []))
         view: View = self._receive(worker, is_timed=True)[1]
         return view

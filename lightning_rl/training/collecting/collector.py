@@ -21,6 +21,7 @@ from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.collecting.source import Source
 from lightning_rl.training.collecting.tables import Tables
+from lightning_rl.training.collecting.training_envs import TrainingEnvs
 from lightning_rl.training.context import callbacks_of, data_of, learner_of
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.pace import Pace, Quota
@@ -47,12 +48,13 @@ class Collector(pl.Callback):
     def __init__(self) -> None:
         self.rank_state, self.source = RankState(), Source()
         self._pace, self._logs, self._sole_run = Pace(), LoggedSteps(), SoleRun()
-        self._is_open = False
+        self._envs, self._is_open = TrainingEnvs(), False
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == TrainerFn.FITTING:
             self._sole_run.begin()
             self.rank_state, self._pace, self._logs = RankState(), Pace(), LoggedSteps()
+            self._envs = vars(trainer)["envs"] = TrainingEnvs()  # A stock Trainer gets it too.
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Start or restore this rank, before anything is written that a failure would spoil."""
@@ -65,6 +67,7 @@ class Collector(pl.Callback):
         self._listeners = list(callbacks_of(trainer, Listener))
         self._logs.look_at_env(self._data)  # First, as some simulators allow only one instance.
         self.source, self._is_open = open_source(trainer), True
+        self._envs.open(self.source, self._data.env, self._clock, self._ranks.size)
         lost_replay = self.rank_state.restore(trainer, self._actor, self.source)
         if trainer.ckpt_path is None:
             self._adopt_buffer()
@@ -120,12 +123,18 @@ class Collector(pl.Callback):
 
     def state_dict(self) -> dict[str, Any]:
         pace = self._pace
-        return {"surplus": pace.surplus, "refill_start": pace.refill_start, "logs": self._logs.form}
+        return {
+            "surplus": pace.surplus,
+            "refill_start": pace.refill_start,
+            "logs": self._logs.form,
+            "env_changes": self._envs.state_dict(),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         pace = self._pace
         pace.surplus, pace.refill_start = state_dict["surplus"], state_dict["refill_start"]
         self._logs.form = state_dict["logs"]
+        self._envs.load_state_dict(state_dict.get("env_changes", []))
 
     def _adopt_buffer(self) -> None:
         """Steps that were logged, or added by hand, count as if they had been collected."""
@@ -141,6 +150,7 @@ class Collector(pl.Callback):
         self._sole_run.end()
         if self._is_open:
             self._is_open = False
+            self._envs.close()
             self.source.close()
 
     def _advance(self) -> None:
@@ -188,6 +198,7 @@ class Collector(pl.Callback):
         self.rank_state.is_in_mid_round = False
 
     def _collect(self, quota: Quota) -> None:
+        self._envs.tell_progress()
         steps = self.source.collect(self._actor, quota)
         with self._dataset.stopwatch.timing("storing"):
             self._store(steps)

@@ -11,6 +11,7 @@ from lightning_rl.core import nested
 from lightning_rl.core.errors import RunError
 from lightning_rl.core.records import Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
+from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode, Tick, View
 from lightning_rl.envs.runner import open_runner
 from lightning_rl.envs.workers.runner import WorkerRunner
@@ -44,6 +45,9 @@ class Lockstep(EnvSource):
     def start(self) -> None:
         with self._explaining():
             self._runner.start()
+
+    def tell(self, message: Message) -> list[Answer]:
+        return self._runner.tell(message)
 
     def close(self) -> None:
         self._runner.close()

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Steps
+from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.training.actor import Actor
 from lightning_rl.training.listener import EpisodeEnd, GameEvent
 from lightning_rl.training.pace import Quota
@@ -36,6 +38,13 @@ class Source:
     def metrics(self) -> dict[str, float]:
         """Return what to log for the time since the last call, by tag."""
         return {}
+
+    def tell(self, message: Message) -> list[Answer]:
+        """Pass a curriculum's message on to the environments. It may come before `start`."""
+        raise UsageError(
+            "trainer.envs and data.env.schedules need training environments that they can reach, "
+            "and this run has none. Remove them."
+        )
 
     def state_dict(self, *, after_failure: bool) -> dict[str, Any]:
         """Return plain data. Its keys stand beside those of `Actor.state_dict`."""

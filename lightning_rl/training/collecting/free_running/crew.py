@@ -14,6 +14,7 @@ from lightning_rl.core.records import Actions
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.state_codec import is_same
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.envs.records import EnvFailure, Episode, View
 from lightning_rl.envs.runner import Runner, open_runner
 from lightning_rl.training.actor import Actor
@@ -74,7 +75,7 @@ class Crew:
         self._reports, self._is_open = EpisodeReports(), False
         self._failure: Exception | None = None
         self._tick = 0
-        self.is_dismissed = False
+        self.is_dismissed = self.has_started = False
 
     def answer(self, method: str, *arguments: Any) -> Any:
         """Return what the method gives, or its error."""
@@ -107,10 +108,17 @@ class Crew:
 
     def start(self) -> None:
         self._runner.start()
+        self.has_started = True
+
+    def tell(self, message: Message) -> list[Answer]:
+        return self._runner.tell(message)
 
     @torch.no_grad()
     def play(self, order: Order) -> Fragment:
         began, streams = perf_counter(), self._share.streams
+        if order.progress is not None:
+            clock = replace(order.progress.clock, steps=order.start)
+            self._runner.tell(order.progress._replace(clock=clock))
         with _acting:
             actors = [stream.actor_from(order.actor) for stream in self._streams]
         seeds = [int(stream.own["rng"].integers(2**31)) for stream in self._streams]
@@ -175,6 +183,7 @@ class Crew:
         totals = [x["reports"] for x in acting]
         self._reports.totals = None if totals[0] is None else np.array(totals)
         lost = {row: x for row, x in enumerate(self._runner.load_state_dict(envs)) if x}
+        self.has_started = True
         self._reports.forget(lost)
         for row, loss in lost.items():
             self._streams[row].lost.append(vars(loss.episode))

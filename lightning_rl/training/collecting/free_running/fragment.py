@@ -11,6 +11,7 @@ import numpy as np
 from lightning_rl.core import nested
 from lightning_rl.core.records import Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
+from lightning_rl.envs.curriculum.messages import Progress
 from lightning_rl.envs.records import EnvFailure, Episode, with_like_rewards
 from lightning_rl.training.actor import Actor
 
@@ -22,6 +23,7 @@ class Order(NamedTuple):
     ticks: int
     start: int
     stride: int
+    progress: Progress | None = None
 
 
 @dataclass

@@ -43,7 +43,7 @@ class _Host:
             cause = f"The environment or the model cannot be made on the cluster: {describe(error)}"
             return UsageError(f"{cause}. Install what it needs on every node."), None
         result = self._crew.answer(method, *arguments)
-        if isinstance(result, Exception):
+        if isinstance(result, Exception) or not self._crew.has_started:
             return result, None
         state = result if method == "state_dict" else self._crew.answer("state_dict")
         if isinstance(state, Exception):

@@ -13,6 +13,7 @@ import pytorch_lightning as pl
 from lightning_rl.core.errors import RunError, UsageError, describe
 from lightning_rl.core.records import Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
+from lightning_rl.envs.curriculum.messages import Answer, Message, Progress
 from lightning_rl.envs.records import EnvFailure
 from lightning_rl.envs.state import global_generators
 from lightning_rl.training.actor import Actor
@@ -47,6 +48,7 @@ class FreeRunning(EnvSource):
         # The fragments that are ordered: those that a save has waited for, and how many follow.
         self._arrived = deque[Fragment | Exception]()
         self._under_way, self._is_interrupted = 0, False
+        self._progress: Progress | None = None
         self._waits = Waits(self._advice())
         self._crews = self._open_crews()
 
@@ -69,6 +71,15 @@ class FreeRunning(EnvSource):
     def start(self) -> None:
         with self._explaining():
             self._call("start")
+
+    def tell(self, message: Message) -> list[Answer]:
+        """It comes after the fragments that are ordered. Progress goes with the next one."""
+        if isinstance(message, Progress):
+            is_first, self._progress = self._progress is None, message
+            if not is_first:
+                return []
+        with self._explaining():
+            return list(chain.from_iterable(self._call("tell", message)))
 
     def close(self) -> None:
         self._crews.close()
@@ -102,9 +113,8 @@ class FreeRunning(EnvSource):
             self._env.num_envs * self._ranks.size,
             len(self._arrived) + self._under_way,
         )
-        self._send(
-            "play", Order(actor, ticks, self._clock.steps + earlier * ticks * stride, stride)
-        )
+        start = self._clock.steps + earlier * ticks * stride
+        self._send("play", Order(actor, ticks, start, stride, self._progress))
         self._under_way += 1
 
     def _next_fragment(self) -> Fragment | Exception:
