@@ -20,6 +20,9 @@ from lightning_rl.envs.agents.table import Table, is_game, table_for
 from lightning_rl.envs.building import optional_packages
 from lightning_rl.envs.building.game_reward import with_game_rewards
 from lightning_rl.envs.config import NO_ENV, TRAINING_ONLY, EnvConfig
+from lightning_rl.envs.foreign.base import ForeignBatch
+from lightning_rl.envs.foreign.batched_env import as_vector_env, is_batched_env, is_maniskill_id
+from lightning_rl.envs.foreign.vec_env import VecEnvBatch, is_sb3
 from lightning_rl.envs.games.atari import BatchedAtari, is_ale
 from lightning_rl.envs.games.diambra import Diambra
 from lightning_rl.envs.games.dm_env import DmEnv
@@ -118,7 +121,8 @@ def _simulators(env: Any) -> list[Any]:
     if isinstance(env, Table):
         return [env.simulator]
     copies = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else []
-    return [x.unwrapped for x in (env, *copies)]
+    adapted = [env.unwrapped.adapted] if isinstance(env.unwrapped, ForeignBatch) else []
+    return [x.unwrapped for x in (env, *copies, *adapted)]
 
 
 def close_env(env: Any, timeout: float | None = None) -> None:
@@ -145,7 +149,14 @@ def _pygame_kept() -> Iterator[None]:
 
 def _call(maker: Callable[..., Any], config: EnvConfig, kwargs: dict[str, Any]) -> Any:
     """Without `vectorized`, a maker is given `num_envs` once it is clear that it makes a batch."""
-    sized = partial(maker, **kwargs | {"num_envs": config.num_envs})
+
+    def make(**size: int) -> Any:
+        env = maker(**kwargs | size)
+        if is_sb3(env):
+            return VecEnvBatch(env, find_masks=config.find_masks is not False)
+        return as_vector_env(env) if is_batched_env(env) else env
+
+    sized = partial(make, num_envs=config.num_envs)
     if config.vectorized:
         if "num_envs" in kwargs:
             raise UsageError("Remove data.env.kwargs.num_envs, and set data.env.num_envs.")
@@ -155,7 +166,7 @@ def _call(maker: Callable[..., Any], config: EnvConfig, kwargs: dict[str, Any]) 
         size = None if "num_envs" in kwargs else inspect.signature(maker).parameters.get("num_envs")
     if size is not None and size.default is size.empty:
         return sized()
-    env = maker(**kwargs)
+    env = make()
     if size is not None and isinstance(env, VectorEnv) and config.num_envs not in (1, env.num_envs):
         close_env(env)
         return sized()
@@ -238,6 +249,8 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
         single = partial(Diambra, env_id.removeprefix(optional_packages.DIAMBRA_PREFIX))
     elif env_id in gym.registry:
         spec = gym.spec(env_id)
+        if is_maniskill_id(spec):
+            return lambda num_envs, **kwargs: gym.make(env_id, num_envs=num_envs, **kwargs)
         if spec.entry_point is None or (config.vectorized and _has_batched_form(spec, config)):
             return _batched_maker(spec)
         # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
@@ -264,6 +277,8 @@ def _has_batched_form(spec: Any, config: EnvConfig) -> bool:
 
 def _batched_maker(spec: Any) -> Callable[..., Any]:
     def make(num_envs: int, **kwargs: Any) -> Any:
+        if spec.additional_wrappers and "vectorization_mode" not in kwargs:
+            return gym.make(spec.id, num_envs=num_envs, **kwargs)  # `make_vec` would refuse it.
         is_ale = str(spec.vector_entry_point).startswith("ale_py.")
         maker = BatchedAtari if is_ale and "vectorization_mode" not in kwargs else gym.make_vec
         return maker(spec.id, num_envs, **kwargs)

@@ -117,7 +117,7 @@ def keep_final_observations(env: Batched) -> None:
     """A same-step `SyncVectorEnv` resets a copy before it has copied what that last returned."""
     inner = env.unwrapped
     if isinstance(inner, SyncVectorEnv) and inner.autoreset_mode is AutoresetMode.SAME_STEP:
-        inner.envs = [_CopyLastStep(each) for each in inner.envs]
+        inner.envs = [CopyLastStep(each) for each in inner.envs]
 
 
 def keep_fractions(env: Batched) -> None:
@@ -128,7 +128,7 @@ def keep_fractions(env: Batched) -> None:
         vars(inner)["_add_info"] = partial(add_info, inner)
 
 
-class _CopyLastStep(gym.Wrapper[Any, Any, Any, Any]):
+class CopyLastStep(gym.Wrapper[Any, Any, Any, Any]):
     holds_no_state = True
 
     def step(self, action: Any) -> Any:
