@@ -2,7 +2,7 @@
 
     python -m benchmarks.entities [--seeds 1 2 3] [--steps 20000]
 
-`ppo` trains on 1 to 20 entities. A score is the share of 200 new episodes that its last policy
+`ppo` trains on 1 to 20 entities. A score is the share of 100 new episodes that its last policy
 wins.
 """
 
@@ -13,16 +13,20 @@ from typing import Any
 import lightning_rl as rl
 from benchmarks.teaching_tasks import Fetch, PadToTwenty
 
+# The reward is dense, so both sides look only a little ahead.
+SETTINGS = {"gamma": 0.5, "lr": 3e-3, "steps_per_round": 512, "epochs": 3, "batch_size": 128}
 QUIET = {"evaluation": {"every_steps": 0}, "trainer": {"threads": 1, "enable_progress_bar": False}}
 
 
 def trained(steps: int, seed: int, wrappers: list[Any]) -> rl.Policy:
     with TemporaryDirectory() as folder:
-        return rl.train("ppo", Fetch, steps, seed=seed, run_dir=folder, wrappers=wrappers, **QUIET)
+        return rl.train(
+            "ppo", Fetch, steps, seed=seed, run_dir=folder, wrappers=wrappers, **SETTINGS, **QUIET
+        )
 
 
 def wins(policy: rl.Policy, fewest: int, most: int) -> str:
-    score = policy.score(range(200), env={"kwargs": {"fewest": fewest, "most": most}})
+    score = policy.score(range(100), env={"kwargs": {"fewest": fewest, "most": most}})
     return f"{score.details['success_rate']:.1%} on {fewest} to {most}"
 
 

@@ -8,10 +8,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import pytorch_lightning as pl
+from pettingzoo.utils import OrderEnforcingWrapper
 
 import lightning_rl as rl
 from tests.support import runs
 from tests.support.stairs import Located, SavedStairs, Stairs, batch_of_stairs
+from tests.support.tiny_games import Nim
 
 
 class Teacher(rl.Listener):
@@ -74,6 +76,18 @@ def test_copies_at_their_own_pace_follow_schedules_and_orders():
     train(rl.EnvConfig(Stairs, 2, lockstep=False), teacher := Teacher(CLIMBS))
     # With replay, a round is under way whenever an order is given.
     assert [x for x, _ in teacher.seen] == [0] * 34 + [1] * 32 + [3] * 30
+
+
+def test_a_game_of_several_agents_is_reached_through_its_wrappers():
+    class Ask(pl.Callback):
+        def on_train_end(self, trainer, module):
+            self.found = trainer.envs.get_attr("stones")
+
+    wrappers, schedules = [OrderEnforcingWrapper], {"stones": rl.Schedule(2, 8, steps=32)}
+    run = train(rl.EnvConfig(Nim, wrappers=wrappers, schedules=schedules), ask := Ask())
+    assert ask.found == [8]
+    lengths = [x["length"] for x in runs.episodes(run)]
+    assert lengths[0] <= 2 < 4 <= lengths[-1]
 
 
 def test_a_schedule_keeps_an_integer_whole():

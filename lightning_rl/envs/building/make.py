@@ -249,9 +249,8 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
         single = partial(Diambra, env_id.removeprefix(optional_packages.DIAMBRA_PREFIX))
     elif env_id in gym.registry:
         spec = gym.spec(env_id)
-        if is_maniskill_id(spec):
-            return lambda num_envs, **kwargs: gym.make(env_id, num_envs=num_envs, **kwargs)
-        if spec.entry_point is None or (config.vectorized and _has_batched_form(spec, config)):
+        is_only_batched = spec.entry_point is None or is_maniskill_id(spec)
+        if is_only_batched or (config.vectorized and _has_batched_form(spec, config)):
             return _batched_maker(spec)
         # Gymnasium's checker only warns, and only at first; `CheckedEnv` checks every step.
         source = optional_packages.as_dm_env(spec) if spec.namespace == "bsuite" else env_id
@@ -277,8 +276,8 @@ def _has_batched_form(spec: Any, config: EnvConfig) -> bool:
 
 def _batched_maker(spec: Any) -> Callable[..., Any]:
     def make(num_envs: int, **kwargs: Any) -> Any:
-        if spec.additional_wrappers and "vectorization_mode" not in kwargs:
-            return gym.make(spec.id, num_envs=num_envs, **kwargs)  # `make_vec` would refuse it.
+        if spec.additional_wrappers and "vectorization_mode" not in kwargs:  # As in ManiSkill.
+            return gym.make(spec.id, num_envs=num_envs, disable_env_checker=True, **kwargs)
         is_ale = str(spec.vector_entry_point).startswith("ale_py.")
         maker = BatchedAtari if is_ale and "vectorization_mode" not in kwargs else gym.make_vec
         return maker(spec.id, num_envs, **kwargs)

@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from lightning_rl.core.errors import RunError, UsageError, describe, suggest
 from lightning_rl.core.state_codec import is_same
+from lightning_rl.envs.agents.table import Table, is_game
 from lightning_rl.envs.curriculum.messages import GET, SET, Answer, Order
 from lightning_rl.envs.reading.batched import all_layers, layers
 from lightning_rl.envs.records import ENV_ERRORS
@@ -36,7 +37,7 @@ class _InLayer:
         return [result], result is None or before is None or not is_same(before, self._state())
 
     def _state(self) -> Any:
-        return snapshot([Attributes(layer).save() for layer in layers(self._layer)])[0]
+        return snapshot([Attributes(layer).save() for layer in _layers_of(self._layer)])[0]
 
 
 class _InCopies:
@@ -56,9 +57,19 @@ class _InCopies:
         return list(self._batch.call(self._name, *args, **kwargs)), True
 
 
+def _layers_of(env: Any) -> list[Any]:
+    """Return the wrappers and then the simulator, also of a PettingZoo environment."""
+    if not (isinstance(env, Table) or is_game(env)):
+        return list(layers(env))
+    stack = [env.game if isinstance(env, Table) else env]
+    while inner := [x for name in ("env", "aec_env") if is_game(x := vars(stack[-1]).get(name))]:
+        stack.append(inner[0])
+    return stack
+
+
 def find_attribute(env: Any, name: str, asker: object) -> _InLayer | _InCopies:
     """Return it in the outermost layer that has it. To set it further out would have no effect."""
-    *wrappers, simulator = layers(env)
+    *wrappers, simulator = stack = _layers_of(env)
     for wrapper in wrappers:
         if inspect.getattr_static(wrapper, name, _ABSENT) is not _ABSENT:
             return _InLayer(wrapper, name)
@@ -67,7 +78,7 @@ def find_attribute(env: Any, name: str, asker: object) -> _InLayer | _InCopies:
         return _InCopies(simulator, name)
     if inspect.getattr_static(simulator, name, _ABSENT) is not _ABSENT or hasattr(simulator, name):
         return _InLayer(simulator, name)
-    known = {x for layer in all_layers(env) for x in dir(layer) if not x.startswith("_")}
+    known = {x for layer in (*stack, *all_layers(env)) for x in dir(layer) if not x.startswith("_")}
     raise UsageError(
         f"{asker} is not possible, as the environment has no attribute {name!r}, nor have its "
         f"wrappers. Give it one in __init__ if it is new. {suggest(name, known)}"
