@@ -71,6 +71,9 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
         metavar="J",
         help="runs at a time; default: one per GPU, or else one per core",
     )
+    parser.add_argument(
+        "--cluster", metavar="local|HOST:PORT", help="make each run a task on this Ray cluster"
+    )
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:

@@ -1,24 +1,26 @@
 """Runs as processes of their own, a few at a time."""
 
-import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import filelock
 import psutil
 import torch
 
 from lightning_rl.core.errors import UsageError
+from lightning_rl.experiments.fit_process import start_fit
+from lightning_rl.experiments.fit_task import FitTask, as_task
 from lightning_rl.runs.checkpoint_file import LAST, STOPPED_EARLY_KEY, read_checkpoint, run_info
 from lightning_rl.schedules import Clock
+from lightning_rl.system import cluster
 from lightning_rl.training.saving.run_folder import LOCK
 
 LOG = "fit.log"
@@ -26,7 +28,8 @@ WAITING, RUNNING, FINISHED, FAILED, STOPPED = "waiting", "running", "finished", 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _KILL_SIGNALS = (*_STOP_SIGNALS, *(x for x in signal.Signals if x.name in ("SIGKILL", "SIGHUP")))
 _POLL_SECONDS, _LOG_TAIL_BYTES = 0.2, 4096
-_PR_SET_PDEATHSIG = 1
+
+Process: TypeAlias = "subprocess.Popen[bytes] | FitTask"
 
 
 @dataclass
@@ -105,6 +108,21 @@ class Slot:
 
     cores: Sequence[int] = ()
     gpus: Sequence[str] = ()
+    on_cluster: Callable[..., FitTask] | None = None
+
+
+@contextmanager
+def open_slots(
+    address: str | None, jobs: int | None, members: int, ranks: int, use_gpus: bool
+) -> Iterator[list[Slot]]:
+    """Yield this machine's slots, or those of the cluster at `address`, where Ray places runs."""
+    if address is None:
+        yield plan_slots(jobs, members, ranks, use_gpus)
+        return
+    with cluster.connected("--cluster", address) as ray:
+        task = as_task(ray, cpus=ranks, gpus=ranks * use_gpus)
+        room = int(ray.cluster_resources().get("GPU" if use_gpus else "CPU", 0)) // ranks
+        yield [Slot(on_cluster=partial(FitTask, ray, task))] * min(members, jobs or max(1, room))
 
 
 def plan_slots(jobs: int | None, members: int, ranks: int, use_gpus: bool = True) -> list[Slot]:
@@ -129,7 +147,7 @@ def plan_slots(jobs: int | None, members: int, ranks: int, use_gpus: bool = True
 
 def run_members(members: Sequence[Member], slots: Sequence[Slot], show: Callable[[], None]) -> int:
     """Run those that are waiting. Return the signal that stopped and saved them all, or 0."""
-    running: dict[int, tuple[Member, subprocess.Popen[bytes]]] = {}
+    running: dict[int, tuple[Member, Process]] = {}
     with _passing_signals_on(lambda: [process for _, process in running.values()]) as received:
         while running or (not received and any(x.state == WAITING for x in members)):
             for position, slot in enumerate(slots):
@@ -156,45 +174,21 @@ def _is_in_use(member: Member) -> bool:
     return True
 
 
-def _start(member: Member, slot: Slot) -> "subprocess.Popen[bytes]":
+def _start(member: Member, slot: Slot) -> Process:
+    log = member.folder / LOG
     try:
         member.folder.mkdir(parents=True, exist_ok=True)
-        log = (member.folder / LOG).open("ab")
+        with log.open("ab") as file:
+            member.log_start, member.killed_by = file.tell(), 0
     except OSError as error:
         raise UsageError(f"Cannot write to {member.folder}: {error}.") from error
-    member.log_start, member.killed_by = log.tell(), 0
-    gpus = {"CUDA_VISIBLE_DEVICES": ",".join(slot.gpus)} if slot.gpus else {}
-    is_linux = sys.platform == "linux"
-    with log:
-        return subprocess.Popen(
-            [sys.executable, "-m", "lightning_rl", "fit", *member.arguments],
-            env=os.environ | gpus,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            # Or Ctrl-C would reach it twice, and the second time means "quit without saving".
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            preexec_fn=_confining(slot.cores) if is_linux else None,
-        )
-
-
-def _confining(cores: Sequence[int]) -> Callable[[], None]:
-    """Torch counts its threads by the cores that it may use. A run also must not outlive us."""
-    prctl = ctypes.CDLL(None).prctl
-
-    def confine() -> None:
-        prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
-        if cores:
-            os.sched_setaffinity(0, cores)
-
-    return confine
+    if slot.on_cluster is not None:
+        return slot.on_cluster(member.arguments, log, member.folder / LOCK)
+    return start_fit(member.arguments, log, slot.cores, slot.gpus)
 
 
 @contextmanager
-def _passing_signals_on(
-    processes: "Callable[[], list[subprocess.Popen[bytes]]]",
-) -> Iterator[list[int]]:
+def _passing_signals_on(processes: Callable[[], list[Process]]) -> Iterator[list[int]]:
     received: list[int] = []
 
     def pass_on(number: int, _: object) -> None:

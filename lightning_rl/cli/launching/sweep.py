@@ -49,6 +49,7 @@ _OWN_FLAGS = ("seed_everything", "ckpt_path", "run_dir", "config", "print_config
 def launch_sweep(args: argparse.Namespace) -> None:
     import_allowed(args.allow_import)
     jobs, members = checks.optional_count("--jobs", args.jobs), plan_members(args)
+    cluster = checks.cluster("--cluster", args.cluster)
     if args.list:
         say(aligned([("index", "run"), *((i, x.folder) for i, x in enumerate(members))]))
         return
@@ -60,8 +61,10 @@ def launch_sweep(args: argparse.Namespace) -> None:
     for member in (x for x in members if x.refusal):
         notices.warning("%s is left out: %s", member.name, member.refusal)
     waiting = max(1, sum(x.state == WAITING for x in members))
-    slots = sweep.plan_slots(jobs, waiting, max(ranks), any(takes_gpus))
-    with progress(members) as show:
+    with (
+        sweep.open_slots(cluster, jobs, waiting, max(ranks), any(takes_gpus)) as slots,
+        progress(members) as show,
+    ):
         received = sweep.run_members(members, slots, show)
 
     rows = [(x.name, x.state, _best_evaluation(x)) for x in members]

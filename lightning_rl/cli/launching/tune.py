@@ -52,13 +52,14 @@ def launch_tune(args: argparse.Namespace) -> None:
     shared += [*(f"--allow_import={module}" for module in args.allow_import), *args.overrides]
     study = search.Search(folder, space, shared, config, prunes=not args.no_pruning)
     devices = config["trainer"]["devices"]
-    slots = sweep.plan_slots(
+    opening = sweep.open_slots(
+        checks.cluster("--cluster", args.cluster),
         checks.optional_count("--jobs", args.jobs),
         max(trials, finalists * seeds),
         devices if isinstance(devices, int) else 1,
         uses_gpus(cli),
     )
-    with progress(study.members) as show:
+    with opening as slots, progress(study.members) as show:
         study.run_trials(trials, slots, show)
         search_report.write_trials(study, folder)
         best = study.best(finalists)
