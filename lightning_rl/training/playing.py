@@ -8,6 +8,7 @@ import numpy as np
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Move, play_episodes
 from lightning_rl.envs.records import Episode, View
+from lightning_rl.envs.side_by_side import SideBySide
 from lightning_rl.training.actor import Player
 from lightning_rl.training.agents.contestants import seats_of
 from lightning_rl.training.agents.games import learning_seats, play_games, scored, usual_cast
@@ -22,6 +23,7 @@ def play(
     *,
     deterministic: bool,
     record: Callable[[list[Move]], None] | None = None,
+    workers: SideBySide | None = None,
 ) -> list[Episode]:
     assert learner.spaces is not None
     if learner.spaces.agents is not None:
@@ -33,4 +35,6 @@ def play(
         player = Player.of_game(learner, seed, deterministic=deterministic)
         return lambda view: player(view).action
 
+    if workers is not None:
+        return workers(env, new_player, seeds, cap)
     return play_episodes(env, new_player, seeds, cap, record=record)

@@ -5,10 +5,9 @@ import torch
 import lightning_rl as rl
 from lightning_rl.buffers.reading.sequences import EPISODE_START, STATE
 from lightning_rl.training.collecting import waits
-from tests.envs.test_workers import workers_left
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import every_algorithm, small_dqn, small_ppo
-from tests.support.uneven import Delay, delayed
+from tests.support.uneven import Delay, children, delayed
 
 
 def free(env="CartPole-v1", num_envs=4, **settings):
@@ -47,7 +46,7 @@ def test_the_run_depends_neither_on_delays_nor_on_workers_nor_on_a_resume():
     train(2, "moved", mean=0.004, callbacks=[runs.StopAfter(7)])
     moved = train(3, "moved", mean=0.001, ckpt_path="last")
     runs.assert_same_run(here, moved)
-    assert not workers_left()
+    assert not children("acting_process") + children("workers.main")
     for tag in ("speed/learner_waiting", "speed/workers_waiting"):
         assert 0 <= runs.curves(moved)[tag][-1][1] <= 1
 

@@ -88,6 +88,9 @@ class WorkerProcess:
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         return f"died: it {how}"
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         with suppress(OSError):
             self._requests.close()

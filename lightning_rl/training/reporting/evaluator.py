@@ -17,6 +17,7 @@ from lightning_rl.envs.building.inspection import require_spaces
 from lightning_rl.envs.config import NO_ENV, EnvConfig, settings_of_changes
 from lightning_rl.envs.playing import Score, allow_restart
 from lightning_rl.envs.records import EnvFailure
+from lightning_rl.envs.side_by_side import SideBySide
 from lightning_rl.runs.checkpoint_file import INFO_KEY, STOPPED_EARLY_KEY, run_info
 from lightning_rl.schedules import Clock
 from lightning_rl.settings import checks
@@ -58,6 +59,7 @@ class Evaluator(Listener):
         metrics: More to log under `eval/`, by name: each a torchmetrics `Metric`, its class, or
             `{class_path: ..., init_args: {...}}`.
         env: Settings to lay over `data.env` for evaluations, such as `kwargs` with other data.
+            Its `workers` play episodes side by side; by default there are as many as train.
         stop_at: The run ends with the first evaluation whose mean return reaches this.
         deterministic: Score and serve the best actions (true), or draws from the policy (false).
             Under "auto" each evaluation chooses draws if they are clearly better, except in a
@@ -93,6 +95,9 @@ class Evaluator(Listener):
         self.metrics = metrics
         self._metrics = _usual_metrics() | built_metrics("evaluation.metrics", metrics)
         self._changes, self.env = env, settings_of_changes(env)
+        given = (self.env or {}).get("workers")
+        self._given_workers = given and checks.count("evaluation.env.workers", given, low=0)
+        self._workers: SideBySide | None = None
         self.stop_at = None if stop_at is None else checks.number("evaluation.stop_at", stop_at)
         if stop_at is not None and not every_steps:
             raise UsageError("evaluation.stop_at needs evaluations. Set evaluation.every_steps.")
@@ -187,9 +192,12 @@ class Evaluator(Listener):
             may_draw = self._may_draw and not learner_of(trainer).is_still_exploring
             deterministic = None if may_draw else True
         seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
-        return Playing(env, seeds, self.max_episode_steps, deterministic)
+        return Playing(env, seeds, self.max_episode_steps, deterministic, self._workers)
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
+        insists = self._given_workers is not None
+        count = self._given_workers if insists else data_of(trainer).env.workers
+        self._workers = SideBySide(count, insists=insists) if count else None
         is_wanted = self.every_steps and not clock_of(trainer).finished
         if not is_wanted or (scorer := self._scorer(trainer)) is None:
             return
@@ -199,6 +207,13 @@ class Evaluator(Listener):
                 self._film(trainer, steps=1)
             except UsageError as error:
                 raise UsageError(f"evaluation.video=true is not possible. {error}") from error
+
+    def on_fit_end(self, *_: Any) -> None:
+        if self._workers is not None:
+            self._workers.close()
+
+    def on_exception(self, *_: Any) -> None:
+        self.on_fit_end()
 
     def _film(self, trainer: pl.Trainer, steps: int) -> tuple[list[np.ndarray], float]:
         module, env = learner_of(trainer), self.env_of(trainer)

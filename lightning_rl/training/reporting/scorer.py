@@ -11,6 +11,8 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Score
+from lightning_rl.envs.records import Episode
+from lightning_rl.envs.side_by_side import SideBySide
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.playing import play
 from lightning_rl.training.ranks import Ranks
@@ -34,19 +36,21 @@ class Playing(Scorer):
 
     Attributes:
         deterministic: by the best actions or by draws; with None, by draws if those are better.
+        workers: if given, they step the environments.
     """
 
     env: EnvConfig
     seeds: range
     max_episode_steps: int | None
     deterministic: bool | None
+    workers: SideBySide | None = None
 
     def try_out(self, learner: Learner) -> None:
         seeds = self.seeds[:1]
         try:
             with apart(learner):
                 ranks = Ranks(learner.trainer)
-                ranks.each(lambda: play(learner, self.env, seeds, 1, deterministic=True))
+                ranks.each(lambda: self._play(learner, seeds, 1, True))
         except (UsageError, RunError) as error:
             kind = UsageError if isinstance(error, UsageError) else RunError
             raise kind(
@@ -60,15 +64,18 @@ class Playing(Scorer):
         def score_on(seeds: Sequence[int], is_greedy: bool) -> Score:
             first, stop = (len(seeds) * x // ranks.size for x in (ranks.rank, ranks.rank + 1))
             with apart(learner):
-                played = ranks.each(
-                    lambda: play(learner, self.env, seeds[first:stop], cap, deterministic=is_greedy)
-                )
+                played = ranks.each(lambda: self._play(learner, seeds[first:stop], cap, is_greedy))
             return Score([episode for episodes in played for episode in episodes], is_greedy)
 
         if self.deterministic is not None:
             return score_on(self.seeds, self.deterministic)
         greedy = score_on(self.seeds, True)
         return draws_if_better(score_on, self.seeds, greedy, drew_before=not learner.deterministic)
+
+    def _play(
+        self, learner: Learner, seeds: Sequence[int], cap: int | None, is_greedy: bool
+    ) -> list[Episode]:
+        return play(learner, self.env, seeds, cap, deterministic=is_greedy, workers=self.workers)
 
 
 @contextmanager

@@ -42,8 +42,6 @@ from lightning_rl.training.saving.run_folder import RunFolder
 from lightning_rl.training.saving.setbacks import Setbacks
 
 _STATE, _STAGED = "state", f"next.ckpt{files.TEMPORARY_SUFFIX}"
-# Scores from before a change of these cannot be compared with those after it.
-_SCORED_BY = ("env", "max_episode_steps")
 
 
 class Checkpointer(Listener):
@@ -245,10 +243,8 @@ class Checkpointer(Listener):
         if (path := self._folder.path / BEST).exists():
             try:
                 info = read_checkpoint(path)[INFO_KEY]
-                then, now = (
-                    x.get("evaluation", {}) for x in (info.get("config", {}), self._folder.config)
-                )
-                changed = [x for x in _SCORED_BY if not variables.agree(then.get(x), now.get(x))]
+                then, now = map(_scored_by, (info.get("config", {}), self._folder.config))
+                changed = [x for x in now if not variables.agree(then[x], now[x])]
                 if not changed:
                     return float(info.get("eval_return", -math.inf))
                 notices.warning(
@@ -258,6 +254,13 @@ class Checkpointer(Listener):
             except UsageError as error:
                 notices.warning("%s The next evaluation's policy takes its place.", error)
         return -math.inf
+
+
+def _scored_by(config: dict[str, Any]) -> dict[str, Any]:
+    """Scores from before a change of these settings cannot be compared with those after it."""
+    evaluation = config.get("evaluation", {})
+    env = {name: x for name, x in (evaluation.get("env") or {}).items() if name != "workers"}
+    return {"env": env or None, "max_episode_steps": evaluation.get("max_episode_steps")}
 
 
 def _position(trainer: pl.Trainer) -> tuple[int, int]:
