@@ -13,9 +13,11 @@ from torch import Tensor
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, from_parts
+from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.ranges import Leaf, SeenRanges, familiar_ends, leaves_of
 from lightning_rl.core.spaces import without_keys
+from lightning_rl.envs.reading.readers import BadOutput, observation_reader
 from lightning_rl.logged.tables.schema import Column
 
 
@@ -97,8 +99,10 @@ class Familiarity:
         arrays = []
         for path, space, _ in action_parts(self._space):
             try:
-                arrays.append(np.array(reduce(getitem, path, observation), np.float64))
-            except (LookupError, TypeError, ValueError) as error:
+                value = reduce(getitem, path, observation)
+                value = observation_reader(space)(value) if isinstance(space, Entities) else value
+                arrays.append(np.array(value, np.float64))
+            except (BadOutput, LookupError, TypeError, ValueError) as error:
                 raise UsageError(f"It is no observation of {self._space}: {error!r}.") from error
             if arrays[-1].shape != space.shape:
                 raise UsageError(f"An observation of {space} cannot have shape {arrays[-1].shape}.")

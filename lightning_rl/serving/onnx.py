@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, discrete_counts, middle_and_reach
+from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, describe, spelled
-from lightning_rl.core.spaces import example_observation, without_keys
+from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
 from lightning_rl.serving.familiarity import Familiarity
 from lightning_rl.system.files import require_new, write_output
 from lightning_rl.system.text import aligned
@@ -102,6 +103,12 @@ def export_onnx(
     if len({*names, *outputs}) < len(names) + len(outputs):
         names = [*(f"{OBSERVATION}.{x}" for x in _input_names(obs)), *further]
     batch = torch.export.Dim("batch")
+    axes: list[dict[int, Any]] = [{0: batch} for _ in arrays]
+    shapes: list[Any] = [x.shape[1:] for x in arrays]
+    for position, leaf in enumerate(nested.leaves(leaf_spaces(seen))):
+        if isinstance(leaf, Entities) and leaf.limit > 1 and module.settings["encoder"] is None:
+            axes[position][1] = torch.export.Dim(f"entities_{position}")
+            shapes[position] = ("entities", leaf.shape[1])
     # Tracing leaves stand-ins in a network that keeps references to its weights.
     graph = _Graph(copy.deepcopy(module), example, mask_key, deterministic)
     try:
@@ -109,7 +116,7 @@ def export_onnx(
             program = torch.onnx.export(
                 graph.eval(),
                 tuple(map(torch.from_numpy, arrays)),
-                dynamic_shapes=(tuple({0: batch} for _ in arrays),),
+                dynamic_shapes=(tuple(axes),),
                 verbose=False,
             )
     except Exception as error:
@@ -120,7 +127,7 @@ def export_onnx(
     entries = graph.familiarity.described(names)
     program.model.metadata_props.update(_metadata(module, entries))
     write_output(path, lambda file: file.write(program.model_proto.SerializeToString()))
-    rows = [("input", name, x.dtype, x.shape[1:]) for name, x in zip(names, arrays, strict=True)]
+    rows = [("input", *row) for row in zip(names, [x.dtype for x in arrays], shapes, strict=True)]
     results = [part.space for part in parts] + nested.leaves(state) + [np.zeros(len(entries), bool)]
     rows += [("output", name, x.dtype, x.shape) for name, x in zip(outputs, results, strict=True)]
     return aligned([(*row, f"[{', '.join(['batch', *map(str, shape)])}]") for *row, shape in rows])

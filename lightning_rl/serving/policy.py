@@ -19,7 +19,7 @@ from lightning_rl.core.actions import action_decoder, discrete_counts
 from lightning_rl.core.errors import UsageError, spelled
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.seeds import spawn_seed
-from lightning_rl.core.spaces import Names, without_keys
+from lightning_rl.core.spaces import Names, unpadded, without_keys
 from lightning_rl.core.tensor_codec import from_plain
 from lightning_rl.envs.agents.config import WithState
 from lightning_rl.envs.agents.seats import STATE
@@ -80,7 +80,7 @@ class Policy(Sb3Calls):
     ) -> None:
         assert module.spaces is not None
         self.module, self._spaces = module.eval(), module.spaces
-        self.observation_space = module.spaces.observation
+        self.observation_space = unpadded(module.spaces.observation)
         self.action_space = module.spaces.action
         self._env, self.run_dir, self._allow_import = env, run_dir, allow_import
         self._max_episode_steps = max_episode_steps

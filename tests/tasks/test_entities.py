@@ -1,6 +1,7 @@
 """Observations that hold a varying number of entities."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Sequence, Tuple
@@ -31,6 +32,7 @@ def crowd(count, seed=0):
 
 
 def test_it_learns_and_plays_with_more_entities_than_it_saw(policy):
+    assert policy.observation_space == Crowd.observation_space
     assert policy.score(range(20)).mean_return > 8
     more = {"kwargs": {"most": 15}, "max_entities": 15}
     assert policy.score(range(20), env=more).mean_return > 7
@@ -51,6 +53,22 @@ def test_more_entities_than_the_limit_are_refused(policy):
         policy.act(crowd(13))
     with pytest.raises(rl.RunError, match=r"\['others'\] has \d entities, more than .*=3"):
         runs.train(small_dqn(), rl.EnvConfig(Crowd, max_entities=3))
+
+
+def test_onnx_takes_any_number_of_rows(policy):
+    assert "[batch, entities, 3]" in policy.export("policy.onnx")
+    session = onnxruntime.InferenceSession("policy.onnx")
+    for count in (0, 1, 7):
+        batch = [crowd(count, seed) for seed in range(20)]
+        others = np.full((20, count + 1, 3), 0.4, np.float32) * [0, 1, 1]
+        others[:, 1:, 0], others[:, 1:, 1:] = 1, [x["others"] for x in batch]
+        inputs = {"me": np.zeros((20, 1), np.float32), "others": others.astype(np.float32)}
+        assert session.run(["action"], inputs)[0].tolist() == list(map(policy.act, batch))
+
+
+def test_an_unfamiliar_feature_is_named(policy):
+    assert policy.unfamiliar(crowd(3)) == []
+    assert policy.unfamiliar(crowd(0) | {"others": [[0, 0], [0, 9]]}) == ["others[:, 2]"]
 
 
 def test_recorded_steps_are_learned_from_under_another_limit(policy):

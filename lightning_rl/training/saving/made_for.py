@@ -16,6 +16,7 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from lightning_rl.core import nested
+from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.ranges import SeenRanges
 from lightning_rl.core.spaces import Spaces, leaf_spaces, require_same_meaning
@@ -209,6 +210,8 @@ def _probes(space: Any, rng: np.random.Generator) -> np.ndarray:
     if isinstance(space, Box) and np.issubdtype(space.dtype, np.floating):
         sizes = np.logspace(-1, 4, _PROBES).reshape(-1, *[1] * len(space.shape))
         normals = sizes * rng.standard_normal((_PROBES, *space.shape))
+        if isinstance(space, Entities):
+            normals[..., 0] = normals[..., 0] > 0
         return np.asarray(normals.clip(space.low, space.high), space.dtype)
     (space := copy.deepcopy(space)).seed(0)
     return np.stack([space.sample() for _ in range(_PROBES)])
