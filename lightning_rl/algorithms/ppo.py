@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from torch import Tensor
 
 from lightning_rl.algorithms.on_policy import OnPolicyAlgorithm
+from lightning_rl.algorithms.parts.limited import Limited
 from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch, Steps
@@ -23,6 +25,7 @@ from lightning_rl.functional.policy_gradient import (
     weighted_mean,
 )
 from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
+from lightning_rl.networks.multipliers import COSTS, Multipliers
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.ranks import Ranks
@@ -35,7 +38,7 @@ _ADVANTAGE_MEMORY = 0.95
 _STEERING, _LEAST_LR_SHARE = 0.25, 0.02
 
 
-class PPO(Remembering, OnPolicyAlgorithm):
+class PPO(Limited, Remembering, OnPolicyAlgorithm):
     """PPO with the clipped objective (Schulman et al., 2017), on one encoder and two stacks.
 
     Paper: <https://arxiv.org/abs/1707.06347>
@@ -139,6 +142,10 @@ class PPO(Remembering, OnPolicyAlgorithm):
             initialize_orthogonally(encoder, last_gain=math.sqrt(2))
         initialize_orthogonally(self.actor, last_gain=0.01)
         initialize_orthogonally(self.critic, last_gain=1.0)
+        if self.limits:
+            sizes = encoders[-1].features, self.value_sizes, len(self.limits)
+            self.cost_critic = MLP(*sizes, self.activation)
+            initialize_orthogonally(self.cost_critic, last_gain=1.0)
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return self.distribution.mode(self.actor(self.encoder.for_layers(obs)), action_mask)
@@ -146,6 +153,11 @@ class PPO(Remembering, OnPolicyAlgorithm):
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         encoder = self.critic_encoder if self.critic_keys else self.encoder
         return self.critic.forward(encoder.for_layers(obs)).squeeze(1)
+
+    def cost_values(self, obs: Tree) -> Tensor:
+        """Return [N, limits]."""
+        encoder = self.critic_encoder if self.critic_keys else self.encoder
+        return self.cost_critic.forward(encoder.for_layers(obs))
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor | None:
         return self.distribution.chances(self.actor(self.encoder.for_layers(obs)), action_mask)
@@ -179,9 +191,28 @@ class PPO(Remembering, OnPolicyAlgorithm):
         steps = slice(None) if rollout.valid is None else rollout.valid
         self.explained_variance = explained_variance(value[steps], (value + advantage)[steps])
         fields = {"log_probability": log_probability, "value": value, "advantage": advantage}
+        if self.multipliers is not None:
+            fields["cost_target"], of_costs = self._assess_costs(rollout, self.multipliers)
+            penalized = self.multipliers.penalized(*self.tensors((advantage, of_costs)))
+            fields["penalized_advantage"] = advantage = penalized.numpy(force=True)
         if self.normalize_advantages == "running":
             fields["scaled_advantage"] = self._scaled(advantage, advantage[steps])
         return {name: x.astype(np.float32) for name, x in fields.items()}
+
+    def _assess_costs(self, rollout: Steps, multipliers: Multipliers) -> tuple[np.ndarray, ...]:
+        """Return the cost critic's targets and the costs' advantages, each [M, limits]."""
+        arrays = rollout.extras[COSTS], self.gamma * ~rollout.terminated
+        costs = multipliers.as_learned(*map(torch.from_numpy, arrays)).numpy()
+        values = self.in_pieces(self.cost_values, rollout.obs)
+
+        def advantage_of(k: int) -> np.ndarray:
+            steps = replace(rollout, reward=costs[:, k])
+            return self.advantages(
+                steps, values[:, k], lambda obs, _: self.cost_values(obs)[:, k], self.gae_lambda
+            )
+
+        advantages = np.column_stack([advantage_of(k) for k in range(len(self.limits))])
+        return values + advantages, advantages
 
     def _scaled(self, advantage: np.ndarray, counted: np.ndarray) -> np.ndarray:
         """A rollout that missed a rare outcome takes a short step, and none takes a long one."""
@@ -207,6 +238,7 @@ class PPO(Remembering, OnPolicyAlgorithm):
         log_ratio = log_probability - old["log_probability"]
         ratio, advantage = log_ratio.exp(), old["advantage"]
         target = old["value"] + advantage
+        advantage = old.get("penalized_advantage", advantage)
         if self.normalize_advantages is True:
             advantage = standardized(advantage, weight)
         advantage = old.get("scaled_advantage", advantage)
@@ -215,6 +247,9 @@ class PPO(Remembering, OnPolicyAlgorithm):
             value, target=target, old=old["value"], clip_range=self.value_clip_range
         )
         loss = surrogate + self.value_weight * error - old["bonus"] * entropy
+        if self.limits:
+            cost_errors = self.cost_values(batch.obs) - old["cost_target"]
+            loss = loss + self.value_weight * cost_errors.square().sum(dim=1)
         with torch.no_grad():
             rows = {
                 "policy_loss": surrogate,
@@ -237,7 +272,8 @@ class PPO(Remembering, OnPolicyAlgorithm):
 
     def metrics(self) -> dict[str, float]:
         clip_range = self.clip_range.at(self.clock)
-        return {"clip_range": clip_range, "explained_variance": self.explained_variance}
+        own = {"clip_range": clip_range, "explained_variance": self.explained_variance}
+        return super().metrics() | own
 
     def _judge(self, obs: Tree, mask: Tensor | None, action: Tensor) -> tuple[Tensor, ...]:
         """Return the action's log-probability, the entropy and the value, each [B]."""

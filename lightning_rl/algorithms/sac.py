@@ -10,6 +10,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor, nn
 
+from lightning_rl.algorithms.parts.limited import Limited
 from lightning_rl.algorithms.parts.twin_critic import TwinCritic
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core.actions import continuous_count, discrete_counts
@@ -26,6 +27,7 @@ from lightning_rl.functional.distributions import (
     squashed_sample,
 )
 from lightning_rl.networks.critics import TwinCritics
+from lightning_rl.networks.multipliers import COSTS
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.settings import checks
@@ -34,7 +36,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 _MOST_COMBINATIONS = 1024
 
 
-class SAC(RememberingInReplay, TwinCritic):
+class SAC(Limited, RememberingInReplay, TwinCritic):
     """SAC with a learned temperature (Haarnoja et al., 2018).
 
     Each critic has a second output that leaves the entropy out, so `value` is of rewards alone.
@@ -102,11 +104,15 @@ class SAC(RememberingInReplay, TwinCritic):
                 f"SAC has an output for each joint discrete action, and {combinations:,} are more "
                 f"than its limit of {_MOST_COMBINATIONS:,}. Use PPO."
             )
-        self._values = values = 1 + (self.quantiles or 1) + self.has_own_mean
+        values = 1 + (self.quantiles or 1) + self.has_own_mean
         sizes, outputs = self.hidden_sizes, 2 * self.actions + sum(self.counts)
         self.actor = QNetwork(self.make_encoder(for_acting=True), sizes, outputs, dueling=False)
         self.critics = TwinCritics(self.make_encoder(), self.actions, sizes, values * combinations)
         self.target = Target(self.critics)
+        if self.limits:
+            costs = len(self.limits) * combinations
+            self.cost_critics = TwinCritics(self.make_encoder(), self.actions, sizes, costs)
+            self.cost_target = Target(self.cost_critics)
         if self.counts:
             self.discrete = Categoricals(spaces.action)
             self.log_choice_temperature = copy.deepcopy(self.log_temperature)
@@ -166,10 +172,11 @@ class SAC(RememberingInReplay, TwinCritic):
         acting = [*self.actor.parameters(), self.log_temperature]
         acting += [self.log_choice_temperature] if self.counts else []
         critic_loss = self.truncated_loss if self.quantiles else self.critic_loss
-        return {
-            "critic": LossSpec(critic_loss, self.critics.parameters(), self.optimizer_spec),
-            "actor": LossSpec(self.actor_loss, acting, self.optimizer_spec),
-        }
+        losses = {"critic": LossSpec(critic_loss, self.critics.parameters(), self.optimizer_spec)}
+        if self.limits:
+            weights = self.cost_critics.parameters()
+            losses["cost"] = LossSpec(self.cost_loss, weights, self.optimizer_spec)
+        return losses | {"actor": LossSpec(self.actor_loss, acting, self.optimizer_spec)}
 
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():
@@ -214,6 +221,17 @@ class SAC(RememberingInReplay, TwinCritic):
         errors = (wanted - q).abs().mean(dim=0)
         return Loss((batch.weight * losses.sum(dim=0)).mean(), errors, {"q": q})
 
+    def cost_loss(self, batch: Batch) -> Loss:
+        """The critics are averaged, since the lower one would flatter the policy."""
+        with torch.no_grad():
+            outputs, noise = predict(self.actor, batch.next_obs), batch.extras["next_noise"]
+            continuous, _, log_p = self._draw(outputs, noise, batch.next_action_mask)
+            later = self._by_combination(self.cost_target(batch.next_obs, continuous)).mean(dim=0)
+            later = later if log_p is None else (log_p.exp()[..., None] * later).sum(dim=1)
+            target = batch.extras[COSTS] + batch.discount[:, None] * later
+        errors = target - self._outputs(self.cost_critics.forward, batch.obs, batch.action)
+        return Loss((batch.weight * errors.square().sum(dim=(0, 2))).mean() / 2)
+
     def actor_loss(self, batch: Batch) -> Loss:
         """The temperature's loss is added in: neither has a gradient for the other's weights."""
         outputs, mask = self.actor(batch.obs), batch.action_mask
@@ -223,6 +241,9 @@ class SAC(RememberingInReplay, TwinCritic):
             q = (q[..., :1] if self.has_own_mean else q[..., :-1]).mean(dim=(0, -1))[None]
         else:
             q = q[..., 0]
+        if self.multipliers is not None:
+            costs = predict_with_gradients(self.cost_critics, batch.obs, continuous)
+            q = self.multipliers.penalized(q, self._by_combination(costs).mean(dim=0))
         temperature, entropy = self.log_temperature.detach().exp(), -log_density.detach()
         wanted = -self.actions if self.target_entropy is None else self.target_entropy
         losses = temperature * log_density - self._soft_value(q, log_p)
@@ -237,6 +258,8 @@ class SAC(RememberingInReplay, TwinCritic):
 
     def after_update(self) -> None:
         self.target.follow(self.critics, self.target_tau)
+        if self.limits:
+            self.cost_target.follow(self.cost_critics, self.target_tau)
 
     def _draw(
         self, outputs: Tensor, noise: Tensor, mask: Tensor | None
@@ -249,11 +272,13 @@ class SAC(RememberingInReplay, TwinCritic):
 
     def _by_combination(self, outputs: Tensor) -> Tensor:
         """Return the outputs as [2, B, values], or with discrete actions [2, B, J, values]."""
-        return outputs.unflatten(2, (-1, self._values)) if self.counts else outputs
+        return outputs.unflatten(2, (math.prod(self.counts), -1)) if self.counts else outputs
 
     def _q(self, obs: Tree, action: Tensor, *, of_target: bool = False) -> Tensor:
         """Return the critics' outputs [2, B, values] for `action`."""
-        critics: Callable[..., Tensor] = self.target if of_target else self.critics.forward
+        return self._outputs(self.target if of_target else self.critics.forward, obs, action)
+
+    def _outputs(self, critics: Callable[..., Tensor], obs: Tree, action: Tensor) -> Tensor:
         if not (branches := len(self.counts)):
             return critics(obs, action)
         q = self._by_combination(critics(obs, action[:, branches:]))

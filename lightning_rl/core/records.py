@@ -41,6 +41,7 @@ class Steps:
             on a reset.
         stream: [M] each row's stream: the number, within its rank, of the environment that it is
             from. None if N environments take turns, so that row m is stream m % N's.
+        signals: by name, the numbers [M] of `info` that `data.env.signals` asks for.
 
     Examples:
         >>> class Rewards(rl.Listener):
@@ -59,6 +60,7 @@ class Steps:
     extras: dict[str, Any] = field(default_factory=dict)
     valid: Any = None
     stream: Any = None
+    signals: dict[str, Any] = field(default_factory=dict)
 
     def streams(self, num_envs: int) -> np.ndarray:
         """Return `stream`, also where it is None."""

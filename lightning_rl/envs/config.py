@@ -56,6 +56,8 @@ class EnvConfig:
         max_restarts: How often in a run each rank may rebuild an environment that fails, and go on.
         step_timeout: Seconds after which a step or a reset counts as failed.
         info_keys: Numbers in `info` whose last values are logged with each episode.
+        signals: Numbers in `info` that are kept with each step and summed over each episode, such
+            as costs. Those of `model.limits` are added.
         names: What to call the `actions`, `branches`, `objectives` and `observations` in plots,
             overlays and TensorBoard, where the environment does not say. Each is a list.
         schedules: Attributes of the training environments to set before each episode, each with
@@ -96,6 +98,7 @@ class EnvConfig:
     step_timeout: float | None = None
     info_keys: list[str] = field(default_factory=list)
     names: dict[str, Any] | None = None
+    signals: list[str] = field(default_factory=list)
     schedules: dict[str, Any] = field(default_factory=dict)
     max_entities: int = DEFAULT_MAX_ENTITIES
     lockstep: bool = True
@@ -123,6 +126,7 @@ class EnvConfig:
         self.max_restarts = checks.count("data.env.max_restarts", self.max_restarts, low=0)
         self.step_timeout = checks.limit("data.env.step_timeout", self.step_timeout)
         self.info_keys = checks.names("data.env.info_keys", self.info_keys)
+        self.signals = list(dict.fromkeys(checks.names("data.env.signals", self.signals)))
         if not isinstance(self.names, Mapping | None):
             raise UsageError(f"data.env.names={self.names!r} is not allowed. Give keys with lists.")
         self.max_entities = checks.count("data.env.max_entities", self.max_entities)

@@ -1,9 +1,9 @@
 """Whole episodes of a fixed policy, on an environment of their own."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from lightning_rl.envs.state import global_generators
 
 # For environments with no time limit. It is the 30 minutes of the usual Atari protocol.
 DEFAULT_MAX_EPISODE_STEPS = 27_000
+_PENALTY = 10
 
 
 class Move(NamedTuple):
@@ -144,6 +145,7 @@ class Score:
 
     episodes: Sequence[Episode]
     deterministic: bool = True
+    limits: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def returns(self) -> list[float]:
@@ -160,6 +162,26 @@ class Score:
     @property
     def std_return(self) -> float:
         return float(np.std(self.returns))
+
+    @property
+    def standard_error(self) -> float:
+        """That of `mean_return`."""
+        return float(self.std_return / np.sqrt(len(self.episodes)))
+
+    def mean_cost(self, name: str) -> float:
+        return float(np.mean([episode.cost(name) for episode in self.episodes]))
+
+    @property
+    def excess(self) -> float:
+        """By what shares the mean costs pass their `limits`, added up. It is 0 within them."""
+        costs = ((self.mean_cost(name), limit) for name, limit in self.limits.items())
+        return sum((x - limit) / (abs(limit) or x) for x, limit in costs if x > limit)
+
+    @property
+    def merit(self) -> float:
+        """What a search maximises: the mean return, of which an excess of a tenth takes all."""
+        size = abs(self.mean_return) + self.standard_error
+        return self.mean_return - _PENALTY * self.excess * size
 
     @property
     def unfinished(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_rl.core.errors import RunError, describe
 from lightning_rl.core.nested import Tree, join
-from lightning_rl.envs.reading.readers import RESET_SIGNATURE, BadOutput
+from lightning_rl.envs.reading.readers import RESET_SIGNATURE, BadOutput, column_name
 from lightning_rl.envs.timeout import Timeout
 
 # An environment that calls `sys.exit` has failed too.
@@ -76,6 +76,10 @@ class Episode:
     finished: bool = True
     details: dict[str, float] = field(default_factory=dict)
 
+    def cost(self, name: str) -> float:
+        """Return the sum of one of `data.env.signals`."""
+        return self.details.get(column_name(name), 0.0)
+
     @property
     def extras(self) -> dict[str, float]:
         """All that is reported beside the return and the length, by name."""
@@ -105,6 +109,7 @@ class Tick(NamedTuple):
         events: each with its row.
         lost: by row, those that ended because their environment failed, which was then rebuilt.
         restarts: the failures that made that necessary.
+        signals: [N, K] the numbers of `data.env.signals`. None if there are none, or all rows idle.
     """
 
     next_obs: Tree
@@ -117,6 +122,23 @@ class Tick(NamedTuple):
     events: Sequence[tuple[int, dict[str, Any]]]
     lost: Mapping[int, Episode] = {}
     restarts: Sequence[EnvFailure] = ()
+    signals: np.ndarray | None = None
+
+
+def joined_signals(ticks: Sequence[Tick], names: Sequence[str]) -> np.ndarray | None:
+    """Return those of `ticks`, one after another."""
+    if not names:
+        return None
+    parts = [
+        np.zeros((len(x.reward), len(names))) if x.signals is None else x.signals for x in ticks
+    ]
+    return np.concatenate(parts, dtype=np.float32)
+
+
+def named_signals(ticks: Sequence[Tick], names: Sequence[str]) -> dict[str, np.ndarray]:
+    """`joined_signals`, as `Steps` has them."""
+    joined = joined_signals(ticks, names)
+    return {} if joined is None else dict(zip(names, joined.T, strict=True))
 
 
 def weigh(rewards: np.ndarray, weights: list[float] | None) -> Any:

@@ -72,7 +72,7 @@ class Reporter(Listener):
             return False
         trial = optuna.Trial(study, self._number)
         if self._evaluations not in study.trials[self._number].intermediate_values:
-            trial.report(score.mean_return, self._evaluations)
+            trial.report(score.merit, self._evaluations)
         can_prune = self._prunes and clock.share_done >= JUDGED_SHARE and not clock.finished
         complete = study.get_trials(states=[TrialState.COMPLETE])
         if is_pruned := can_prune and lags(study.trials[self._number], complete, self._evaluations):

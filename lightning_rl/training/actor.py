@@ -143,6 +143,15 @@ def play(
     return play_episodes(env, new_player, seeds, cap, record=record)
 
 
+def acting_function(
+    learner: Learner, seed: int, *, deterministic: bool
+) -> Callable[[Tree, np.ndarray | None], np.ndarray]:
+    """Return a `Player` of a policy without memory, as a function of observations and masks."""
+    player = Player.of_game(learner, seed, deterministic=deterministic)
+    # An encoder may work in place.
+    return lambda obs, mask: player(View(nested.map_leaves(np.copy, obs), mask, True)).action
+
+
 def seen_steps(learner: Learner, steps: Steps, remember: Callable[..., Any] | None = None) -> Steps:
     """Return collected steps with what the learner saw in place of their observations.
 

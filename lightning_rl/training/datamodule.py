@@ -107,6 +107,8 @@ class RLDataModule(pl.LightningDataModule):
     batch_size: int
     # The pace, budget and buffer that the algorithm would choose.
     defaults: dict[str, Any]
+    # Whether some logged episodes are to be kept out of training, for estimates.
+    holds_out_episodes = False
     spaces: Spaces
     dataset: ExperienceDataset
 
@@ -255,6 +257,9 @@ class RLDataModule(pl.LightningDataModule):
     def take_defaults(self, needs: Needs, stored: Mapping[str, Any] | None = None) -> None:
         """Fill in what the user left open: from the `stored` settings, or else by `needs`."""
         self._needs = needs
+        self.env = replace(self.env, signals=[*self.env.signals, *needs.signals])
+        if self.logged is not None:
+            self.logged.signals = needs.signals
         self.defaults = algorithm_defaults(needs, has_dataset=self.logged is not None)
         self._resumes = stored is not None
         preferred = self.defaults if stored is None else stored

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from typing import Any, ClassVar
@@ -27,6 +27,7 @@ from lightning_rl.envs.agents.config import AgentsConfig
 from lightning_rl.functional.branches import best_by_branch, by_branch
 from lightning_rl.functional.distributions import gumbel_like
 from lightning_rl.logged.tables.schema import Schema
+from lightning_rl.networks.multipliers import Multipliers
 from lightning_rl.networks.recurrent import Memories
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
@@ -86,6 +87,8 @@ class Learner(pl.LightningModule, ABC):
     has_action_masks: bool | None = False
     # Whether it is scored and served by its best actions, or by its draws. Evaluations decide.
     deterministic = True
+    # By name, the most that an episode may cost on average. If any, it has `multipliers` too.
+    limits: Mapping[str, float] = {}
     # What it has been trained on: the observations' ranges, and a table's columns.
     seen_ranges: SeenRanges | None = None
     table: Schema | None = None
@@ -97,6 +100,7 @@ class Learner(pl.LightningModule, ABC):
         self.spaces: Spaces | None = None
         self.agents = AgentsConfig()  # Of the run that trains it.
         self.reward_scale: RewardScale | None = None
+        self.multipliers: Multipliers | None = None
 
     # What a subclass gives. Observations are trees of [N, ...] in the environment's dtypes, and an
     # action mask is [N, actions] or None: arrays in `act`, and tensors everywhere else.

@@ -34,6 +34,9 @@ class Needs:
     sequences: Sequences | None
     inner_steps: bool = False
 
+    # The numbers of `info`, or the logged columns, that it needs with each step.
+    signals: tuple[str, ...] = ()
+
     # If set, a round's updates are this many passes over its steps.
     epochs: int | None = None
     most_updates_per_item: int | None = None

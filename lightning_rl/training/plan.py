@@ -153,6 +153,11 @@ def _check_source(needs: Needs, data: RLDataModule) -> None:
 def _check_agents(needs: Needs, data: RLDataModule) -> None:
     if data.spaces.agents is None:
         return
+    if data.env.signals:
+        raise UsageError(
+            "model.limits and data.env.signals are for environments of one agent. Remove them, and "
+            f"take {data.env.signals[0]!r} off the rewards."
+        )
     if data.collects and not data.env.lockstep:
         raise UsageError(
             "Environments of several agents can only step together. Set data.env.lockstep to true "

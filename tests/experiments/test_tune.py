@@ -5,11 +5,13 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import yaml
 from PIL import Image
 
+from benchmarks.motor import logs_of
 from lightning_rl.cli.main import main
 from tests.support import runs
 from tests.support.runs import SHORT
@@ -116,12 +118,16 @@ def test_a_search_with_a_failure_is_incomplete_unless_that_is_divergence(fault, 
     }
 
 
-def test_a_search_with_nothing_to_evaluate_on_is_refused(capsys):
-    line = ["tune", "--config", "bc", "--data.env.id", "none", "--data.dataset", "logs.npz"]
-    line += ["--space", "model.lr=log(1e-4,1e-2)", "--trials", "2", "--run_dir", "search"]
-    assert main(line) == 2
-    assert "evaluation.env.id" in capsys.readouterr().err
-    assert not Path("search").exists()
+@pytest.mark.slow
+def test_a_search_with_no_environment_goes_by_estimates(capsys):
+    np.savez("logs.npz", **logs_of(0.5, 0.5, 200, 0))
+    line = ["tune", "--config=iql", "--data.dataset=logs.npz", "--data.total_updates=192"]
+    line += ["--data.observation_space={kind: Box, shape: [2]}", "--model.hidden_sizes=[32]"]
+    line += ["--data.action_space={kind: Discrete, n: 2}", "--model.target_tau=0.2"]
+    line += ["--trials=1", "--finalists=1", "--seeds=1", "--jobs=1", "--run_dir=search"]
+    assert main([*line, "--space", "model.lr=log(9e-3,1e-2)"]) == 0
+    # Always fast pays 3 at each of ten steps, which discounted is 28.69.
+    assert "with a mean return of 28.6" in capsys.readouterr().out
 
 
 def test_a_trial_that_lags_is_pruned_and_one_that_leads_is_not():

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from lightning_rl.settings import checks
 from lightning_rl.settings.trust import import_allowed, named_code
 from lightning_rl.system.files import write_output
 from lightning_rl.system.text import aligned, say, shell_line
+from lightning_rl.training.reporting.evaluator import MERIT_KEY
 from lightning_rl.training.run_config import to_yaml
 from lightning_rl.training.trainer import quiet_lightning
 
@@ -44,11 +46,6 @@ def launch_tune(args: argparse.Namespace) -> None:
         raise UsageError(
             "A search scores its trials by their evaluations. Set evaluation.every_steps."
         )
-    if (config["evaluation"]["env"] or {}).get("id", config["data"]["env"]["id"]) == NO_ENV:
-        raise UsageError(
-            "A search scores its trials by their evaluations, and this run has no environment to "
-            "evaluate on. Give one as evaluation.env.id."
-        )
     shared += [*(f"--allow_import={module}" for module in args.allow_import), *args.overrides]
     study = search.Search(folder, space, shared, config, prunes=not args.no_pruning)
     devices = config["trainer"]["devices"]
@@ -66,7 +63,9 @@ def launch_tune(args: argparse.Namespace) -> None:
         runs = study.run_again(best, seeds, slots, show)
 
     allowed = [*args.allow_import, *(code.module for code in named_code(config))]
-    scores = {number: [_score(x, allowed) for x in members] for number, members in runs.items()}
+    has_env = (config["evaluation"]["env"] or {}).get("id", config["data"]["env"]["id"]) != NO_ENV
+    judge = partial(_score, allowed=allowed) if has_env else _last_estimate
+    scores = {number: list(map(judge, members)) for number, members in runs.items()}
     rows = search_report.write_finalists(best, scores, folder)
     say(aligned(rows))
     complete = {number: x for number, x in scores.items() if None not in x}
@@ -137,4 +136,9 @@ def _score(member: sweep.Member, allowed: list[str]) -> float | None:
         return None
     policy = load_policy(member.folder / LAST, allow_import=allowed)
     env = member.saved()["config"]["evaluation"]["env"]
-    return policy.score(range(_TEST_EPISODES), env=env).mean_return
+    return policy.score(range(_TEST_EPISODES), env=env).merit
+
+
+def _last_estimate(member: sweep.Member) -> float | None:
+    """That of the last checkpoint, if the held-out episodes cover what it does."""
+    return member.saved().get(MERIT_KEY) if member.is_finished() else None

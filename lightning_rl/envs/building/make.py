@@ -36,6 +36,7 @@ from lightning_rl.envs.reading.batched import (
     with_own_metadata,
 )
 from lightning_rl.envs.reading.masks import with_found_masks
+from lightning_rl.envs.reading.signals import sum_over_skipped_frames, with_five_values
 from lightning_rl.envs.records import ENV_ERRORS
 from lightning_rl.envs.state import global_generators
 from lightning_rl.envs.timeout import limited
@@ -62,9 +63,12 @@ def make_copy(config: EnvConfig, number: int, /, **kwargs: Any) -> Any:
         env = _unwrapped(config, config.kwargs | kwargs)
         if is_game(env):
             return table_for(_wrapped_game(env, config.wrappers), config)
+        env = with_five_values(env) if config.signals else env
         find_masks = with_found_masks if config.find_masks is not False else lambda env: env
         for position, wrapper in enumerate(config.wrappers):
             env = _wrapped(find_masks(env), f"data.env.wrappers.{position}", wrapper)
+    if config.signals:
+        sum_over_skipped_frames(env, config.signals)
     if config.wrappers and isinstance(env, VectorEnv):
         env = AsNumpy(env)
     return with_game_rewards(find_masks(env))

@@ -20,6 +20,7 @@ from lightning_rl.envs.reading import readers
 from lightning_rl.envs.reading.batched import Batched, Info, declared_mode, given_rows, layers
 from lightning_rl.envs.reading.columns import BatchReader
 from lightning_rl.envs.reading.readers import BadOutput
+from lightning_rl.envs.reading.signals import read_signal_column, with_cost_in_info
 from lightning_rl.envs.records import (
     ENV_ERRORS,
     EnvFailure,
@@ -67,6 +68,7 @@ class VectorRunner:
         self._read = BatchReader(env, config)
         self._decode = action_decoder(env.single_action_space, config.action_range, batched=True)
         self._tally = Tally(self.size, config.reward_weights)
+        self._signal_columns = list(map(readers.column_name, config.signals))
         self._take(env)
         simulator = adapter_for(env.unwrapped)
         self._saves_itself = simulator is not None and simulator.mid_episode
@@ -98,7 +100,8 @@ class VectorRunner:
         self._follower.follow_schedules()  # Any row may begin an episode in this step.
         try:
             try:
-                readers.check_form(result := self._step(members), 5, readers.STEP_FORM)
+                result = with_cost_in_info(self._step(members))
+                readers.check_form(result, 5, readers.STEP_FORM)
                 tick, ended = self._read_step(*result)
             except ENV_ERRORS as error:
                 raise failure_of(error, "step", f"the actions {members!r}") from error
@@ -249,6 +252,7 @@ class VectorRunner:
         events = [
             x for of_rows in reports for x in self._read_reports(*of_rows, reward, terminated)
         ]
+        signals = self._read_signals(reports, valid) if self._signal_columns else None
         episodes = {}
         if (rows := np.flatnonzero(ended)).size:
             episodes = dict(
@@ -256,7 +260,7 @@ class VectorRunner:
             )
             self._tally.clear(rows)
         flags = (terminated, truncated, valid if self.has_idle_rows else None)
-        return Tick(next_obs, masks, reward, *flags, episodes, events), ended
+        return Tick(next_obs, masks, reward, *flags, episodes, events, signals=signals), ended
 
     def _last_states(self, info: Info, ended: np.ndarray, cut: np.ndarray) -> tuple[Any, Any]:
         """Return the observations and masks from before a same-step reset.
@@ -291,10 +295,21 @@ class VectorRunner:
                 info["learning_terminated"], "learning_terminated"
             )
         for key, report, name, column, sums in readers.reported(info, self._config.info_keys):
-            if (numbers := self._read.numbers(report[name])) is not None:
+            numbers = self._read.numbers(report[name])
+            if numbers is not None and column not in self._signal_columns:
                 given = rows & given_rows(info, key) & given_rows(report, name)
                 self._tally.add_detail(column, numbers, given, sums=sums)
         return self._read.events(info, rows)
+
+    def _read_signals(self, reports: Sequence[tuple[Info, Any]], valid: np.ndarray) -> np.ndarray:
+        """Return the step's signals [N, K], and add them to their episodes."""
+        columns = [
+            np.sum([read_signal_column(info, name, rows) for info, rows in reports], axis=0)
+            for name in self._config.signals
+        ]
+        for name, numbers in zip(self._signal_columns, columns, strict=True):
+            self._tally.add_detail(name, numbers, valid, sums=True)
+        return np.column_stack(columns)
 
 
 def require_same_split(states: Sequence[Any], simulators: int) -> None:

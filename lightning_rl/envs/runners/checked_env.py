@@ -12,6 +12,7 @@ from lightning_rl.envs.building.make import claim, close_env, make_env
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
 from lightning_rl.envs.reading.readers import BadOutput, read_events, read_mask, read_reward
+from lightning_rl.envs.reading.signals import read_signal, with_cost_in_info
 from lightning_rl.envs.records import ENV_ERRORS, Episode, View, failure_of, weigh
 from lightning_rl.envs.state.seeding import Seeder
 from lightning_rl.envs.timeout import limited
@@ -58,6 +59,9 @@ class CheckedEnv:
         self.rewards: Any = 0.0
         self.length = 0
         self.details: dict[str, float] = {}
+        # The latest step's numbers, and the details that they add to.
+        self.signals = [0.0] * len(config.signals)
+        self._signal_columns = list(map(readers.column_name, config.signals))
 
     @property
     def view(self) -> View:
@@ -90,7 +94,7 @@ class CheckedEnv:
         try:
             result = self._step(member)
             if not (type(result) is tuple and len(result) == 5 and type(result[4]) is dict):
-                readers.check_form(result, 5, readers.STEP_FORM)
+                readers.check_form(result := with_cost_in_info(result), 5, readers.STEP_FORM)
             obs, reward, terminated, truncated, info = result
             terminated, truncated = bool(terminated), bool(truncated)
             self.obs = obs = self._copy(obs)
@@ -103,6 +107,8 @@ class CheckedEnv:
                     learned = read_reward(info["learning_reward"], "learning_reward")
                 terminated = terminated or bool(info.get("learning_terminated"))
                 events = self._read_reports(info)
+            if self._signal_columns:
+                self._read_signals(info)
         except ENV_ERRORS as error:
             raise failure_of(error, "step", f"the action {member!r}") from error
         self.rewards = self.rewards + reward
@@ -130,9 +136,15 @@ class CheckedEnv:
 
     def _read_reports(self, info: dict[str, Any]) -> Sequence[dict[str, Any]]:
         for _, report, name, column, sums in readers.reported(info, self.config.info_keys):
-            if (number := readers.as_number(report[name])) is not None:
+            number = readers.as_number(report[name])
+            if number is not None and column not in self._signal_columns:
                 self.details[column] = self.details.get(column, 0.0) + number if sums else number
         return read_events(info.get("events"))
+
+    def _read_signals(self, info: dict[str, Any]) -> None:
+        self.signals = [read_signal(info, name) for name in self.config.signals]
+        for column, number in zip(self._signal_columns, self.signals, strict=True):
+            self.details[column] = self.details.get(column, 0.0) + number
 
     def _mask(self, info: dict[str, Any], terminated: bool = False) -> np.ndarray | None:
         mask = info.get("action_mask")

@@ -71,13 +71,15 @@ class Copies(Generic[Copy]):
         next_obs, mask = self._checked(obs), None if masks[0] is None else np.array(masks)
         rewards = np.array(np.broadcast_arrays(*reward) if self.has_idle_rows else reward)
         self.view = _new(View, (next_obs, mask, np.zeros(self.size, bool)))
+        signals = np.array([env.signals for env in self._envs]) if self._config.signals else None
         if not (self.has_idle_rows or True in terminated or any(episodes) or any(events)):
-            never = self._never
-            return _new(Tick, (next_obs, mask, rewards, never, never, None, {}, (), {}, ()))
+            no = self._never
+            return _new(Tick, (next_obs, mask, rewards, no, no, None, {}, (), {}, (), signals))
         return Tick(
             *(next_obs, mask, rewards, np.array(terminated), np.array(truncated), None),
             {row: x for row, x in enumerate(episodes) if x},
             [(row, x) for row, some in enumerate(events) for x in some] if any(events) else (),
+            signals=signals,
         )
 
     def episode(self, row: int) -> Episode:
@@ -203,8 +205,10 @@ class LocalRunner(Copies[RestorableEnv]):
             failure.env = row
             self._failures.append(failure)
             env.close()
+            signals = env.signals
             build = partial(self._successor, row)
             self._envs[row] = env = rebuilt(build, self._failures, self._config.max_restarts)
+            env.signals = signals
         if step is not None:  # Only the reset after it can have failed.
             return step
         self._lost[row] = so_far

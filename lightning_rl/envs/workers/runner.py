@@ -21,6 +21,7 @@ from lightning_rl.envs.records import (
     Tick,
     View,
     idle_tick,
+    joined_signals,
     with_like_rewards,
 )
 from lightning_rl.envs.runners.batched import require_same_split
@@ -94,6 +95,7 @@ class WorkerRunner:
                 [(first + row, x) for first, tick in placed for row, x in tick.events],
                 {first + row: x for first, tick in placed for row, x in tick.lost.items()},
                 [failure for tick in ticks for failure in tick.restarts],
+                joined_signals(ticks, self._config.signals),
             )
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_rl.envs.reading.readers import read_events, read_numbers
+from lightning_rl.envs.reading.signals import read_signal
 from lightning_rl.envs.wrappers.base import (
     Env,
     Info,
@@ -28,6 +29,9 @@ class FrameSkip(Wrapper):
         >>> env = rl.FrameSkip(gym.make("CartPole-v1"), frames=2)
     """
 
+    # The run's `data.env.signals`, which are added up as the rewards are.
+    summed_keys: tuple[str, ...] = ()
+
     def __init__(
         self, env: Env, frames: int = 4, max_pool: bool = False, key: str | None = None
     ) -> None:
@@ -46,7 +50,11 @@ class FrameSkip(Wrapper):
             infos.append(dict(info))
             if terminated or truncated:
                 break
-        return obs, sum(rewards), terminated, truncated, _merged(rewards, infos)
+        merged = _merged(rewards, infos)
+        for key in self.summed_keys:
+            if any(key in info for info in infos):
+                merged[key] = sum(read_signal(info, key) for info in infos)
+        return obs, sum(rewards), terminated, truncated, merged
 
 
 def _merged(rewards: list[Any], infos: list[Info]) -> Info:

@@ -12,8 +12,10 @@ from pytorch_lightning.trainer.states import TrainerFn
 from lightning_rl.core.actions import action_encoder
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.records import Steps
+from lightning_rl.logged.estimating.episodes import Episodes
 from lightning_rl.training.actor import Actor
 from lightning_rl.training.collecting.free_running.source import FreeRunning
+from lightning_rl.training.collecting.limit_keeper import LimitKeeper, with_costs
 from lightning_rl.training.collecting.lockstep import Lockstep
 from lightning_rl.training.collecting.logged_steps import LoggedSteps
 from lightning_rl.training.collecting.observers import observers_of
@@ -64,6 +66,8 @@ class Collector(pl.Callback):
         self._buffer, self._actor = self._dataset.buffer, Actor(self._learner)
         self._pace.follow(self._data, self._ranks.size, on_policy=self._learner.on_policy)
         self._observers = observers_of(trainer)
+        if self._learner.limits:
+            self._observers.append(LimitKeeper(trainer, self._logs))
         self._listeners = list(callbacks_of(trainer, Listener))
         self._logs.look_at_env(self._data)  # First, as some simulators allow only one instance.
         self.source, self._is_open = open_source(trainer), True
@@ -121,6 +125,9 @@ class Collector(pl.Callback):
         # `max_time` counts for each process, as a job's time limit does.
         checkpoint.get("callbacks", {}).pop("Timer", None)
 
+    def held_out_episodes(self) -> Episodes | None:
+        return self._logs.held_out(self._trainer)
+
     def state_dict(self) -> dict[str, Any]:
         pace = self._pace
         return {
@@ -168,6 +175,8 @@ class Collector(pl.Callback):
         """Each update counts as a step, so that schedules and periods work as they do online."""
         if not self._dataset.can_draw():
             raise UsageError("data.dataset has too few steps that this algorithm can learn from.")
+        for observer in self._observers:
+            observer.before_offline_round(updates)
         self._clock.begin_round()
         self._clock.count_steps(updates)
         self._clock.owe_updates(updates)
@@ -208,6 +217,7 @@ class Collector(pl.Callback):
     def _store(self, steps: Steps) -> None:
         self._learner.has_action_masks = steps.action_mask is not None
         self._logs.require_same_extras(steps)
+        steps = with_costs(self._learner, steps)
         self._buffer.extend_by_stream(steps, self._data.streams)
         for observer in self._observers:
             observer.observe(steps)
@@ -224,6 +234,8 @@ class Collector(pl.Callback):
         if any_ended:
             ended = self._of_all_ranks(ended)
             self._clock.count_episodes(len(ended))
+            for observer in self._observers:
+                observer.observe_episodes([episode for _, episode in ended])
             for listener in self._listeners:
                 listener.on_episodes(self._trainer, ended)
         return not waits

@@ -7,13 +7,16 @@ import pytorch_lightning as pl
 
 from lightning_rl.buffers.mixture import Mixture
 from lightning_rl.core import nested
-from lightning_rl.core.errors import UsageError
+from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.records import Steps
 from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.conventions import Conventions, find_conventions
 from lightning_rl.envs.reading.masks import mask_key
 from lightning_rl.envs.records import weigh
-from lightning_rl.logged.columns import LEARNING_REWARDS, MASKS, NEXT_MASKS
+from lightning_rl.logged.columns import LEARNING_REWARDS, MASKS, NEXT_MASKS, SIGNALS
+from lightning_rl.logged.estimating.episodes import FEWEST_EPISODES, Episodes, episode_starts
+from lightning_rl.logged.estimating.estimate import QUICK, obstacle_to_estimating
+from lightning_rl.networks.multipliers import COSTS
 from lightning_rl.system.text import say
 from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.datamodule import RLDataModule
@@ -21,6 +24,8 @@ from lightning_rl.training.learner import Learner
 from lightning_rl.training.ranks import Ranks
 
 _ROWS_PER_PIECE = 2048
+# At most one in this many logged steps is held out for estimates.
+_HELD_OUT_ONE_IN = 5
 
 
 class LoggedSteps:
@@ -34,6 +39,7 @@ class LoggedSteps:
         self.form: dict[str, Any] = {}
         self._env: Conventions | None = None
         self._extras: set[str] | None = None
+        self._samples: tuple[Episodes, Episodes | None] | None = None
 
     def look_at_env(self, data: RLDataModule) -> None:
         if data.logged is not None and data.env.id != NO_ENV:
@@ -41,23 +47,54 @@ class LoggedSteps:
 
     def load(self, trainer: pl.Trainer) -> None:
         data, learner, env = data_of(trainer), learner_of(trainer), self._env
-        assert data.logged is not None
-        obeys = data.env.find_masks is not False and (env is None or env.has_masks)
-        key = mask_key(data.spaces.observation, data.spaces.action) if obeys else None
-        steps = data.logged.read(data.spaces, Ranks(trainer).per_machine, mask_key=key)
+        steps, key = self._read(trainer)
+        holds_out = self.form.get("holds_out", False) if self.form else data.holds_out_episodes
+        holds_out = holds_out and _can_hold_out(trainer, steps)
+        if holds_out or learner.limits:
+            self._samples = _sample(data, steps, holds_out=holds_out)
         _keep_table(trainer)
         learned = None if env is None else _learning_rewards(steps, env)
         has_masks = steps.action_mask is not None
         self.form = {"has_masks": has_masks, "has_game_rewards": learned is None}
+        self.form["holds_out"] = holds_out
         reward = steps.reward if learned is None else learned
         steps.reward = as_learned(learner, reward, data.env.reward_weights)
+        costs = {COSTS: steps.extras[SIGNALS]} if learner.limits else {}
         steps.extras = learner.logged_extras(len(reward))
         if learner.sequences is not None:
             ended = steps.terminated | steps.truncated
             steps.extras |= learner.sequences.logged_extras(ended, learner.state_size)
         self._extras = set(steps.extras)
+        steps.extras |= costs
         learner.has_action_masks = has_masks and key is None  # Else an observation is enough.
         _fill_buffer(data, steps)
+
+    def trained_on(self, trainer: pl.Trainer) -> Episodes:
+        """Return some of the episodes that are learned from, for estimates."""
+        return self._sampled(trainer)[0]
+
+    def held_out(self, trainer: pl.Trainer) -> Episodes | None:
+        if not self.form.get("holds_out"):
+            return None
+        try:
+            return self._sampled(trainer)[1]
+        except UsageError as error:  # A resume has its replay, and may well have lost the file.
+            notices.warning("Nothing is evaluated, as %s", error)
+            return None
+
+    def _sampled(self, trainer: pl.Trainer) -> tuple[Episodes, Episodes | None]:
+        if self._samples is None:
+            holds_out = self.form.get("holds_out", False)
+            self._samples = _sample(data_of(trainer), self._read(trainer)[0], holds_out=holds_out)
+        return self._samples
+
+    def _read(self, trainer: pl.Trainer) -> tuple[Steps, str | None]:
+        """Return the steps, and the key under which their observations hold any masks."""
+        data, env = data_of(trainer), self._env
+        assert data.logged is not None
+        obeys = data.env.find_masks is not False and (env is None or env.has_masks)
+        key = mask_key(data.spaces.observation, data.spaces.action) if obeys else None
+        return data.logged.read(data.spaces, Ranks(trainer).per_machine, mask_key=key), key
 
     def require_fit(self, trainer: pl.Trainer) -> None:
         """Refuse logs that the environment's steps would contradict, before there are any."""
@@ -98,6 +135,33 @@ def _keep_table(trainer: pl.Trainer) -> None:
     learner.table = logs.table.schema
     if trainer.is_global_zero:
         say(f"{logs.name}: {logs.table.account}")
+
+
+def _can_hold_out(trainer: pl.Trainer, steps: Steps) -> bool:
+    data, fewest = data_of(trainer), _HELD_OUT_ONE_IN * FEWEST_EPISODES
+    obstacle: str | None = f"Estimates on held-out episodes need logs of at least {fewest}."
+    if np.count_nonzero(episode_starts(steps)) >= fewest:
+        has_memory = learner_of(trainer).sequences is not None
+        obstacle = obstacle_to_estimating(_held_out(data, steps), has_memory=has_memory)
+    if obstacle and trainer.is_global_zero:
+        notices.warning("The run has no environment, and is not evaluated. %s", obstacle)
+    return obstacle is None
+
+
+def _held_out(data: RLDataModule, steps: Steps) -> Episodes:
+    most = min(len(steps.reward) // _HELD_OUT_ONE_IN, QUICK.steps)
+    return Episodes.sample_of(steps, data.spaces, data.env.reward_weights, most)
+
+
+def _sample(
+    data: RLDataModule, steps: Steps, *, holds_out: bool
+) -> tuple[Episodes, Episodes | None]:
+    """Return episodes to learn from, and any held out. `steps.valid` then leaves those out."""
+    held_out = _held_out(data, steps) if holds_out else None
+    if held_out is not None:
+        steps.valid = np.ones(len(steps.reward), bool)
+        steps.valid[held_out.rows] = False
+    return Episodes.sample_of(steps, data.spaces, data.env.reward_weights, QUICK.steps), held_out
 
 
 def _learning_rewards(steps: Steps, env: Conventions) -> np.ndarray | None:

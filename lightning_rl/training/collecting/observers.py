@@ -12,6 +12,7 @@ from lightning_rl.core import nested
 from lightning_rl.core.ranges import SeenRanges
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import example_observation, require_objectives
+from lightning_rl.envs.records import Episode
 from lightning_rl.networks.normalizer import Normalizer
 from lightning_rl.networks.reward_scales import RewardScale
 from lightning_rl.training.context import data_of, learner_of
@@ -32,15 +33,20 @@ class Observer(ABC):
     def observe_stored(self, pieces: Sequence[Callable[[], nested.Tree]]) -> None:
         """Take in what the buffer holds before a new run. `pieces` give its observations."""
 
-    @abstractmethod
-    def begin_round(self) -> None: ...
+    def begin_round(self) -> None:  # noqa: B027
+        """Called before each round's steps."""
 
     @abstractmethod
     def observe(self, steps: Steps) -> None: ...
 
-    @abstractmethod
-    def end_round(self, *, learns: bool) -> None:
+    def observe_episodes(self, episodes: Sequence[Episode]) -> None:  # noqa: B027
+        """Take in those that have ended on any rank."""
+
+    def end_round(self, *, learns: bool) -> None:  # noqa: B027
         """Called before the round's updates, if it has any."""
+
+    def before_offline_round(self, updates: int) -> None:  # noqa: B027
+        """Called instead of all the above, before `updates` from logged steps alone."""
 
 
 def observers_of(trainer: pl.Trainer) -> list[Observer]:

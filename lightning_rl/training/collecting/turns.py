@@ -9,7 +9,7 @@ import numpy as np
 from lightning_rl.core import nested
 from lightning_rl.core.records import Actions, Steps
 from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.records import Tick, View, with_like_rewards
+from lightning_rl.envs.records import Tick, View, named_signals, with_like_rewards
 
 _joined = partial(nested.join, combine=np.concatenate)
 
@@ -37,6 +37,7 @@ def steps_of(turns: Sequence[Turn], env: EnvConfig) -> Steps:
         extras=_joined([x.extras for x in actions]) or {},
         valid=_joined([x.valid for x in ticks]),
         stream=np.arange(len(reward)) % env.num_envs,
+        signals=named_signals(ticks, env.signals),
     )
 
 

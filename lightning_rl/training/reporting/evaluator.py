@@ -23,11 +23,13 @@ from lightning_rl.schedules import Clock
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
+from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of, timing
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.camera import Camera
+from lightning_rl.training.reporting.estimating import Estimating
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 from lightning_rl.training.reporting.metrics import (
     InterquartileMean,
@@ -39,6 +41,8 @@ from lightning_rl.training.reporting.metrics import (
 )
 from lightning_rl.training.reporting.scorer import Playing, Scorer, apart
 
+# Where a checkpoint has the `merit` of its latest evaluation, if that was an estimate.
+MERIT_KEY = "estimated_merit"
 _USUAL_GAP = 5000
 # Under "auto", training takes this many steps for each one evaluated, once the run is that long.
 _TRAINED_PER_PLAYED = 4
@@ -46,6 +50,8 @@ _TRAINED_PER_PLAYED = 4
 
 class Evaluator(Listener):
     """Plays the same seeded episodes every so often, and once more when the run ends.
+
+    With no environment, it makes estimates from logged episodes that are kept out of training.
 
     Args:
         every_steps: Environment steps between evaluations. 0 turns them off. "auto" is 5,000, and
@@ -60,7 +66,8 @@ class Evaluator(Listener):
             `{class_path: ..., init_args: {...}}`.
         env: Settings to lay over `data.env` for evaluations, such as `kwargs` with other data.
             Its `workers` play episodes side by side; by default there are as many as train.
-        stop_at: The run ends with the first evaluation whose mean return reaches this.
+        stop_at: The run ends with the first evaluation whose mean return reaches this, within any
+            limits.
         deterministic: Score and serve the best actions (true), or draws from the policy (false).
             Under "auto" each evaluation chooses draws if they are clearly better, except in a
             run that began before this setting existed.
@@ -112,6 +119,10 @@ class Evaluator(Listener):
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         self._latest, self._evaluated_at, self._may_draw = -math.inf, None, True
         self._earliest = 0
+        self._merit: float | None = None
+        if stage == TrainerFn.FITTING:
+            has_env = self.env_of(trainer).id != NO_ENV
+            data_of(trainer).holds_out_episodes = bool(self.every_steps) and not has_env
         if self.env and stage != TrainerFn.TESTING:
             require_spaces(self.env_of(trainer), data_of(trainer).spaces, "evaluation.env")
 
@@ -140,11 +151,14 @@ class Evaluator(Listener):
 
     def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(INFO_KEY, {})["may_draw"] = self._may_draw
+        if self._merit is not None:
+            checkpoint[INFO_KEY][MERIT_KEY] = self._merit
         if self.is_reached:
             checkpoint[INFO_KEY][STOPPED_EARLY_KEY] = True
 
     def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         self._may_draw = run_info(checkpoint).get("may_draw", True)
+        self._merit = run_info(checkpoint).get(MERIT_KEY)
 
     @property
     def is_reached(self) -> bool:
@@ -168,14 +182,18 @@ class Evaluator(Listener):
         if not self._is_due(clock) or (scorer := self._scorer(trainer)) is None:
             return
         with timing(trainer, "evaluating"):
-            score = scorer.score(learner_of(trainer))
+            if (score := scorer.score(learner_of(trainer))) is None:
+                self._evaluated_at, self._merit = clock.steps, None
+                return
+            self._merit = score.merit if isinstance(scorer, Estimating) else None
             learner_of(trainer).deterministic = score.deterministic
-            if self.video:
+            if self.video and isinstance(scorer, Playing):
                 steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
                 film = partial(self._film, trainer, steps)
                 Ranks(trainer).first(lambda: log_pictures(trainer, "eval/video", *film()))
         metrics = self.measure("eval", score)
-        self._latest, self._evaluated_at = score.mean_return, clock.steps
+        self._latest = -math.inf if score.excess else score.mean_return
+        self._evaluated_at = clock.steps
         gap = min(_TRAINED_PER_PLAYED * sum(score.lengths), clock.steps // _TRAINED_PER_PLAYED)
         self._earliest = clock.steps + gap
         trainer.should_stop |= self.is_reached
@@ -185,14 +203,16 @@ class Evaluator(Listener):
 
     def _scorer(self, trainer: pl.Trainer) -> Scorer | None:
         """Return None where the run has nothing to be scored on."""
-        if (env := self.env_of(trainer)).id == NO_ENV:
-            return None
         deterministic: bool | None = bool(self.deterministic)
         if self.deterministic == AUTO:
             may_draw = self._may_draw and not learner_of(trainer).is_still_exploring
             deterministic = None if may_draw else True
+        if (env := self.env_of(trainer)).id == NO_ENV:
+            episodes = next(callbacks_of(trainer, Collector)).held_out_episodes()
+            return None if episodes is None else Estimating(episodes, deterministic)
         seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
-        return Playing(env, seeds, self.max_episode_steps, deterministic, self._workers)
+        limits = learner_of(trainer).limits
+        return Playing(env, seeds, self.max_episode_steps, deterministic, self._workers, limits)
 
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         insists = self._given_workers is not None
@@ -202,7 +222,7 @@ class Evaluator(Listener):
         if not is_wanted or (scorer := self._scorer(trainer)) is None:
             return
         scorer.try_out(learner_of(trainer))
-        if self.video:
+        if self.video and isinstance(scorer, Playing):
             try:
                 self._film(trainer, steps=1)
             except UsageError as error:

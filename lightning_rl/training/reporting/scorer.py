@@ -1,22 +1,25 @@
 """How good the policy is, as a checkpoint would serve it. Asking never changes the training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from pytorch_lightning.utilities.seed import isolate_rng
 
 from lightning_rl.core.errors import RunError, UsageError
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.conventions import require_signals
 from lightning_rl.envs.playing import Score
 from lightning_rl.envs.records import Episode
 from lightning_rl.envs.side_by_side import SideBySide
+from lightning_rl.training.context import data_of
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.playing import play
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.draws import draws_if_better
+from lightning_rl.training.reporting.limits import score_within_limits
 
 
 class Scorer(ABC):
@@ -27,7 +30,8 @@ class Scorer(ABC):
         """Raise now what would otherwise be raised hours into the run."""
 
     @abstractmethod
-    def score(self, learner: Learner) -> Score: ...
+    def score(self, learner: Learner) -> Score | None:
+        """Return None where it cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Playing(Scorer):
     Attributes:
         deterministic: by the best actions or by draws; with None, by draws if those are better.
         workers: if given, they step the environments.
+        limits: with any, it plays further episodes if `seeds` are too few to judge them.
     """
 
     env: EnvConfig
@@ -44,6 +49,7 @@ class Playing(Scorer):
     max_episode_steps: int | None
     deterministic: bool | None
     workers: SideBySide | None = None
+    limits: Mapping[str, float] = field(default_factory=dict)
 
     def try_out(self, learner: Learner) -> None:
         seeds = self.seeds[:1]
@@ -57,6 +63,10 @@ class Playing(Scorer):
                 f"{error}\nEvaluation needs an environment of its own, beside those that train. "
                 "Where there can be none, set evaluation.every_steps to 0."
             ) from error
+        if self.limits:
+            spaces = data_of(learner.trainer).spaces
+            with apart(learner):
+                ranks.first(lambda: require_signals(self.env, spaces, list(self.limits)))
 
     def score(self, learner: Learner) -> Score:
         ranks, cap = Ranks(learner.trainer), self.max_episode_steps
@@ -65,8 +75,10 @@ class Playing(Scorer):
             first, stop = (len(seeds) * x // ranks.size for x in (ranks.rank, ranks.rank + 1))
             with apart(learner):
                 played = ranks.each(lambda: self._play(learner, seeds[first:stop], cap, is_greedy))
-            return Score([episode for episodes in played for episode in episodes], is_greedy)
+            return Score([x for episodes in played for x in episodes], is_greedy, self.limits)
 
+        if self.limits:
+            return score_within_limits(score_on, self.seeds, self.deterministic)
         if self.deterministic is not None:
             return score_on(self.seeds, self.deterministic)
         greedy = score_on(self.seeds, True)

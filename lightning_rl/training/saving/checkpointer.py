@@ -142,7 +142,7 @@ class Checkpointer(Listener):
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         self._saved_at = None  # An evaluation that a resume makes up is news at a saved position.
         # Of equal scores the later wins, having learned longer.
-        if self.enabled and score.mean_return >= self.best_return:
+        if self.enabled and not score.excess and score.mean_return >= self.best_return:
             self.best_return = score.mean_return
             with timing(trainer, "saving"), self._writing():
                 self._ranks.first(lambda: self._write_best(trainer))

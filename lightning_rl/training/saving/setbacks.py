@@ -22,7 +22,7 @@ class Setbacks:
 
     def judge(self, trainer: pl.Trainer, score: Score, best: float) -> None:
         self._lowest = min(self._lowest, last := score.mean_return)
-        chance = _STANDARD_ERRORS * score.std_return / math.sqrt(len(score.episodes))
+        chance = _STANDARD_ERRORS * score.standard_error
         is_clear = best - last > max(chance, _SHARE_OF_GAIN * (best - self._lowest))
         if is_clear and clock_of(trainer).finished and trainer.is_global_zero:
             notices.warning(

@@ -1,0 +1,1 @@
+"""What a policy would earn, judged from logged episodes alone."""
