@@ -59,6 +59,8 @@ def obstacle_to_estimating(episodes: Episodes, *, has_memory: bool) -> str | Non
             f"An estimate needs at least {FEWEST_EPISODES} episodes, of up to {LONGEST_EPISODE:,} "
             "steps each. Cut a long record into shifts or days."
         )
+    if np.mean((episodes.lengths == 1) & episodes.continues[episodes.firsts]) > 0.5:
+        return "An estimate needs whole episodes, and these rows do not follow on from each other."
     return None
 
 

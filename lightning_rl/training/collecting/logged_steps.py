@@ -139,8 +139,9 @@ def _keep_table(trainer: pl.Trainer) -> None:
 
 def _can_hold_out(trainer: pl.Trainer, steps: Steps) -> bool:
     data, fewest = data_of(trainer), _HELD_OUT_ONE_IN * FEWEST_EPISODES
-    obstacle: str | None = f"Estimates on held-out episodes need logs of at least {fewest}."
-    if np.count_nonzero(episode_starts(steps)) >= fewest:
+    rows = 2 * data.batch_size
+    obstacle: str | None = f"Holding some out takes logs of {fewest} episodes and {rows:,} steps."
+    if np.count_nonzero(episode_starts(steps)) >= fewest and len(steps.reward) >= rows:
         has_memory = learner_of(trainer).sequences is not None
         obstacle = obstacle_to_estimating(_held_out(data, steps), has_memory=has_memory)
     if obstacle and trainer.is_global_zero:
