@@ -7,10 +7,7 @@ Under the picture stand the reward, the value, and each discrete action's Q-valu
 """
 
 import argparse
-from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from lightning_rl.cli.arguments import (
     add_episode_arguments,
@@ -20,7 +17,6 @@ from lightning_rl.cli.arguments import (
     number,
 )
 from lightning_rl.settings import checks
-from lightning_rl.system.text import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from lightning_rl.media.video import check_video_path, write_video
-    from lightning_rl.media.window import Window
+    from lightning_rl.media.video import check_video_path
 
     seeds, cap = episodes_asked(args)
     fps = None if args.fps is None else checks.number("--fps", args.fps, low=0.1, high=1000)
@@ -43,25 +38,12 @@ def run(args: argparse.Namespace) -> None:
         check_video_path(video)
 
     policy = load_for_playing(args)
-    camera = policy.camera(
-        overlay=not args.no_overlay, env=env_asked(args, policy), deterministic=args.deterministic
+    policy.play(
+        seeds,
+        cap,
+        video=video,
+        fps=fps,
+        overlay=not args.no_overlay,
+        env=env_asked(args, policy),
+        deterministic=args.deterministic,
     )
-    with closing(camera):
-
-        def pictures() -> Iterator[Any]:
-            for seed in seeds:
-                yield from camera.film(seed, cap)
-                episode = camera.episode
-                cut = "" if episode.finished else ", cut off unfinished"
-                say(f"Seed {seed}: return {episode.total:.2f} in {episode.length} steps{cut}")
-
-        if video is not None:
-            write_video(video, pictures(), fps or camera.fps)
-            say(f"The video is {video}")
-            return
-        advice = "Record it instead, with --video OUT.mp4."
-        with closing(Window(str(args.ckpt_path), fps or camera.fps, advice)) as window:
-            for picture in pictures():
-                window.show(picture)
-                if not window.is_open:
-                    break

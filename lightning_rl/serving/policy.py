@@ -4,6 +4,7 @@ import copy
 import os
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,6 +36,7 @@ from lightning_rl.runs.checkpoint_file import INFO_KEY, read_checkpoint, run_inf
 from lightning_rl.serving.familiarity import Familiarity
 from lightning_rl.serving.one_agent import OneAgent
 from lightning_rl.serving.onnx import export_onnx
+from lightning_rl.serving.showing import show
 from lightning_rl.settings import checks
 from lightning_rl.settings.class_paths import import_class, import_module
 from lightning_rl.settings.recording import init_parameters, refuse_placeholders
@@ -288,6 +290,24 @@ class Policy(Sb3Calls):
         for policy, saved in zip((self, *self._agents.values()), state["players"], strict=True):
             policy._player.load_state_dict(saved)
 
+    def play(
+        self,
+        seeds: Iterable[int] = (0,),
+        max_episode_steps: int | None = None,
+        *,
+        video: str | os.PathLike[str] | None = None,
+        fps: float | None = None,
+        overlay: bool = True,
+        env: EnvChanges = None,
+        deterministic: bool | None = None,
+    ) -> None:
+        """Show one episode per seed in a window, or write them to an .mp4, .webm or .gif."""
+        seeds = _checked_seeds(seeds)
+        cap = checks.optional_count("max_episode_steps", max_episode_steps)
+        fps = None if fps is None else checks.number("fps", fps, low=0.1, high=1000)
+        with closing(self.camera(overlay=overlay, env=env, deterministic=deterministic)) as camera:
+            show(camera, seeds, cap, None if video is None else Path(video).expanduser(), fps)
+
     def camera(
         self, *, overlay: bool = True, env: EnvChanges = None, deterministic: bool | None = None
     ) -> Camera:
@@ -339,10 +359,7 @@ class Policy(Sb3Calls):
         deterministic: bool | None,
         record: Callable[[list[Move]], None] | None = None,
     ) -> Score:
-        if not (seeds := [checks.count("seeds", seed, low=0) for seed in seeds]):
-            raise UsageError(
-                "There is no episode to play. Give at least one seed, as in range(10)."
-            )
+        seeds = _checked_seeds(seeds)
         cap = checks.optional_count("max_episode_steps", cap) or self._max_episode_steps
         is_greedy = self._is_greedy(deterministic)
         episodes = play(self.module, env, seeds, cap, deterministic=is_greedy, record=record)
@@ -424,6 +441,12 @@ def load_policy(path: str | os.PathLike[str], *, allow_import: Collection[str] =
     checkpoint = read_checkpoint(path)
     module = _module_of(checkpoint, allow_import)
     return Policy(module, allow_import=allow_import, max_episode_steps=_cap_of(checkpoint))
+
+
+def _checked_seeds(given: Iterable[int]) -> list[int]:
+    if not (seeds := [checks.count("seeds", seed, low=0) for seed in given]):
+        raise UsageError("There is no episode to play. Give at least one seed, as in range(10).")
+    return seeds
 
 
 def _model_of(checkpoint: dict[str, Any]) -> dict[str, Any]:

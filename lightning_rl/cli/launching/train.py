@@ -4,7 +4,7 @@ import argparse
 import copy
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pytorch_lightning as pl
@@ -13,7 +13,7 @@ from lightning_rl.cli.launching.fit import RunCLI, given_layers, resolved_config
 from lightning_rl.cli.parsing import keywords, layers
 from lightning_rl.core.errors import UsageError
 from lightning_rl.serving.policy import Policy
-from lightning_rl.settings.trust import foreign_modules
+from lightning_rl.settings.trust import foreign_modules, import_allowed
 from lightning_rl.system.notebook import is_interactive
 from lightning_rl.training.run_config import CALLBACK_SECTIONS
 from lightning_rl.training.trainer import quiet_lightning
@@ -29,6 +29,7 @@ def train(
     seed: int | None = None,
     run_dir: Pathlike | None = None,
     ckpt_path: Pathlike | None = None,
+    allow_import: Collection[str] = (),
     **settings: Any,
 ) -> Policy:
     """Make the run that `lightning-rl fit --config CONFIG` makes, and return its last policy.
@@ -44,6 +45,7 @@ def train(
         seed: `seed_everything`.
         run_dir: The run's folder; by default a new one under `checkpoints/`.
         ckpt_path: A checkpoint to continue. "last" continues the run in `run_dir`, or starts it.
+        allow_import: For that checkpoint, as for `load_policy`.
         **settings: Any argument of the algorithm, `RLDataModule` or `EnvConfig`; `callbacks`; a
             section, as in `evaluation={"stop_at": 475}`; or a key, as in `**{"model.lr": 1e-4}`.
 
@@ -57,12 +59,13 @@ def train(
             "rl.train starts from a config's name, as in rl.train('ppo', env, lr=3e-4). A model "
             "goes to rl.Trainer().fit(model, datamodule=rl.RLDataModule(env))."
         )
+    import_allowed(allowed := [allow_import] if isinstance(allow_import, str) else allow_import)
     args = argparse.Namespace(
         config=list(map(os.fspath, names)),
         run_dir=run_dir,
         ckpt_path=ckpt_path,
         overrides=[],
-        allow_import=[],
+        allow_import=allowed,
     )
     named = {"data.env": env, "data.total_steps": steps, "seed_everything": seed}
     algorithm = layers.lookup(layers.merge(given_layers(args, {})[0]).config, "model.class_path")
