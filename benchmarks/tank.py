@@ -14,7 +14,6 @@ import yaml
 
 import lightning_rl as rl
 from examples.tank import plant
-from lightning_rl.system.text import aligned
 
 CONFIG = yaml.safe_load(Path(plant.__file__).with_name("config.yaml").read_text())
 LOGGED, SCORED = 200, range(100_000, 100_200)
@@ -29,15 +28,18 @@ def learned(seed: int, limit: float | None) -> dict[str, float]:
     return plant.score(lambda _: policy.act_row, SCORED)
 
 
+def show(name: str, score: dict[str, float]) -> None:
+    print(f"{name}: profit {score['profit']:.1f}, overheat {score['overheat']:.2f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--limit", type=float, default=2, help="minutes a batch; 0 for no limit")
     args = parser.parse_args()
-    scores = {"logged": plant.score(plant.operator, SCORED)}
-    scores |= {f"seed {seed}": learned(seed, args.limit) for seed in args.seeds}
-    rows = [(name, *score.values()) for name, score in scores.items()]
-    print(aligned([("controller", "profit", "overheat"), *rows]))
+    show("The logged controller", plant.score(plant.operator, SCORED))
+    for seed in args.seeds:
+        show(f"IQL, seed {seed}", learned(seed, args.limit))
 
 
 if __name__ == "__main__":
