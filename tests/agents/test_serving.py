@@ -126,3 +126,6 @@ def test_an_export_is_one_agents_policy():
     expected = rl.load_policy(run / "last.ckpt").act_batch(obs, agent="runner")
     assert actions.tolist() == expected.tolist()
     assert set(actions) == {0, 1}
+    assert rl.load_policy(run / "last.ckpt").unfamiliar([3, 8], agent="runner") == [
+        "observation[1]"
+    ]

@@ -179,7 +179,7 @@ def test_a_live_model_brings_its_environment_to_be_scored_in_and_exported_for():
     assert main(["test", f"--ckpt_path={policy.save('a.ckpt')}", "--episodes=1"]) == 0
     policy.export("a.onnx")
     session, batch = onnxruntime.InferenceSession("a.onnx"), np.float32([[1, 0, 5], [0, 1, -1]])
-    (actions,) = session.run(None, {session.get_inputs()[0].name: batch})
+    (actions,) = session.run(["action"], {session.get_inputs()[0].name: batch})
     np.testing.assert_allclose(actions, policy.act_batch(batch), atol=1e-5)
 
 

@@ -75,6 +75,8 @@ def test_a_cue_is_kept_in_scoring_serving_recording_and_onnx(feature):
         inputs = {"observation": obs, "state": np.float32(state)}
         action, state = session.run(["action", "next_state"], inputs)
     assert list(action) == [0, 1]
+    inputs["state"][0, 0] = np.nan
+    assert session.run(["unfamiliar"], inputs)[0].all(axis=1).tolist() == [True, False]
 
 
 @torch.no_grad()

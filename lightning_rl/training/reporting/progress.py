@@ -51,7 +51,9 @@ class Progress(Listener):
             return
         weights = sum(p.numel() for p in pl_module.parameters() if p.requires_grad)
         how = f"{weights:,} weights, {pl_module.device}, {trainer.precision}"
-        what = f"{type(pl_module).__name__} ({how}) on {data_of(trainer).env.name}"
+        data = data_of(trainer)
+        task = data.logged.name if data.logged and data.env.id == NO_ENV else data.env.name
+        what = f"{type(pl_module).__name__} ({how}) on {task}"
         if source is None:
             say(f"Starting a new run of {what} in {self._folder.path}")
         else:
