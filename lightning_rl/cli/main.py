@@ -13,6 +13,7 @@ import lightning_rl
 from lightning_rl.cli import (
     check,
     configs,
+    estimate,
     export,
     fit,
     play,
@@ -33,6 +34,7 @@ _COMMANDS = {
     "validate": validate,
     "play": play,
     "record": record,
+    "estimate": estimate,
     "sweep": sweep,
     "tune": tune,
     "plot": plot,

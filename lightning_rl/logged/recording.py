@@ -10,7 +10,9 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import Spaces
+from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.playing import Move
+from lightning_rl.envs.records import named_signals
 from lightning_rl.logged import columns
 from lightning_rl.logged.minari_datasets import require_writable_id, write_minari
 from lightning_rl.logged.npz import write_npz
@@ -22,14 +24,14 @@ class Recording:
     """Collects the steps that `play_episodes` shows it, for a `.npz` file or a Minari id.
 
     Its rewards are the game's own, as scores are. Those to learn from are added if they differ.
+    A `.npz` file also gets the environment's `signals`.
     """
 
-    def __init__(
-        self, out: str, spaces: Spaces, reward_weights: list[float] | None, *, overwrite: bool
-    ) -> None:
+    def __init__(self, out: str, spaces: Spaces, env: EnvConfig, *, overwrite: bool) -> None:
         self._out, self._spaces, self._overwrite = out, spaces, overwrite
         self._require_writable()
-        self._weight = (reward_weights or [1])[0] or 1  # The total of a plain reward is weighted.
+        self._weight = (env.reward_weights or [1])[0] or 1  # A plain reward's total is weighted.
+        self._signals = env.signals
         self._decode = action_decoder(spaces.action, spaces.action_range, batched=True)
         self._episodes: list[dict[str, Any]] = []
 
@@ -46,6 +48,7 @@ class Recording:
                 columns.MASKS: view.action_mask,
                 columns.NEXT_MASKS: tick.next_action_mask,
             }
+            | named_signals([tick], self._signals)
             for view, action, tick, _ in moves
         ]
         game = nested.join(rows)

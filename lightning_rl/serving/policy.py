@@ -31,8 +31,10 @@ from lightning_rl.envs.conventions import find_conventions
 from lightning_rl.envs.playing import Move, Score
 from lightning_rl.envs.reading.inputs import Inputs
 from lightning_rl.envs.records import View
+from lightning_rl.logged.estimating.report import Estimate
 from lightning_rl.logged.recording import Recording
 from lightning_rl.runs.checkpoint_file import INFO_KEY, read_checkpoint, run_info, write_checkpoint
+from lightning_rl.serving.estimating import estimate_from
 from lightning_rl.serving.familiarity import Familiarity
 from lightning_rl.serving.one_agent import OneAgent
 from lightning_rl.serving.onnx import export_onnx
@@ -214,6 +216,17 @@ class Policy(Sb3Calls):
         """Play one episode per seed. `env` is laid over the settings that it trained on."""
         return self._play(seeds, max_episode_steps, self._env_config(env), deterministic)
 
+    def estimate(
+        self, logs: Any, columns: Any = None, *, deterministic: bool | None = None
+    ) -> Estimate:
+        """Judge it from `logs` alone, which are what `data.dataset` takes.
+
+        The result has `value`, its 95% interval `low` to `high`, `logged_value`, `coverage`, and
+        the same for each of its `limits`. A table's `columns` are the policy's unless given.
+        """
+        is_greedy = self._is_greedy(deterministic)
+        return estimate_from(self.module, logs, columns, deterministic=is_greedy)
+
     def record(
         self,
         out: str | os.PathLike[str],
@@ -228,7 +241,7 @@ class Policy(Sb3Calls):
         config, spaces = self._env_config(env), self._spaces
         if self._has_state:
             spaces = replace(spaces, observation=without_keys(spaces.observation, [STATE]))
-        recording = Recording(os.fspath(out), spaces, config.reward_weights, overwrite=overwrite)
+        recording = Recording(os.fspath(out), spaces, config, overwrite=overwrite)
 
         def add_agents(moves: list[Move]) -> None:
             for episode in agents_episodes(self.module, moves):
@@ -363,7 +376,7 @@ class Policy(Sb3Calls):
         cap = checks.optional_count("max_episode_steps", cap) or self._max_episode_steps
         is_greedy = self._is_greedy(deterministic)
         episodes = play(self.module, env, seeds, cap, deterministic=is_greedy, record=record)
-        return Score(episodes, is_greedy)
+        return Score(episodes, is_greedy, self.module.limits)
 
     def _is_greedy(self, asked: bool | None) -> bool:
         return self.deterministic if asked is None else checks.flag("deterministic", asked)

@@ -221,3 +221,9 @@ def test_only_a_policy_within_the_limit_is_the_best_or_ends_the_run(limit, caplo
     assert (run / "best.ckpt").exists() is is_kept
     assert runs.clock(run)["steps"] == (16 if is_kept else 32)
     assert ("cost is 10 an episode, above 9" in caplog.text) is not is_kept
+
+
+def test_a_recording_has_the_costs():
+    run = runs.train(small_ppo(limits={"cost": 20}), Toll, total_steps=16)
+    assert rl.load_policy(run / "last.ckpt").record("a.npz", [0]).details["cost"] == 10
+    assert np.load("a.npz")["cost"].tolist() == [1, 2, 3, 4]
