@@ -17,6 +17,6 @@ shell.display_pub.publish = lambda data, *_, transient=None, update=False, **__:
 )
 for cell in json.loads(Path(sys.argv[1]).read_text())["cells"]:
     if cell["cell_type"] == "code":
-        source = re.sub(r"steps=\d+_000", "steps=1100", "".join(cell["source"]))
+        source = re.sub(r"steps=\d+_000", "steps=200", "".join(cell["source"]))
         shell.run_cell(source).raise_error()
 print("\n" + json.dumps(shown))

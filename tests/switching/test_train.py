@@ -238,3 +238,15 @@ def test_a_notebook_shows_the_curve_and_outlives_two_interrupts_with_a_cells_cla
     curves = [x["data"]["image/png"] for x in shown if "image/png" in x["data"]]
     assert Image.open(io.BytesIO(base64.b64decode(curves[-1]))).size == (630, 252)
     assert len({x["id"] for x in shown}) == sum(not x["update"] for x in shown) <= 6
+
+
+@pytest.mark.slow
+def test_the_example_notebook_runs():
+    printed, _ = run_notebook(runs.ROOT / "examples/switching.ipynb")
+    assert printed.count("Finished at step") == 3
+
+
+def test_a_policy_films_itself():
+    policy = rl.load_policy(runs.ROOT / "checkpoints/pretrained/ppo_cartpole.ckpt")
+    policy.play([0], 4, video="a.gif")
+    assert Image.open("a.gif").n_frames == 5
