@@ -129,9 +129,14 @@ def leaf_spaces(space: gym.Space[Any], name: str = "observation") -> nested.Tree
         return tuple(leaf_spaces(part, f"{name}[{i}]") for i, part in enumerate(space))
     if isinstance(space, LEAF_SPACES):
         return space
+    if isinstance(space, Sequence):
+        raise UsageError(
+            f"The space of {name} is {space}. A Sequence cannot be inside another, nor in the "
+            "observations of several agents. Pad it to a Box with a wrapper."
+        )
     raise UsageError(
         f"The space of {name} is {space}, which no algorithm can read. Use Box, Discrete, "
-        "MultiDiscrete, MultiBinary, or a Dict, Tuple or single Sequence of them; gymnasium."
+        "MultiDiscrete, MultiBinary, or a Dict, Tuple or Sequence of them; gymnasium."
         "wrappers.FilterObservation in data.env.wrappers drops a key."
     )
 

@@ -5,12 +5,13 @@ import inspect
 from typing import Any
 
 import cloudpickle
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from lightning_rl.core.errors import RunError, UsageError, describe, suggest
 from lightning_rl.core.state_codec import is_same
 from lightning_rl.envs.agents.table import Table, is_game
 from lightning_rl.envs.curriculum.messages import GET, SET, Answer, Order
+from lightning_rl.envs.foreign.base import ForeignBatch
 from lightning_rl.envs.reading.batched import all_layers, layers
 from lightning_rl.envs.records import ENV_ERRORS
 from lightning_rl.envs.state.attributes import Attributes
@@ -73,8 +74,9 @@ def find_attribute(env: Any, name: str, asker: object) -> _InLayer | _InCopies:
     for wrapper in wrappers:
         if inspect.getattr_static(wrapper, name, _ABSENT) is not _ABSENT:
             return _InLayer(wrapper, name)
-    has_copies = isinstance(simulator, VectorEnv) and hasattr(simulator, "set_attr")
-    if has_copies and all(simulator.call("has_wrapper_attr", name)):
+    if isinstance(simulator, SyncVectorEnv | AsyncVectorEnv | ForeignBatch) and all(
+        simulator.call("has_wrapper_attr", name)
+    ):
         return _InCopies(simulator, name)
     if inspect.getattr_static(simulator, name, _ABSENT) is not _ABSENT or hasattr(simulator, name):
         return _InLayer(simulator, name)

@@ -121,16 +121,16 @@ class IsaacLab(BatchedEnv):
         before, self._before = self._before, _copied(obs)
         if final_obs_key(info) is None and np.any(to_numpy(truncated)):
             info = info | {"final_obs": before}
-            _tell_of_stand_in(type(self.adapted.unwrapped))
+            _tell_of_stand_in(type(self.adapted.unwrapped).__name__)
         return obs, reward, terminated, truncated, info
 
 
 @functools.cache  # Each evaluation makes the simulator anew.
-def _tell_of_stand_in(simulator: type) -> None:
+def _tell_of_stand_in(simulator: str) -> None:
     notices.warning(
         "%s gives no info['final_obs'], so a time limit bootstraps from the observation one step "
         "before it.",
-        simulator.__name__,
+        simulator,
     )
 
 
