@@ -251,6 +251,9 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
         single = partial(optional_packages.make_bsuite, env_id)
     elif env_id.startswith(optional_packages.DIAMBRA_PREFIX):
         single = partial(Diambra, env_id.removeprefix(optional_packages.DIAMBRA_PREFIX))
+    elif env_id.startswith(optional_packages.OPEN_SPIEL_PREFIX):
+        adapter = importlib.import_module("lightning_rl.envs.games.open_spiel").OpenSpiel
+        single = partial(adapter, env_id.removeprefix(optional_packages.OPEN_SPIEL_PREFIX))
     elif env_id in gym.registry:
         spec = gym.spec(env_id)
         is_only_batched = spec.entry_point is None or is_maniskill_id(spec)

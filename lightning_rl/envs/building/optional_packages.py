@@ -20,7 +20,7 @@ from lightning_rl.envs.games.env_pool import ENVPOOL_PREFIX
 
 # The mapping of bsuite's own sweep. Without one, each copy would be a different task.
 _BSUITE_MAPPING_SEED = 42
-DIAMBRA_PREFIX = "diambra/"
+DIAMBRA_PREFIX, OPEN_SPIEL_PREFIX = "diambra/", "open_spiel/"
 BSUITE_SETTING = re.compile(r"[a-z_]+/\d+")
 
 
@@ -104,6 +104,9 @@ _EXTRAS = (
     ),
     Extra("multiagent", r"mpe/.*", ("pettingzoo", "mpe2"), "pettingzoo mpe2"),
     Extra("multiagent", r"(atari|butterfly|classic|sisl)/.*", ("pettingzoo",), "pettingzoo"),
+    Extra(
+        "openspiel", rf"{OPEN_SPIEL_PREFIX}.*", ("pettingzoo", "pyspiel"), "pettingzoo open-spiel"
+    ),
     Extra("popgym", r"popgym-.*", ("popgym",), "popgym"),
     Extra(
         "robotics",
