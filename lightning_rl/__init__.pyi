@@ -7,6 +7,7 @@ from .algorithms.iql import IQL as IQL
 from .algorithms.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
 from .algorithms.ppo import PPO as PPO
 from .algorithms.pqn import PQN as PQN
+from .algorithms.qmix import QMIX as QMIX
 from .algorithms.random_agent import RandomAgent as RandomAgent
 from .algorithms.randomized.bootstrapped_dqn import BootstrappedDQN as BootstrappedDQN
 from .algorithms.randomized.hyper_agent import HyperAgent as HyperAgent

@@ -29,6 +29,7 @@ def test_every_shipped_algorithm_is_on_the_roster():
     exported = [getattr(rl, name) for name in rl.__all__]
     shipped = {x for x in exported if isinstance(x, type) and issubclass(x, rl.Algorithm)}
     bases = {rl.Algorithm, rl.OnPolicyAlgorithm, rl.RandomAgent}
+    shipped -= {rl.QMIX}  # The roster's tasks have one agent, and it needs a team.
     assert shipped - bases <= {type(member.make()) for member in (ROSTER | FEATURES).values()}
 
 

@@ -158,6 +158,9 @@ def _check_agents(needs: Needs, data: RLDataModule) -> None:
             "model.limits and data.env.signals are for environments of one agent. Remove them, and "
             f"take {data.env.signals[0]!r} off the rewards."
         )
+    if needs.joint and (data.logged is not None or data.agents.pool_share):
+        key = "data.agents.pool_share" if data.logged is None else "data.dataset"
+        raise UsageError(f"{needs.name} learns from one whole team's own steps. Remove {key}.")
     if data.collects and not data.env.lockstep:
         raise UsageError(
             "Environments of several agents can only step together. Set data.env.lockstep to true "

@@ -14,6 +14,7 @@ from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.records import Steps
 from lightning_rl.logged.estimating.episodes import Episodes
 from lightning_rl.training.actor import Actor
+from lightning_rl.training.agents.joint import joint_steps
 from lightning_rl.training.collecting.free_running.source import FreeRunning
 from lightning_rl.training.collecting.limit_keeper import LimitKeeper, with_costs
 from lightning_rl.training.collecting.lockstep import Lockstep
@@ -65,7 +66,7 @@ class Collector(pl.Callback):
         self._dataset, self._clock = self._data.dataset, self._learner.clock
         self._buffer, self._actor = self._dataset.buffer, Actor(self._learner)
         self._pace.follow(self._data, self._ranks.size, on_policy=self._learner.on_policy)
-        self._observers = observers_of(trainer)
+        self._observers, self._is_joint = observers_of(trainer), self._learner.needs().joint
         if self._learner.limits:
             self._observers.append(LimitKeeper(trainer, self._logs))
         self._listeners = list(callbacks_of(trainer, Listener))
@@ -218,7 +219,11 @@ class Collector(pl.Callback):
         self._learner.has_action_masks = steps.action_mask is not None
         self._logs.require_same_extras(steps)
         steps = with_costs(self._learner, steps)
-        self._buffer.extend_by_stream(steps, self._data.streams)
+        if self._is_joint:
+            tables = self._data.env.num_envs
+            self._buffer.extend_by_stream(joint_steps(steps, self._data.streams // tables), tables)
+        else:
+            self._buffer.extend_by_stream(steps, self._data.streams)
         for observer in self._observers:
             observer.observe(steps)
 
