@@ -16,6 +16,7 @@ from lightning_rl.cli import (
     estimate,
     export,
     fit,
+    match,
     play,
     plot,
     record,
@@ -35,6 +36,7 @@ _COMMANDS = {
     "play": play,
     "record": record,
     "estimate": estimate,
+    "match": match,
     "sweep": sweep,
     "tune": tune,
     "plot": plot,
@@ -49,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if list(sys.argv[1:] if argv is None else argv)[:1] == ["predict"]:
         parser.error("there is no data to predict on. Use play or export, or rl.load_policy")
     args, overrides = parser.parse_known_args(argv)
-    if overrides and args.command in ("plot", "export", "configs"):
+    if overrides and args.command in ("match", "plot", "export", "configs"):
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
     args.overrides = overrides
     # A user's own modules are found in the current folder, as under `python -m`.

@@ -61,6 +61,23 @@ def learning_curve(curves: Mapping[str, Sequence[tuple[int, float]]]) -> bytes:
     return file.getvalue()
 
 
+def win_matrix(players: Sequence[str], rates: np.ndarray, ratings: Sequence[float]) -> np.ndarray:
+    """Draw the `rates` [P, P] at which each row's player beats each column's, the best first."""
+    order, count = np.argsort(np.negative(ratings), kind="stable"), len(players)
+    rates = rates[np.ix_(order, order)]
+    rows = [f"{place}. {players[k]} ({ratings[k]:.0f})" for place, k in enumerate(order, 1)]
+    figure = _figure(1 + 0.085 * max(map(len, rows)) + 0.7 * count, 1.2 + 0.6 * count)
+    axes = figure.subplots()
+    axes.imshow(rates, cmap="RdBu", vmin=-0.3, vmax=1.3, aspect="auto")
+    axes.set_yticks(range(count), rows, parse_math=False)
+    axes.set_xticks(range(count), range(1, count + 1))
+    axes.set_xlabel("against")
+    figure.suptitle("Win rate of each player (rating)", fontsize=10)
+    for row, column in np.argwhere(~np.isnan(rates)):
+        axes.text(column, row, f"{rates[row, column]:.0%}", ha="center", va="center")
+    return _picture(figure)
+
+
 def _figure(width: float, height: float) -> Any:
     from matplotlib.figure import Figure
 

@@ -46,6 +46,7 @@ from lightning_rl.settings.sb3_hints import Sb3Calls
 from lightning_rl.settings.trust import foreign_modules, import_allowed, named_code, require_trusted
 from lightning_rl.system.files import require_new
 from lightning_rl.training.actor import Player
+from lightning_rl.training.agents.arena import Arena
 from lightning_rl.training.agents.recorded import agents_episodes
 from lightning_rl.training.learner import values_of
 from lightning_rl.training.playing import play
@@ -329,6 +330,10 @@ class Policy(Sb3Calls):
         return Camera(
             self.module, config, self._max_episode_steps, overlay=overlay, deterministic=is_greedy
         )
+
+    def arena(self, max_episode_steps: int | None = None) -> Arena:
+        """Return its game, for a match."""
+        return Arena(self.module, self._env_config(), max_episode_steps or self._max_episode_steps)
 
     def _of(self, agent: Any) -> "Policy":
         """Return the policy in that agent's spaces. A sole learner needs no name."""

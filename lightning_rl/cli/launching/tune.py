@@ -64,7 +64,8 @@ def launch_tune(args: argparse.Namespace) -> None:
 
     allowed = [*args.allow_import, *(code.module for code in named_code(config))]
     has_env = (config["evaluation"]["env"] or {}).get("id", config["data"]["env"]["id"]) != NO_ENV
-    judge = partial(_score, allowed=allowed) if has_env else _last_estimate
+    is_self_play = (config["data"].get("agents") or {}).get("pool_share")
+    judge = partial(_score, allowed=allowed) if has_env and not is_self_play else _last_estimate
     scores = {number: list(map(judge, members)) for number, members in runs.items()}
     rows = search_report.write_finalists(best, scores, folder)
     say(aligned(rows))
@@ -140,5 +141,5 @@ def _score(member: sweep.Member, allowed: list[str]) -> float | None:
 
 
 def _last_estimate(member: sweep.Member) -> float | None:
-    """That of the last checkpoint, if the held-out episodes cover what it does."""
+    """The last checkpoint's rating, or its value if the held-out episodes cover what it does."""
     return member.saved().get(MERIT_KEY) if member.is_finished() else None

@@ -1,7 +1,7 @@
 """Who learns, in an environment of several agents."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,10 @@ class AgentsConfig:
         fixed: The agents that do not learn, each with its player: "random", a checkpoint, or a
             function from an observation and its action mask to an action, or that function's path.
         team: Each learning agent learns from the mean of all their rewards, also after it has left.
+        pool_share: Self-play: in this share of the episodes, one side plays against an earlier copy
+            of the policy. Evaluations then rate the policy against those copies.
+        pool_every_steps: Steps between the copies.
+        pool_size: The most copies that are kept. They stay spread over the whole run.
 
     Examples:
         >>> agents = rl.AgentsConfig(fixed={"player_2": "random"})
@@ -34,6 +38,9 @@ class AgentsConfig:
     policies: dict[str, str] | str = SHARED
     fixed: dict[str, Any] = field(default_factory=dict)
     team: bool = False
+    pool_share: float = 0.0
+    pool_every_steps: int = 20_000
+    pool_size: int = 8
 
     def __post_init__(self) -> None:
         if isinstance(self.policies, Mapping):
@@ -47,6 +54,14 @@ class AgentsConfig:
             )
         self.fixed = {str(agent): _as_player(agent, x) for agent, x in self.fixed.items()}
         checks.flag("data.agents.team", self.team)
+        self.pool_share = checks.number("data.agents.pool_share", self.pool_share, low=0, high=1)
+        self.pool_every_steps = checks.count("data.agents.pool_every_steps", self.pool_every_steps)
+        self.pool_size = checks.count("data.agents.pool_size", self.pool_size)
+        if self.pool_share and self.team:
+            raise UsageError(
+                f"data.agents.pool_share={self.pool_share} is for opponents, but data.agents.team "
+                "gives all learning agents one reward. Set data.agents.team to false."
+            )
 
     @classmethod
     def of(cls, given: "AgentsConfig | Mapping[str, Any] | None") -> "AgentsConfig":
@@ -61,6 +76,17 @@ class AgentsConfig:
             return None
         fixed = {agent: path_of(x) if callable(x) else x for agent, x in self.fixed.items()}
         return settings_of(self) | {"fixed": fixed}
+
+    def sides(self, agents: Sequence[str]) -> list[frozenset[int]]:
+        """Return the seats of each side, without the fixed agents.
+
+        Agents whose names differ only in a last number are one side, unless that leaves no other.
+        """
+        names = {k: x.rstrip("0123456789") for k, x in enumerate(agents) if x not in self.fixed}
+        kinds = dict.fromkeys(names.values())
+        if len(kinds) == 1:
+            return [frozenset([seat]) for seat in names]
+        return [frozenset(seat for seat, x in names.items() if x == kind) for kind in kinds]
 
     def require_fit(self, roster: Roster | None) -> None:
         if roster is None:
@@ -81,6 +107,11 @@ class AgentsConfig:
         learning = [agent for agent in roster.names if agent not in self.fixed]
         if not learning:
             raise UsageError("data.agents.fixed names every agent. Leave at least one to learn.")
+        if self.pool_share and len(learning) < 2:
+            raise UsageError(
+                f"data.agents.pool_share={self.pool_share} needs two sides that learn, and only "
+                f"{learning[0]} does. Set it to 0, or take an agent out of data.agents.fixed."
+            )
         if mapped and (missing := [agent for agent in learning if agent not in mapped]):
             raise UsageError(
                 f"data.agents.policies has no policy for {', '.join(missing)}. Name one, or put "

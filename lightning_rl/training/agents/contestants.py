@@ -131,18 +131,18 @@ def fixed_player(learner: Learner, player: Any, seed: int) -> Contestant:
         return RandomMoves(seats_of(learner), seed)
     if isinstance(player, str) and (player.endswith(".ckpt") or Path(player).is_file()):
         other = learner.open_other(player)
-        _require_same_game(learner.spaces, other.spaces, player)
+        require_same_game(learner.spaces, other.spaces, player)
         return trained(other, seed, deterministic=other.deterministic)
     if isinstance(player, str) and "." not in player:
         raise UsageError(
-            f"{_KEY} has the player {player!r}. Give {RANDOM}, a checkpoint, or a function's path."
+            f"There is no player {player!r}. Give {RANDOM}, a checkpoint, or a function's path."
         )
     function = import_path(_KEY, player) if isinstance(player, str) else player
     return Scripted(seats_of(learner), function, learner.spaces.action_range)
 
 
-def _require_same_game(own: Spaces, other: Spaces | None, path: str) -> None:
-    if other is None or other.agents != own.agents:
+def require_same_game(own: Spaces | None, other: Spaces | None, path: str) -> None:
+    if own is None or other is None or other.agents != own.agents:
         raise UsageError(
             f"{path} was trained in an environment with other agents or spaces, so it cannot play "
             "here. Give a checkpoint of this environment, or a function that calls that policy."

@@ -18,6 +18,7 @@ from lightning_rl.training.agents.casting import Casting
 from lightning_rl.training.agents.contestants import Acting, Contestant
 from lightning_rl.training.agents.games import scored
 from lightning_rl.training.agents.ledgers import JointLedger, Ledger, Played
+from lightning_rl.training.agents.pool import Pool
 from lightning_rl.training.collecting.lockstep import Lockstep
 from lightning_rl.training.collecting.logged_steps import as_learned
 from lightning_rl.training.context import data_of, learner_of
@@ -30,7 +31,7 @@ _MOST_EPISODES_WITHOUT_A_STEP = 10_000
 def casting_of(trainer: pl.Trainer) -> Casting:
     learner = learner_of(trainer)
     seed = spawn_seed(data_of(trainer).seed, "casting", trainer.global_rank, learner.clock.steps)
-    return Casting(learner, seed)
+    return (Pool if learner.agents.pool_share else Casting)(learner, seed)
 
 
 class Tables(Lockstep):
@@ -44,7 +45,7 @@ class Tables(Lockstep):
         super().__init__(trainer)
         learner, self._seats = self._learner, self.casting.seats
         shape = (self._seats, self._env.num_envs, learner.gamma)
-        is_joint = learner.needs().joint
+        self._is_joint = is_joint = learner.needs().joint
         self._ledger = JointLedger(*shape) if is_joint else Ledger(*shape, team=learner.agents.team)
         self._completed: list[Steps] = []
         # By the name of their player, flags of the rows that it plays now.
@@ -144,7 +145,7 @@ class Tables(Lockstep):
         for stream in streams:
             latest = next((x for x in reversed(self._completed) if stream in x.stream), None)
             if latest is None:
-                self._dataset.buffer.end_episodes([stream])
+                self._dataset.buffer.end_episodes([stream // count if self._is_joint else stream])
             else:
                 latest.truncated[latest.stream == stream] = True
         super()._lose({table: self._scored(table, x) for table, x in episodes.items()})

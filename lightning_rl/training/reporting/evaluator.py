@@ -23,7 +23,10 @@ from lightning_rl.schedules import Clock
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.settings.recording import explaining_arguments
+from lightning_rl.training.agents.arena import Arena
+from lightning_rl.training.agents.pool import Pool
 from lightning_rl.training.collecting.collector import Collector
+from lightning_rl.training.collecting.tables import Tables
 from lightning_rl.training.context import callbacks_of, clock_of, data_of, learner_of, timing
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.listener import Listener
@@ -39,9 +42,10 @@ from lightning_rl.training.reporting.metrics import (
     built_metrics,
     measured,
 )
+from lightning_rl.training.reporting.rivals import Rivals
 from lightning_rl.training.reporting.scorer import Playing, Scorer, apart
 
-# Where a checkpoint has the `merit` of its latest evaluation, if that was an estimate.
+# Where a checkpoint has the `merit` of its latest evaluation, if that was an estimate or a rating.
 MERIT_KEY = "estimated_merit"
 _USUAL_GAP = 5000
 # Under "auto", training takes this many steps for each one evaluated, once the run is that long.
@@ -70,7 +74,10 @@ class Evaluator(Listener):
             limits.
         deterministic: Score and serve the best actions (true), or draws from the policy (false).
             Under "auto" each evaluation chooses draws if they are clearly better, except in a
-            run that began before this setting existed.
+            run that began before this setting existed. In self-play it draws unless the game has
+            turns, no chance and no hidden move.
+        opponents: In self-play, more players to be rated against: checkpoints, or functions as in
+            `data.agents.fixed`.
 
     Examples:
         >>> trainer = rl.Trainer(callbacks=[rl.Evaluator(every_steps=10_000, stop_at=475)])
@@ -90,6 +97,7 @@ class Evaluator(Listener):
         env: dict[str, Any] | str | EnvConfig | Callable[..., Any] | None = None,
         stop_at: float | None = None,
         deterministic: bool | str = AUTO,
+        opponents: list[Any] | None = None,
     ) -> None:
         self.every_steps = checks.count_or_auto("evaluation.every_steps", every_steps, low=0)
         self.episodes = checks.count("evaluation.episodes", episodes)
@@ -109,6 +117,10 @@ class Evaluator(Listener):
         if stop_at is not None and not every_steps:
             raise UsageError("evaluation.stop_at needs evaluations. Set evaluation.every_steps.")
         self.deterministic = checks.flag_or_auto("evaluation.deterministic", deterministic)
+        if not isinstance(opponents, list | tuple | None):
+            raise UsageError(f"evaluation.opponents={opponents!r} is not allowed. Give a list.")
+        self.opponents = opponents
+        self._rivals: Rivals | None = None
         self._latest = -math.inf
         self._evaluated_at: int | None = None
         self._earliest = 0
@@ -118,11 +130,13 @@ class Evaluator(Listener):
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         self._latest, self._evaluated_at, self._may_draw = -math.inf, None, True
-        self._earliest = 0
+        self._earliest, self._rivals = 0, None
         self._merit: float | None = None
         if stage == TrainerFn.FITTING:
             has_env = self.env_of(trainer).id != NO_ENV
             data_of(trainer).holds_out_episodes = bool(self.every_steps) and not has_env
+        if self.opponents and stage == TrainerFn.FITTING and not data_of(trainer).agents.pool_share:
+            raise UsageError("evaluation.opponents is for self-play. Set data.agents.pool_share.")
         if self.env and stage != TrainerFn.TESTING:
             require_spaces(self.env_of(trainer), data_of(trainer).spaces, "evaluation.env")
 
@@ -185,7 +199,7 @@ class Evaluator(Listener):
             if (score := scorer.score(learner_of(trainer))) is None:
                 self._evaluated_at, self._merit = clock.steps, None
                 return
-            self._merit = score.merit if isinstance(scorer, Estimating) else None
+            self._merit = score.merit if isinstance(scorer, Estimating | Rivals) else None
             learner_of(trainer).deterministic = score.deterministic
             if self.video and isinstance(scorer, Playing):
                 steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
@@ -203,6 +217,8 @@ class Evaluator(Listener):
 
     def _scorer(self, trainer: pl.Trainer) -> Scorer | None:
         """Return None where the run has nothing to be scored on."""
+        if self._rivals is not None:
+            return self._rivals
         deterministic: bool | None = bool(self.deterministic)
         if self.deterministic == AUTO:
             may_draw = self._may_draw and not learner_of(trainer).is_still_exploring
@@ -214,10 +230,22 @@ class Evaluator(Listener):
         limits = learner_of(trainer).limits
         return Playing(env, seeds, self.max_episode_steps, deterministic, self._workers, limits)
 
+    def _rivals_of(self, trainer: pl.Trainer) -> Rivals | None:
+        source = next(callbacks_of(trainer, Collector)).source
+        if not (isinstance(source, Tables) and isinstance(source.casting, Pool)):
+            return None
+        arena = Arena(learner_of(trainer), self.env_of(trainer), self.max_episode_steps)
+        seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
+        deterministic = None if self.deterministic == AUTO else bool(self.deterministic)
+        return Rivals(arena, source.casting, self.opponents or (), seeds, deterministic)
+
     def on_environments_open(self, trainer: pl.Trainer) -> None:
         insists = self._given_workers is not None
         count = self._given_workers if insists else data_of(trainer).env.workers
         self._workers = SideBySide(count, insists=insists) if count else None
+        self._rivals = self._rivals_of(trainer)
+        if self._rivals is not None:  # Also in a run without evaluations.
+            learner_of(trainer).deterministic = self._rivals.plays_greedily()
         is_wanted = self.every_steps and not clock_of(trainer).finished
         if not is_wanted or (scorer := self._scorer(trainer)) is None:
             return

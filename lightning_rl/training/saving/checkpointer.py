@@ -142,8 +142,8 @@ class Checkpointer(Listener):
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
         self._saved_at = None  # An evaluation that a resume makes up is news at a saved position.
         # Of equal scores the later wins, having learned longer.
-        if self.enabled and not score.excess and score.mean_return >= self.best_return:
-            self.best_return = score.mean_return
+        if self.enabled and not score.excess and score.merit >= self.best_return:
+            self.best_return = score.merit
             with timing(trainer, "saving"), self._writing():
                 self._ranks.first(lambda: self._write_best(trainer))
         self._setbacks.judge(trainer, score, self.best_return)
@@ -260,7 +260,7 @@ def _scored_by(config: dict[str, Any]) -> dict[str, Any]:
     """Scores from before a change of these settings cannot be compared with those after it."""
     evaluation = config.get("evaluation", {})
     env = {name: x for name, x in (evaluation.get("env") or {}).items() if name != "workers"}
-    return {"env": env or None, "max_episode_steps": evaluation.get("max_episode_steps")}
+    return {"env": env or None} | {x: evaluation.get(x) for x in ("max_episode_steps", "opponents")}
 
 
 def _position(trainer: pl.Trainer) -> tuple[int, int]:

@@ -21,7 +21,7 @@ class Setbacks:
         self._lowest = math.inf
 
     def judge(self, trainer: pl.Trainer, score: Score, best: float) -> None:
-        self._lowest = min(self._lowest, last := score.mean_return)
+        self._lowest = min(self._lowest, last := score.merit)
         chance = _STANDARD_ERRORS * score.standard_error
         is_clear = best - last > max(chance, _SHARE_OF_GAIN * (best - self._lowest))
         if is_clear and clock_of(trainer).finished and trainer.is_global_zero:
