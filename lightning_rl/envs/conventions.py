@@ -42,14 +42,15 @@ def find_conventions(config: EnvConfig, spaces: Spaces) -> Conventions:
     """Take one step without the `RewardMap`s: any `learning_reward` left is of another origin."""
     if spaces.agents is not None:
         return Conventions(has_masks=bool(discrete_counts(spaces.action)), reward_maps=())
-    with _tried_out(config) as (runner, infos):
+    with _tried_out(config) as env:
         maps, is_summed, is_mapped = [], False, True
-        for layer in layers(runner.env):
+        for layer in layers(env):
             if isinstance(layer, RewardMap):
                 maps.append(layer.map)
                 is_mapped &= layer.is_linear or not is_summed
                 vars(layer)["step"] = lambda action, inner=layer.env: inner.step(action)
             is_summed |= getattr(layer, "frames_per_step", 1) > 1
+        runner, infos = _watched(config, env)
         runner.reset(0)
         mask = runner.view.action_mask
         runner.step(_first_legal(spaces.action, mask, runner.size))
@@ -60,7 +61,8 @@ def find_conventions(config: EnvConfig, spaces: Spaces) -> Conventions:
 def require_signals(config: EnvConfig, spaces: Spaces, names: Sequence[str]) -> None:
     """Step until `info` has shown all `names`. A limit on a misspelt one would always be kept."""
     seen: set[str] = set()
-    with _tried_out(config) as (runner, infos):
+    with _tried_out(config) as env:
+        runner, infos = _watched(config, env)
         runner.reset(episodes := 0)
         while episodes < _MOST_EPISODES_FOR_SIGNALS and len(infos) < _MOST_STEPS_FOR_SIGNALS:
             tick = runner.step(_first_legal(spaces.action, runner.view.action_mask, runner.size))
@@ -79,26 +81,28 @@ def require_signals(config: EnvConfig, spaces: Spaces, names: Sequence[str]) -> 
 
 
 @contextmanager
-def _tried_out(config: EnvConfig) -> Iterator[tuple[Any, list[Any]]]:
-    """Yield a runner of its own, and the list that gets the `info` of each of its steps."""
-    config, infos = replace(config, workers=0, max_restarts=0), list[Any]()
+def _tried_out(config: EnvConfig) -> Iterator[Any]:
+    """Yield an environment of its own, whose draws leave the run's alone."""
     with ExitStack() as opened, global_generators.apart(0):
         opened.callback(close_env, env := make_env(config))
-
-        def step(action: Any, inner: Any = env.step) -> Any:
-            result = inner(action)
-            infos.extend(result[-1:] if isinstance(result, tuple | list) else ())
-            return result
-
-        env.step = step
-        is_batched = isinstance(env, VectorEnv)
-        runner = VectorRunner(config, env) if is_batched else Copies([CheckedEnv(config, env)])
         try:
-            yield runner, infos
+            yield env
         except EnvFailure as failure:
-            raise RunError(
-                f"The environment failed at step {len(infos) or 1}: {failure}"
-            ) from failure
+            raise RunError(f"The environment failed in a trial step: {failure}") from failure
+
+
+def _watched(config: EnvConfig, env: Any) -> tuple[Any, list[Any]]:
+    """Return a runner of `env`, and the list that gets the `info` of each of its steps."""
+    config, infos, inner = replace(config, workers=0, max_restarts=0), list[Any](), env.step
+
+    def step(action: Any) -> Any:
+        result = inner(action)
+        infos.extend(result[-1:] if isinstance(result, tuple | list) else ())
+        return result
+
+    env.step = step
+    is_batched = isinstance(env, VectorEnv)
+    return VectorRunner(config, env) if is_batched else Copies([CheckedEnv(config, env)]), infos
 
 
 def _first_legal(space: Any, mask: np.ndarray | None, rows: int) -> np.ndarray:
