@@ -33,6 +33,7 @@ SIMULATORS = (
     "minari",
     "minatar",
     "mo",
+    "multiagent",
     "popgym",
     "robotics",
 )

@@ -53,6 +53,7 @@ nav:
       - logged-data.md
       - tables.md
       - plant.md
+      - agents.md
       - fighting-games.md
       - experiments.md
       - diagnostics.md

@@ -21,6 +21,7 @@ from lightning_rl.settings.class_paths import ClassSpec
 from lightning_rl.settings.defaults import recording_settings
 from lightning_rl.settings.sb3_hints import Sb3Calls
 from lightning_rl.training import compatibility
+from lightning_rl.training.agents.separate import add_peers
 from lightning_rl.training.context import data_of
 from lightning_rl.training.module.hooks import LightningHooks
 from lightning_rl.training.saving import weights
@@ -155,6 +156,7 @@ class Algorithm(LightningHooks, Sb3Calls):
             self.reward_scale = self.make_reward_scale(spaces)
         try:
             self.build(spaces)
+            add_peers(self, spaces)
         except BaseException as error:
             self.spaces = None
             if isinstance(error, RuntimeError) and "allocate memory" in str(error):

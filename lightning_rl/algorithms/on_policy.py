@@ -139,9 +139,9 @@ class OnPolicyAlgorithm(Algorithm):
         return advantages if gaps is None else advantages - gaps
 
     def start_learning(self, rounds: int) -> int:
-        buffer = cast(RolloutBuffer, data_of(self.trainer).buffer)
-        # Idle rows leave the ranks with different numbers of steps, but all must update alike.
-        (steps,) = Ranks(self.trainer).max(len(buffer))
+        buffer = cast(RolloutBuffer, self.run_plan.buffer)
+        # Ranks and separate policies may have different numbers of steps, but all update alike.
+        (steps,) = Ranks(self.trainer).max(len(data_of(self.trainer).dataset.buffer))
         buffer.close(self._assess_scaled, steps)
         return self.epochs * math.ceil(steps / data_of(self.trainer).batch_size)
 

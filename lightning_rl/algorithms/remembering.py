@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.buffers.reading.sequences import OBSERVED, Sequences
@@ -52,7 +52,8 @@ class Remembering(Algorithm):
     def build_for(self, spaces: Spaces) -> None:
         super().build_for(spaces)
         if self.memory is not None and self.sequences is not None:
-            self.memories = Memories(self, self.sequences.length, self.sequences.burn_in)
+            own = nn.ModuleList(x for x in self.children() if x not in self.peers)
+            self.memories = Memories(own, self.sequences.length, self.sequences.burn_in)
             self.state_size = self.memories.state_size
             if not self.state_size:
                 raise UsageError(f"model.memory={self.memory} needs a network on make_encoder().")

@@ -1,5 +1,6 @@
 """Buffers whose state is a header and some large arrays."""
 
+import io
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import IO, Any
@@ -44,3 +45,21 @@ class ArchivedBuffer(Buffer):
     def load(self, file: IO[bytes]) -> None:
         with archive.reading(file) as (header, fill):
             self.restore(header, fill)
+
+
+def contents_of(buffer: Buffer) -> Contents:
+    """Return those of any buffer, for one that saves it as a part of itself."""
+    if isinstance(buffer, ArchivedBuffer):
+        return buffer.contents()
+    buffer.save(file := io.BytesIO())
+    saved = np.frombuffer(file.getbuffer(), np.uint8)
+    return {"bytes": len(saved)}, {"replay": saved}, {}
+
+
+def restore_into(buffer: Buffer, header: Mapping[str, Any], fill: archive.Fill) -> None:
+    """Load what `contents_of` gave."""
+    if isinstance(buffer, ArchivedBuffer):
+        buffer.restore(header, fill)
+    else:
+        fill("replay", saved := np.empty(header["bytes"], np.uint8))
+        buffer.load(io.BytesIO(saved.data))

@@ -1,13 +1,12 @@
 """Any buffer, with replay of our own beside it for what that buffer cannot keep."""
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lightning_rl.buffers.archived import ArchivedBuffer, Contents
+from lightning_rl.buffers.archived import ArchivedBuffer, Contents, contents_of, restore_into
 from lightning_rl.buffers.base import DEFAULT_SAMPLER, Buffer, BufferNeeds
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.buffers.sampling.held_out import PERIOD, is_held_out
@@ -75,12 +74,7 @@ class _Pair(ArchivedBuffer):
         self.replay.check_resumes(saved_settings)
 
     def contents(self) -> Contents:
-        if isinstance(self.replay, ArchivedBuffer):
-            own, arrays, histories = self.replay.contents()
-        else:
-            self.replay.save(file := io.BytesIO())
-            saved = np.frombuffer(file.getbuffer(), np.uint8)
-            own, arrays, histories = {"bytes": len(saved)}, {"replay": saved}, {}
+        own, arrays, histories = contents_of(self.replay)
         side, side_arrays, side_histories = self.side.contents()
         return (
             {"replay": own, self.side_name: side},
@@ -89,11 +83,7 @@ class _Pair(ArchivedBuffer):
         )
 
     def restore(self, header: Mapping[str, Any], fill: archive.Fill) -> None:
-        if isinstance(self.replay, ArchivedBuffer):
-            self.replay.restore(header["replay"], fill)
-        else:
-            fill("replay", saved := np.empty(header["replay"]["bytes"], np.uint8))
-            self.replay.load(io.BytesIO(saved.data))
+        restore_into(self.replay, header["replay"], fill)
         self.side.restore(header[self.side_name], lambda x, to: fill(f"{self.side_name}/{x}", to))
 
 

@@ -51,6 +51,7 @@ class Roster:
 
     Attributes:
         has_masks: whether the environment gives action masks of its own.
+        policies: the name of each one's policy, or None where it is fixed. Empty if they share one.
     """
 
     names: tuple[str, ...]
@@ -58,15 +59,28 @@ class Roster:
     actions: tuple[gym.Space[Any], ...]
     takes_turns: bool = field(compare=False)
     has_masks: bool = field(default=False, compare=False)
+    policies: tuple[str | None, ...] = field(default=(), compare=False)
+
+    @property
+    def policy_names(self) -> list[str]:
+        return list(dict.fromkeys(name for name in self.policies if name is not None))
+
+    @property
+    def policy_numbers(self) -> list[int]:
+        """Each agent's policy among `policy_names`. A fixed one has the first."""
+        names = self.policy_names
+        return [
+            0 if x is None else names.index(x) for x in self.policies or [None] * len(self.names)
+        ]
 
     def to_plain(self) -> dict[str, Any]:
         spaces = {x: list(map(space_to_plain, getattr(self, x))) for x in _OWN_SPACES}
-        return vars(self) | spaces | {"names": list(self.names)}
+        return vars(self) | spaces | {"names": list(self.names), "policies": list(self.policies)}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Roster":
         spaces = {x: tuple(map(_from_plain, plain[x])) for x in _OWN_SPACES}
-        return cls(**plain | spaces | {"names": tuple(plain["names"])})
+        return cls(**plain | spaces | {x: tuple(plain[x]) for x in ("names", "policies")})
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ class OneAgent(Algorithm):
         assert whole.spaces is not None
         self, seats = cls(), seats_of(whole)
         roster, seat = seats.roster, seats.names.index(agent)
-        self.whole, self._seats, self._seat = whole, seats, seat
+        self.whole = whole.policies[roster.policy_numbers[seat]]
+        self._seats, self._seat = seats, seat
         self._space_of_state = whole.spaces.observation.get(STATE)  # type: ignore[attr-defined]
         own = roster.observations[seat], roster.actions[seat]
         self.spaces = Spaces(*own, action_range=whole.spaces.action_range)

@@ -51,6 +51,10 @@ def check_same_spaces(built: Spaces, given: Spaces) -> None:
                 f"{getattr(given, name)}. Use the same environment, or a new model."
             )
     require_same_meaning(built, given, "the model")
+    if built.agents and given.agents and built.agents.policies != given.agents.policies:
+        raise UsageError(
+            "The networks were built for other data.agents.policies. Use the same, or a new model."
+        )
 
 
 def check_trainer(trainer: pl.Trainer, *, compiled: bool) -> None:

@@ -15,7 +15,7 @@ from lightning_rl.buffers.base import Buffer
 from lightning_rl.buffers.sampling.held_out import checked_ranges
 from lightning_rl.core.errors import UsageError, notices
 from lightning_rl.core.seeds import spawn_seed
-from lightning_rl.core.spaces import Spaces, padded, space_to_plain
+from lightning_rl.core.spaces import Roster, Spaces, padded, space_to_plain
 from lightning_rl.core.tensor_codec import to_plain
 from lightning_rl.envs.agents.config import AgentsConfig, WithState
 from lightning_rl.envs.building.inspection import read_spaces
@@ -216,9 +216,8 @@ class RLDataModule(pl.LightningDataModule):
             warnings.filterwarnings("ignore", message)
         self.spaces = self.read_spaces()
         self.agents.require_fit(self.spaces.agents)
-        if self.spaces.agents and self.shows_state != isinstance(self.env, WithState):
-            self.env = (WithState if self.shows_state else EnvConfig)(**vars(self.env))
-            self.spaces = self.read_spaces()
+        if self.spaces.agents is not None:
+            self._seat_agents(self.spaces.agents, is_fit=stage == TrainerFn.FITTING)
         if self.spaces.batch_size not in (None, self.env.num_envs):  # Its factory chose the size.
             self.env = replace(self.env, num_envs=self.spaces.batch_size)
         if self.env.action_range is None and unbounded_parts(self.spaces):
@@ -231,6 +230,14 @@ class RLDataModule(pl.LightningDataModule):
                 notices.warning(
                     "data.updates_per_round is not used: %s has model.epochs.", self._needs.name
                 )
+
+    def _seat_agents(self, roster: Roster, *, is_fit: bool) -> None:
+        if self.shows_state != isinstance(self.env, WithState):
+            self.env = (WithState if self.shows_state else EnvConfig)(**vars(self.env))
+            self.spaces = self.read_spaces()
+        trained = None if is_fit or self.policy_spaces is None else self.policy_spaces.agents
+        policies = self.agents.policies_of(roster) if trained is None else trained.policies
+        self.spaces = replace(self.spaces, agents=replace(roster, policies=policies))
 
     def _choose_action_range(self, *, is_fit: bool) -> None:
         chosen = None if self.policy_spaces is None else self.policy_spaces.action_range

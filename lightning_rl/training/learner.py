@@ -99,6 +99,7 @@ class Learner(pl.LightningModule, ABC):
         self.rng = np.random.default_rng(0)  # Reseeded for each run and rank.
         self.spaces: Spaces | None = None
         self.agents = AgentsConfig()  # Of the run that trains it.
+        self.peers: list[Learner] = []  # The other policies, where agents have separate ones.
         self.reward_scale: RewardScale | None = None
         self.multipliers: Multipliers | None = None
 
@@ -232,6 +233,10 @@ class Learner(pl.LightningModule, ABC):
         return self.greedy(*self.tensors((obs, action_mask))).numpy(force=True)
 
     # What the loop asks.
+
+    @property
+    def policies(self) -> list["Learner"]:
+        return [self, *self.peers]
 
     def needs(self) -> Needs:
         return Needs(

@@ -7,6 +7,7 @@ from functools import partial
 
 from lightning_rl.buffers.base import Buffer, BufferNeeds
 from lightning_rl.buffers.mixture import HoldingOut, Mixture
+from lightning_rl.buffers.per_policy import PerPolicy
 from lightning_rl.buffers.sampling.held_out import HeldOut, checked_ranges
 from lightning_rl.buffers.storage.frames import least_bytes
 from lightning_rl.buffers.storage.layout import Layout
@@ -83,6 +84,8 @@ def make_plan(
         buffer = HoldingOut(buffer)
     if data.total_updates or data.dataset_share:
         buffer = Mixture(buffer, data.dataset_share or _DEFAULT_LOGGED_SHARE)
+    if (roster := data.spaces.agents) is not None and roster.policies:
+        buffer = PerPolicy(buffer, roster.policy_numbers)
 
     observations = 1 + (needs.n_step if needs.inner_steps else 1)
     if runs is not None:
@@ -166,10 +169,17 @@ def _check_agents(needs: Needs, data: RLDataModule) -> None:
             "Environments of several agents can only step together. Set data.env.lockstep to true "
             "and data.env.cluster to null; data.env.workers still steps them side by side."
         )
-    if data.agents.policies != "shared":
-        raise UsageError(
-            f"data.agents.policies={data.agents.policies!r} is not possible. Remove it."
-        )
+    needing_one = {
+        "data.dataset": data.logged,
+        "data.held_out": data.held_out,
+        needs.name: needs.joint,
+    }
+    for what, is_used in needing_one.items():
+        if is_used and data.spaces.agents.policies:
+            raise UsageError(
+                f"{what} needs one policy for all agents, and data.agents.policies="
+                f"{data.agents.policies!r} gives several. Set it to shared."
+            )
 
 
 def _check_buffer(needs: Needs, buffer: Buffer) -> None:

@@ -11,7 +11,7 @@ from lightning_rl.envs.records import Episode, View
 from lightning_rl.envs.side_by_side import SideBySide
 from lightning_rl.training.actor import Player
 from lightning_rl.training.agents.contestants import seats_of
-from lightning_rl.training.agents.games import learning_seats, play_games, scored, usual_cast
+from lightning_rl.training.agents.games import Seating, learning_seats, scored, usual_cast
 from lightning_rl.training.learner import Learner
 
 
@@ -26,15 +26,15 @@ def play(
     workers: SideBySide | None = None,
 ) -> list[Episode]:
     assert learner.spaces is not None
-    if learner.spaces.agents is not None:
-        seats, cast = seats_of(learner), partial(usual_cast, learner, deterministic=deterministic)
-        games = play_games(env, seats, cast, seeds, cap, record=record)
-        return [scored(game, seats, learning_seats(learner)) for game in games]
+    seats = learner.spaces.agents and seats_of(learner)
 
     def new_player(seed: int) -> Callable[[View], np.ndarray]:
+        if seats is not None:
+            return Seating(seats, usual_cast(learner, seed, deterministic=deterministic))
         player = Player.of_game(learner, seed, deterministic=deterministic)
         return lambda view: player(view).action
 
-    if workers is not None:
-        return workers(env, new_player, seeds, cap)
-    return play_episodes(env, new_player, seeds, cap, record=record)
+    episodes = (workers or partial(play_episodes, record=record))(env, new_player, seeds, cap)
+    if seats is None:
+        return episodes
+    return [scored(episode, seats, learning_seats(learner)) for episode in episodes]

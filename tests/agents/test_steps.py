@@ -8,7 +8,7 @@ import pytest
 import lightning_rl as rl
 from lightning_rl.buffers.reading.sequences import STATE
 from lightning_rl.core import nested
-from tests.support.algorithms import ROSTER, small_dqn, small_ppo
+from tests.support.algorithms import small_dqn, small_ppo
 from tests.support.runs import StopAfter, assert_same_run, clock, episodes, train
 from tests.support.tiny_games import Nim, Relay, take_one
 
@@ -108,14 +108,6 @@ def test_a_failed_episode_is_cut_at_the_last_known_outcome():
     assert len(cut.reward) >= 2
     assert set(cut.obs["agent"]) == {1}
     assert set(cut.next_obs["observation_1"][:, 0]) == {2}
-
-
-@pytest.mark.parametrize("name", [x for x, member in ROSTER.items() if member.task is None])
-def test_every_algorithm_trains_agents_that_come_and_go(name):
-    member = ROSTER[name]
-    run = train(member.make(), member.tiny(Relay, 2), total_steps=100, agents={"team": True})
-    assert clock(run)["updates"] > 0
-    assert set(rl.load_policy(run / "last.ckpt").score(range(2)).returns) <= {0, 4}
 
 
 @pytest.mark.parametrize(

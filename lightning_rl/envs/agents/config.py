@@ -88,6 +88,14 @@ class AgentsConfig:
             return [frozenset([seat]) for seat in names]
         return [frozenset(seat for seat, x in names.items() if x == kind) for kind in kinds]
 
+    def policies_of(self, roster: Roster) -> tuple[str | None, ...]:
+        """Return `Roster.policies`."""
+        if self.policies == SHARED:
+            return ()
+        named = self.policies if isinstance(self.policies, dict) else {}
+        policies = tuple(None if x in self.fixed else named.get(x, x) for x in roster.names)
+        return policies if len(set(policies) - {None}) > 1 else ()
+
     def require_fit(self, roster: Roster | None) -> None:
         if roster is None:
             if self != AgentsConfig():
@@ -112,7 +120,8 @@ class AgentsConfig:
                 f"data.agents.pool_share={self.pool_share} needs two sides that learn, and only "
                 f"{learning[0]} does. Set it to 0, or take an agent out of data.agents.fixed."
             )
-        if mapped and (missing := [agent for agent in learning if agent not in mapped]):
+        missing = [agent for agent in learning if agent not in mapped]
+        if isinstance(self.policies, dict) and missing:
             raise UsageError(
                 f"data.agents.policies has no policy for {', '.join(missing)}. Name one, or put "
                 "that agent in data.agents.fixed."

@@ -1,7 +1,7 @@
 """Those who can play a seat: a learner's actor, random moves, or a function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import action_encoder, uniform_actions
 from lightning_rl.core.errors import RunError, UsageError, describe
 from lightning_rl.core.records import Actions
+from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.agents.config import RANDOM
@@ -62,6 +63,27 @@ class Acting(Contestant):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.actor.load_state_dict(state)
+
+
+class ByPolicy(Contestant):
+    """Separate policies, each of which plays its own agents."""
+
+    def __init__(self, seats: Seats, policies: Sequence[Contestant]) -> None:
+        self._numbers, self._policies = seats.roster.policy_numbers, policies
+
+    def __call__(self, turn: Turn) -> Actions:
+        numbers, chosen = np.resize(self._numbers, len(turn.moves)), None
+        for number in np.unique(numbers[turn.moves]).tolist():
+            own = tuple(self._policies[number](turn.of(rows := numbers == number)))
+            chosen = nested.with_rows(chosen, rows, nested.take_rows(own, rows)) if chosen else own
+        return Actions(*chosen or ())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"policies": [policy.state_dict() for policy in self._policies]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for policy, saved in zip(self._policies, state["policies"], strict=True):
+            policy.load_state_dict(saved)
 
 
 class RandomMoves(Contestant):
@@ -121,7 +143,12 @@ def seats_of(learner: Learner) -> Seats:
 
 def trained(learner: Learner, seed: int, *, deterministic: bool) -> Contestant:
     """Return the learner as it is served."""
-    return Acting(Player.of_game(learner, seed, deterministic=deterministic))
+    seeds = [seed, *(spawn_seed(seed, "policy", k) for k in range(len(learner.peers)))]
+    players = [
+        Acting(Player.of_game(policy, own, deterministic=deterministic))
+        for policy, own in zip(learner.policies, seeds, strict=True)
+    ]
+    return ByPolicy(seats_of(learner), players) if learner.peers else players[0]
 
 
 def fixed_player(learner: Learner, player: Any, seed: int) -> Contestant:

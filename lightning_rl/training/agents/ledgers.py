@@ -14,7 +14,6 @@ from lightning_rl.envs.agents.seats import (
     STATUS,
     TERMINATED,
     TRUNCATED,
-    WAITS,
     Seats,
     Turn,
 )
@@ -128,7 +127,7 @@ class JointLedger(Ledger):
         if actions is None:
             return None
         count, after = self._seats.count, self._seats.turn(tick.next_obs)
-        goes_on = after.moves | np.isin(tick.next_obs[STATUS].ravel(), (WAITS, TRUNCATED))
+        goes_on = after.moves | (tick.next_obs[STATUS].ravel() == TRUNCATED)
         return Steps(
             obs=turn.view.obs,
             action=actions.action,

@@ -201,10 +201,12 @@ class Collector(pl.Callback):
         learns = self._report(is_ready=self._dataset.can_draw()) and self._pace.is_warm
         for observer in self._observers:
             observer.end_round(learns=learns)
+        policies = self._learner.policies
         if learns:
             with self._dataset.stopwatch.timing("updating"):
-                self._clock.owe_updates(self._learner.start_learning(rounds))
-        self._learner.after_collect()
+                self._clock.owe_updates(max([x.start_learning(rounds) for x in policies]))
+        for policy in policies:
+            policy.after_collect()
         self.rank_state.is_in_mid_round = False
 
     def _collect(self, quota: Quota) -> None:

@@ -1,5 +1,6 @@
 """The source whose environments each hold several agents."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from time import perf_counter
@@ -15,7 +16,7 @@ from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.envs.records import EnvFailure, Episode, Tick
 from lightning_rl.training.actor import Actor
 from lightning_rl.training.agents.casting import Casting
-from lightning_rl.training.agents.contestants import Acting, Contestant
+from lightning_rl.training.agents.contestants import Acting, ByPolicy, Contestant
 from lightning_rl.training.agents.games import scored
 from lightning_rl.training.agents.ledgers import JointLedger, Ledger, Played
 from lightning_rl.training.agents.pool import Pool
@@ -25,7 +26,7 @@ from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.listener import EpisodeEnd
 from lightning_rl.training.pace import Quota
 
-_MOST_EPISODES_WITHOUT_A_STEP = 10_000
+_LONGEST_WAIT = 100_000
 
 
 def casting_of(trainer: pl.Trainer) -> Casting:
@@ -37,7 +38,8 @@ def casting_of(trainer: pl.Trainer) -> Casting:
 class Tables(Lockstep):
     """Steps all tables together. Each agent that the learner plays at one of them is a stream.
 
-    A step counts once its outcome is known, so a piece takes as many ticks as its steps need.
+    A step counts once its outcome is known, so a piece takes as many ticks as its steps need. It
+    has at least one step of each policy.
     """
 
     def __init__(self, trainer: pl.Trainer) -> None:
@@ -48,6 +50,12 @@ class Tables(Lockstep):
         self._is_joint = is_joint = learner.needs().joint
         self._ledger = JointLedger(*shape) if is_joint else Ledger(*shape, team=learner.agents.team)
         self._completed: list[Steps] = []
+        self._numbers = np.tile(self._seats.roster.policy_numbers, self._env.num_envs)
+        # The policies that have no step among those.
+        self._waiting = set(self._numbers.tolist())
+        self._peers = [Acting(Actor(peer)) for peer in learner.peers]
+        for number, peer in enumerate(learner.peers):
+            peer.rng = np.random.default_rng(spawn_seed(self._seeds[0], "policy", number))
         # By the name of their player, flags of the rows that it plays now.
         self._rows: dict[str | None, np.ndarray] = {}
 
@@ -57,8 +65,9 @@ class Tables(Lockstep):
         self._recast(range(self._env.num_envs))
 
     def collect(self, actor: Actor, quota: Quota) -> Steps:
-        ranks, own, wanted = self._ranks, Acting(actor), quota.ticks * self._env.num_envs
-        goal, episodes = self._clock.steps + wanted * ranks.size, len(self.ended)
+        ranks, wanted = self._ranks, quota.ticks * self._env.num_envs
+        goal, ticks = self._clock.steps + wanted * ranks.size, itertools.count(1)
+        own = ByPolicy(self._seats, [Acting(actor), *self._peers]) if self._peers else Acting(actor)
         self.casting.before_collect()
         while True:
             played = self._play(own)
@@ -70,12 +79,14 @@ class Tables(Lockstep):
             if self._counts_episodes:
                 quota.episodes -= ranks.total(len(played.tick.episodes))
             is_full = self._clock.steps >= goal or quota.episodes <= 0
-            if is_full and not ranks.any(not self._has_steps()):
+            if is_full and not ranks.any(bool(self._waiting)):
                 return self._take_steps()
-            if len(self.ended) - episodes > _MOST_EPISODES_WITHOUT_A_STEP + wanted:
+            if next(ticks) > _LONGEST_WAIT and self._waiting:
+                names, number = self._seats.names, min(self._waiting)
                 raise RunError(
-                    f"A learning agent has had no turn in {_MOST_EPISODES_WITHOUT_A_STEP:,} "
-                    "episodes. Check data.agents, and the environment's possible_agents."
+                    f"The policy of {names[self._seats.roster.policy_numbers.index(number)]} has "
+                    f"had no step in {_LONGEST_WAIT:,} turns of the environment, so it cannot "
+                    "learn. Give it an agent that takes part, by data.agents.policies and fixed."
                 )
 
     def salvage(self) -> Steps | None:
@@ -83,6 +94,7 @@ class Tables(Lockstep):
 
     def state_dict(self, *, after_failure: bool) -> dict[str, Any]:
         own = {"ledger": self._ledger.state_dict(), "casting": self.casting.state_dict()}
+        own["peers"] = {str(k): peer.state_dict() for k, peer in enumerate(self._peers)}
         return super().state_dict(after_failure=after_failure) | own
 
     def load_state_dict(self, state: Mapping[str, Any]) -> list[str]:
@@ -90,6 +102,8 @@ class Tables(Lockstep):
             self._ledger.load_state_dict(state["ledger"])
             self.casting.load_state_dict(state["casting"])
             self._recast([])
+            for k, peer in enumerate(self._peers):
+                peer.load_state_dict(state["peers"][str(k)])
         return super().load_state_dict(state)
 
     def _play(self, own: Contestant) -> Played:
@@ -113,13 +127,13 @@ class Tables(Lockstep):
         if (steps := self._ledger.enter(played)) is None:
             return 0
         self._completed.append(steps)
-        return len(steps.stream) if steps.valid is None else int(np.count_nonzero(steps.valid))
-
-    def _has_steps(self) -> bool:
-        return any(x.valid is None or x.valid.any() for x in self._completed)
+        streams = steps.stream if steps.valid is None else steps.stream[steps.valid]
+        self._waiting.difference_update(self._numbers[streams].tolist())
+        return len(streams)
 
     def _take_steps(self) -> Steps:
         pieces, self._completed = self._completed, []
+        self._waiting = set(self._numbers.tolist())
         steps = Steps(**nested.join(list(map(vars, pieces)), np.concatenate))
         steps.reward = as_learned(self._learner, steps.reward, None)
         return steps

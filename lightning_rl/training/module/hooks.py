@@ -1,7 +1,6 @@
 """Lightning's hooks, by which a Trainer sets a learner up, trains it and scores it."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,12 @@ from pytorch_lightning.trainer.states import TrainerFn
 from torchmetrics import Metric
 
 from lightning_rl.core.errors import describe, notices
+from lightning_rl.core.records import Batch
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.settings.checks import AUTO
 from lightning_rl.system import ram
 from lightning_rl.training import compatibility
+from lightning_rl.training.agents import separate
 from lightning_rl.training.collecting.collector import Collector
 from lightning_rl.training.context import callbacks_of, data_of, timing
 from lightning_rl.training.dataset import ExperienceDataset
@@ -31,12 +32,17 @@ from lightning_rl.training.reporting.evaluator import log_score, score_episodes
 from lightning_rl.training.reporting.log import log_charts, log_config
 from lightning_rl.training.run_config import config_of
 from lightning_rl.training.update.item import Item
+from lightning_rl.training.update.losses import LossSpec
 from lightning_rl.training.update.updater import Updater
+
+_OF_A_RUN = ("_updater", "_run_losses", "run_plan")
 
 
 class LightningHooks(Averaged):
     _compile: bool | str
     _updater: Updater | None = None
+    # Those of all its policies.
+    _run_losses: dict[str, LossSpec]
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,7 +51,7 @@ class LightningHooks(Averaged):
     def __getstate__(self) -> dict[str, Any]:
         """A copy belongs to no run, whose Trainer and replay it would otherwise copy too."""
         state = super().__getstate__()
-        return {name: x for name, x in state.items() if name not in ("_updater", "run_plan")}
+        return {name: x for name, x in state.items() if name not in _OF_A_RUN}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == internals.HOOK_NAME:  # `nn.Module` is slow to do it.
@@ -103,17 +109,18 @@ class LightningHooks(Averaged):
         self.loss_specs = self.losses()
         self.run_plan = plan = make_plan(needs, self.loss_specs, data, Ranks(trainer))
         plan.buffer.attach(plan.buffer_needs)
+        self._run_losses = separate.share_run(self, plan)
         data.dataset = ExperienceDataset(
             plan.buffer,
             self.clock,
-            self.loss_specs.values(),
+            self._run_losses.values(),
             batch_size=data.batch_size,
             max_updates=plan.updates_per_item,
             max_items=plan.most_items,
         )
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        return [spec.optimizer.build(spec.parameters) for spec in self.loss_specs.values()]
+        return [spec.optimizer.build(spec.parameters) for spec in self._run_losses.values()]
 
     def on_fit_start(self) -> None:
         if self._compile == AUTO:
@@ -127,16 +134,27 @@ class LightningHooks(Averaged):
             log_charts(self.trainer)
         if self.trainer.enable_autolog_hparams and self.trainer.is_global_zero:
             log_config(self.trainer, config_of(self.trainer))
+        owners = {
+            x.sampler: separate.owner_of(self, x.sampler)[0] for x in self._run_losses.values()
+        }
         self._updater = Updater(
             self.trainer,
-            self.loss_specs,
-            self.after_update,
+            self._run_losses,
+            self._after_update_of_all if self.peers else self.after_update,
             batch_size=data_of(self.trainer).batch_size,
             compiled=self.compiled,
             on_failure=self._go_on_uncompiled if self._compile == AUTO else None,
-            memories=self.memories,
-            prepare=partial(prepare, self),
+            memories={name: x.memories for name, x in owners.items() if x.memories is not None},
+            prepare=self._prepared,
         )
+
+    def _after_update_of_all(self) -> None:
+        for policy in self.policies:
+            policy.after_update()
+
+    def _prepared(self, batch: Batch, sampler: str) -> Batch:
+        policy, own = separate.owner_of(self, sampler)
+        return prepare(policy, batch, own)
 
     def _go_on_uncompiled(self, failure: Exception) -> None:
         if self.compiled:
@@ -154,13 +172,16 @@ class LightningHooks(Averaged):
         if not item.updates:
             return None
         assert self._updater is not None
-        due = [name for name, spec in self.loss_specs.items() if spec.is_due(self.clock)]
+        due = [name for name, spec in self._run_losses.items() if spec.is_due(self.clock)]
         with timing(self.trainer, "updating"), self._updater.best_library():
             with torch.no_grad():
                 for sampler, batch in item.batches.items():
-                    item.batches[sampler] = prepare(self, batch, sampler)
+                    item.batches[sampler] = self._prepared(batch, sampler)
             means = self._updater.learn(item, self.clock, due)
             self.update_average(item.updates)
+        if self.peers:
+            parts = separate.finish_item(self, means, item.updates).items()
+            return separate.logged_together({k: self._means_in_game_units(x) for k, x in parts})
         self.after_item(means, item.updates)
         return self._means_in_game_units(means) | held_out_losses(self, due, item.updates)
 

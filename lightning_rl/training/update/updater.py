@@ -38,8 +38,8 @@ _Names = tuple[str, ...]
 class Updater:
     """Makes the updates of an item. In each update, every loss takes one step, in order.
 
-    Outside of updates the module is in evaluation mode, for acting and for targets. With
-    `memories`, `prepare` readies each replayed minibatch for its sampler, once it is unrolled.
+    Outside of updates the module is in evaluation mode, for acting and for targets. Where a
+    sampler has `memories`, `prepare` readies each of its minibatches, once that is unrolled.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Updater:
         batch_size: int,
         compiled: bool,
         on_failure: OnFailure = None,
-        memories: Memories | None,
+        memories: Mapping[str, Memories],
         prepare: Callable[[Batch, str], Batch],
     ) -> None:
         self._memories, self._prepare = memories, prepare
@@ -73,7 +73,7 @@ class Updater:
                 Stepper(optimizer),
                 self._autocast,
                 self._hooks,
-                memories.places_of(spec.parameters) if memories else (),
+                memories[spec.sampler].places_of(spec.parameters) if memories else (),
             )
             for (name, spec), optimizer in zip(losses.items(), trainer.optimizers, strict=True)
         }
@@ -84,7 +84,7 @@ class Updater:
         self._unroll = 0
         self._runners: dict[tuple[_Names, int], Callable[..., dict[str, Record]]] = {}
         self._period = math.lcm(*[spec.every for spec in losses.values()])
-        if compiled and self._ranks.size == 1 and self._scaler is None and memories is None:
+        if compiled and self._ranks.size == 1 and self._scaler is None and not memories:
             sizes = [p.numel() for spec in losses.values() for p in spec.parameters]
             is_small = sum(sizes) <= _MOST_WEIGHTS and len(sizes) <= _MOST_TENSORS
             self._unroll = _UNROLLED_UPDATES if is_small else 1
@@ -160,7 +160,7 @@ class Updater:
             step = self._steps[name]
             scale = scaler and scaler.scale(torch.ones((), device=self._ranks.device))
             sampler = step.spec.sampler
-            if self._memories is None:
+            if not self._memories:
                 records[name], gradients = step.gradients(fields[sampler], scale)
             else:
                 if sampler not in unrolled or unrolled[sampler].trained.intersection(step.places):
@@ -182,9 +182,9 @@ class Updater:
         return records
 
     def _unrolled(self, batch: Batch, sampler: str) -> Unrolled:
-        assert self._memories is not None
+        memories = self._memories[sampler]
         with self._autocast():
-            return Unrolled(self._memories, batch, lambda steps: self._prepare(steps, sampler))
+            return Unrolled(memories, batch, lambda steps: self._prepare(steps, sampler))
 
     def _autocast(self, *, enabled: bool = True) -> AbstractContextManager[Any]:
         if self._dtype is None:
