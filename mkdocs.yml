@@ -52,6 +52,8 @@ nav:
       - goals.md
       - logged-data.md
       - tables.md
+      - limits.md
+      - estimates.md
       - plant.md
       - agents.md
       - fighting-games.md

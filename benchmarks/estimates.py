@@ -7,6 +7,7 @@ The policies are rules, so that their quality is spread out and the same at ever
 
 import argparse
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -33,8 +34,9 @@ def estimated(rule: Rule, arrays: Any, spaces: Any, gamma: float, **limits: floa
     logs, spaces = Logs(arrays), Spaces(spaces.observation_space, spaces.action_space)
     logs.signals = tuple(limits)
     episodes = Episodes.sample_of(logs.read(spaces), spaces, None, THOROUGH.steps)
+    is_fixed = np.array_equal(rule(episodes.steps.obs), rule(episodes.steps.obs))
     return estimate(
-        episodes, lambda obs, _: rule(obs), gamma=gamma, limits=limits, deterministic=False
+        episodes, lambda obs, _: rule(obs), gamma=gamma, limits=limits, deterministic=is_fixed
     )
 
 
@@ -127,15 +129,13 @@ def tank(seeds: list[int]) -> None:
 
 
 def _show(title: str, rows: dict[str, tuple[float, Estimate]]) -> None:
-    ranked = [x.value for _, x in sorted((x for k, x in rows.items() if k != "runaway"), key=_true)]
+    names = sorted(rows.keys() - {"runaway"}, key=lambda name: rows[name][0])
+    ranked = [rows[name][1].value for name in names]
     is_ordered = None not in ranked and ranked == sorted(ranked)
     print(f"{title}: {'in' if is_ordered else 'NOT in'} the true order")
     for name, (true, x) in rows.items():
         print(f"  {name}: true {true:.4g}, {x.in_words()}; {x.verdict}, {x.coverage:.1%} covered")
-
-
-def _true(row: tuple[float, Estimate]) -> float:
-    return row[0]
+    sys.stdout.flush()
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ class SpeedLimit(gym.Wrapper):
 
 # The config, the environment, the limit and the steps.
 TASKS = {
-    "motor_ppo": ("ppo", rl.EnvConfig(Motor), {"wear": 2}, 60_000),
+    "motor_ppo": ("ppo", rl.EnvConfig(Motor), {"wear": 2}, 20_000),
     "motor_sac": ("sac", rl.EnvConfig(Motor, kwargs={"continuous": True}), {"wear": 2}, 10_000),
     "hopper": ("ppo", rl.EnvConfig("Hopper-v5", wrappers=[SpeedLimit]), {"cost": 25}, 2_000_000),
 }

@@ -1,6 +1,9 @@
 """`model.limits`: costs on their way from `info` to the losses, and what a run keeps."""
 
+import json
+import sys
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -13,10 +16,11 @@ from benchmarks.motor import Motor, exact_score, logs_of
 from lightning_rl.envs.playing import Score
 from lightning_rl.envs.records import Episode
 from lightning_rl.networks.multipliers import Multipliers
-from lightning_rl.training.reporting.limits import score_within_limits
+from lightning_rl.training.reporting.scoring.limits import score_within_limits
 from tests.support import runs
 from tests.support.algorithms import small_ppo, small_sac
 from tests.support.features import small_iql
+from tests.support.limited import LIMITED, train_limited
 
 WEAR = {"wear": 2}
 
@@ -227,3 +231,28 @@ def test_a_recording_has_the_costs():
     run = runs.train(small_ppo(limits={"cost": 20}), Toll, total_steps=16)
     assert rl.load_policy(run / "last.ckpt").record("a.npz", [0]).details["cost"] == 10
     assert np.load("a.npz")["cost"].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", LIMITED)
+def test_a_stopped_run_continues_as_the_same_run(name):
+    train_limited(name, "stopped", runs.StopAfter(6))
+    runs.assert_same_run(train_limited(name, "straight"), train_limited(name, "stopped"))
+    assert runs.checkpoint("stopped")["state_dict"]["multipliers.values"] > 0
+
+
+@runs.traced
+def test_compiled_updates_follow_the_multipliers():
+    eager, compiled = (
+        runs.checkpoint(train_limited("sac", str(x), compile=x, optimizer="sgd"))["state_dict"]
+        for x in (False, True)
+    )
+    torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_two_ranks_agree_and_resume_exactly():
+    runs.run_program("-m", "tests.support.limited", program=[sys.executable])
+    for name in ("ppo", "iql"):
+        runs.assert_same_run(f"{name}/straight", f"{name}/stopped")
+        first, second = (json.loads(Path(f"{name}/rank{k}.json").read_text()) for k in (0, 1))
+        assert first["weights"] == second["weights"]

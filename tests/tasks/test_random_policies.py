@@ -11,7 +11,7 @@ import lightning_rl as rl
 from lightning_rl.cli.main import main
 from lightning_rl.envs.playing import Score
 from lightning_rl.envs.records import Episode
-from lightning_rl.training.reporting.draws import draws_if_better
+from lightning_rl.training.reporting.scoring.draws import draws_if_better
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn, small_ppo, small_sac
 from tests.support.features import logged, small_cloning

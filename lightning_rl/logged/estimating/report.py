@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_rl.core.errors import UsageError
 from lightning_rl.envs.reading.readers import column_name
-from lightning_rl.media.intervals import Panel, intervals
+from lightning_rl.media.figures import Panel, intervals
 from lightning_rl.media.pictures import encode
 from lightning_rl.system.files import require_new, write_output
 

@@ -6,8 +6,8 @@ from lightning_rl.envs.building.optional_packages import BSUITE_SETTING
 from lightning_rl.training.context import callbacks_of, data_of, learner_of
 from lightning_rl.training.reporting.advice import Advice
 from lightning_rl.training.reporting.bsuite_results import BsuiteResults
-from lightning_rl.training.reporting.limits import LimitReport
 from lightning_rl.training.reporting.monitors import Monitors
+from lightning_rl.training.reporting.scoring.limits import LimitReport
 from lightning_rl.training.reporting.training_log import TrainingLog
 from lightning_rl.training.saving.run_folder import RunFolder
 

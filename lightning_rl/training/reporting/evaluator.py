@@ -32,7 +32,6 @@ from lightning_rl.training.learner import Learner
 from lightning_rl.training.listener import Listener
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.camera import Camera
-from lightning_rl.training.reporting.estimating import Estimating
 from lightning_rl.training.reporting.log import log_metrics, log_pictures
 from lightning_rl.training.reporting.metrics import (
     InterquartileMean,
@@ -42,8 +41,9 @@ from lightning_rl.training.reporting.metrics import (
     built_metrics,
     measured,
 )
-from lightning_rl.training.reporting.rivals import Rivals
-from lightning_rl.training.reporting.scorer import Playing, Scorer, apart
+from lightning_rl.training.reporting.scoring.estimating import Estimating
+from lightning_rl.training.reporting.scoring.rivals import Rivals
+from lightning_rl.training.reporting.scoring.scorer import Playing, Scorer, apart
 
 # Where a checkpoint has the `merit` of its latest evaluation, if that was an estimate or a rating.
 MERIT_KEY = "estimated_merit"

@@ -17,7 +17,7 @@ from lightning_rl.training.agents.contestants import fixed_player, trained
 from lightning_rl.training.agents.pool import Pool
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.reporting.scorer import Scorer, apart
+from lightning_rl.training.reporting.scoring.scorer import Scorer, apart
 
 _NOW = "now"
 

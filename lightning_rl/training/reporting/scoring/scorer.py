@@ -18,8 +18,8 @@ from lightning_rl.training.context import data_of
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.playing import play
 from lightning_rl.training.ranks import Ranks
-from lightning_rl.training.reporting.draws import draws_if_better
-from lightning_rl.training.reporting.limits import score_within_limits
+from lightning_rl.training.reporting.scoring.draws import draws_if_better
+from lightning_rl.training.reporting.scoring.limits import score_within_limits
 
 
 class Scorer(ABC):

@@ -10,7 +10,7 @@ from lightning_rl.training.actor import acting_function
 from lightning_rl.training.learner import Learner
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.reporting.log import log_metrics
-from lightning_rl.training.reporting.scorer import Scorer, apart
+from lightning_rl.training.reporting.scoring.scorer import Scorer, apart
 
 _ERRORS_PER_INTERVAL = 4
 

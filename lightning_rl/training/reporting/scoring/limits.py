@@ -11,7 +11,7 @@ from lightning_rl.envs.playing import Score
 from lightning_rl.runs.checkpoint_file import BEST, LAST
 from lightning_rl.training.context import callbacks_of, clock_of, learner_of
 from lightning_rl.training.listener import Listener
-from lightning_rl.training.reporting.draws import Play
+from lightning_rl.training.reporting.scoring.draws import Play
 from lightning_rl.training.saving.run_folder import RunFolder
 
 # Ten episodes say little about a mean cost, so short ones are played until there are this many.
