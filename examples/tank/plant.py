@@ -1,6 +1,6 @@
 """A steam-heated tank, and the log that its historian would keep.
 
-    python -m examples.tank.plant tank.csv
+    python -m examples.tank.plant tank.csv [FIRST_BATCH]
 
 Hotter product sells for more, but a minute above 80 °C counts as `overheat`.
 """
@@ -69,4 +69,5 @@ def write_log(path, seeds=range(200), controllers=operator):
 
 
 if __name__ == "__main__":
-    write_log(sys.argv[1])
+    first = int(sys.argv[2]) if sys.argv[2:] else 0
+    write_log(sys.argv[1], range(first, first + 200))

@@ -20,7 +20,6 @@ from lightning_rl.logged.npz import read_npz
 from lightning_rl.logged.tables.paths import looks_like_table
 from lightning_rl.logged.tables.schema import Schema
 from lightning_rl.logged.tables.source import TableLogs
-from lightning_rl.settings.recording import as_setting
 
 # What a run's settings say of arrays that were given from Python.
 _ARRAYS = "(arrays)"
@@ -47,11 +46,12 @@ class Logs:
             )
         self._arrays = None if is_named else given
         self.name = os.fspath(given) if is_named else _ARRAYS
-        path, self.columns = Path(self.name).expanduser(), as_setting(columns)
+        path = Path(self.name).expanduser()
         self.table: TableLogs | None = None
         if is_frame or columns is not None or looks_like_table(path):
             source = self._arrays if self.name == _ARRAYS else path
             self.table = TableLogs(source, columns, like)
+        self.columns = None if self.table is None else self.table.given_settings
         # The names of further columns or arrays, which `read` gives as the extra field SIGNALS.
         self.signals: tuple[str, ...] = ()
         self._fingerprint: str | None = None

@@ -47,6 +47,7 @@ class RankReport(pl.Callback):
     def on_train_end(self, trainer, module):
         buffer = trainer.datamodule.buffer
         weights = b"".join(x.numpy().tobytes() for x in module.state_dict().values())
+        weights += repr(module.seen_ranges.to_plain()).encode()  # Ranks agree on these too.
         report = {
             "weights": hashlib.sha256(weights).hexdigest(),
             "experience": str([buffer[x].obs for x in range(min(len(buffer), 16))]),

@@ -186,6 +186,11 @@ def test_a_skipped_row_cuts_its_episode(cell, rewards, cuts):
     assert "1 row(s) with a missing value" in logs.table.account
 
 
+def test_names_may_come_as_pandas_gives_them():
+    logs, _ = read(frame(), observations=frame().columns[2:4], categories=np.array(["mode"]))
+    assert logs.table.given_settings["observations"] == ["level [l]", "mode"]
+
+
 def test_a_cost_may_be_true_or_false():
     table = frame().assign(wear=lambda x: x.wear > 1)
     assert read(table)[1].extras[SIGNALS].ravel().tolist() == [0, 0, 1, 1, 1]

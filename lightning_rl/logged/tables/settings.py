@@ -44,8 +44,9 @@ class TableSettings:
         if not isinstance(given, Mapping):
             raise UsageError(f"{KEY}={given!r} is not allowed. Give keys with values.")
         checks.known_keys(f"{KEY}.", given, [x.name for x in fields(cls)])
-        if lacking := [key for key in _REQUIRED if given.get(key) in (None, [])]:
-            raise UsageError(f"{KEY}.{lacking[0]} is not set. Name its column of the table.")
+        for key in _REQUIRED:
+            if given.get(key) is None or not _names(key, given[key]):
+                raise UsageError(f"{KEY}.{key} is not set. Name its column of the table.")
         settings = cls(**{key: x for key, x in given.items() if x is not None})
         settings._check_names()
         settings._check_form()
@@ -71,10 +72,8 @@ class TableSettings:
                 "observation is known before the action, and the reward only after it."
             )
         listed = self.categories if isinstance(self.categories, Mapping) else {}
-        self.categories = {
-            name: _labels(name, listed.get(name))
-            for name in _names("categories", list(listed) or self.categories or [])
-        }
+        names = _names("categories", list(listed) if listed is self.categories else self.categories)
+        self.categories = {name: _labels(name, listed.get(name)) for name in names}
         for name in self.categories.keys() - set(inputs):
             raise UsageError(
                 f"{KEY}.categories names {name!r}, which is neither an observation nor an action. "

@@ -26,6 +26,7 @@ class TableLogs:
     """`given` is a path or a DataFrame. A table that is `like` a policy's is read as that was.
 
     Attributes:
+        given_settings: those of `columns`, as a config can hold them.
         schema, account: its layout in the spaces, and what was inferred, once it has been read.
     """
 
@@ -38,6 +39,7 @@ class TableLogs:
                 f"{KEY}.actions and {KEY}.reward, and if it has them {KEY}.time and {KEY}.episode."
             )
         self._given, self._like, self.settings = given, like, TableSettings.checked(columns)
+        self.given_settings = {key: x for key, x in asdict(self.settings).items() if key in columns}
         self.schema: Schema | None = None
         self.account = ""
         self._has_env = True
