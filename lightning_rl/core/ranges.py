@@ -114,4 +114,4 @@ def familiar_ends(leaf: Leaf, seen: SeenRanges | None) -> np.ndarray:
         high = low + np.reshape(discrete_counts(space), low.shape) - 1
         low, high = low.min(axis=0), high.max(axis=0)
     margin = _MARGIN * (high - low) + _ROUNDING * np.abs(high) if isinstance(space, Box) else 0
-    return np.clip([low - margin, high + margin], -_LARGEST, _LARGEST).astype(np.float32)
+    return np.array(np.clip([low - margin, high + margin], -_LARGEST, _LARGEST), np.float32)

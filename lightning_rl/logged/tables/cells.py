@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 import pyarrow as pa
@@ -64,7 +64,7 @@ class Cells:
         self.array = pa.chunked_array([chunk for x in parts for chunk in x.chunks], parts[0].type)
         self.is_numeric = _is_numeric(self.array.type)
 
-    def refusal(self, row: int, why: str) -> UsageError:
+    def refusal(self, row: SupportsInt, why: str) -> UsageError:
         value = self.array[int(row)].as_py()
         shown = "is empty" if value is None or not str(value).strip() else f"is {value!r:.60}"
         return UsageError(f"In {self._place(int(row))}, {self.name!r} {shown}{why}")
@@ -164,7 +164,7 @@ class Cells:
         keys = [label_key(x.replace(",", ".")) for x in self.texts.to_pylist()]
         if (is_odd := np.array([x not in _FLAGS and x not in MISSING for x in keys])).any():
             raise self.refusal(self.first_row(is_odd), ". Give 0 or 1, or true or false.")
-        return np.array([_FLAGS.get(x, np.nan) for x in keys], np.float32)[self.codes]
+        return self._by_row([_FLAGS.get(x, np.nan) for x in keys], np.float32)
 
     def labels(
         self, known: Sequence[Label] | None, *, is_declared: bool
@@ -183,14 +183,17 @@ class Cells:
         places = {label_key(label): k for k, label in enumerate(known)}
         if (is_new := np.array([x not in places and x not in MISSING for x in keys])).any():
             raise self.refusal(self.first_row(is_new), f", which is none of {list(known)}.")
-        return list(known), np.array([places.get(x, np.nan) for x in keys], np.float32)[self.codes]
+        return list(known), self._by_row([places.get(x, np.nan) for x in keys], np.float32)
 
     def ranks(self) -> np.ndarray:
         """Return each row's place among the sorted, different cells, or -1 for an empty one."""
         labels = [as_label(x) for x in self.texts.to_pylist()]
         ordered = sorted(set(labels) - {"", "nan"}, key=_label_order)
         places = {label: k for k, label in enumerate(ordered)}
-        return np.array([places.get(x, -1) for x in labels], np.int32)[self.codes]
+        return self._by_row([places.get(x, -1) for x in labels], np.int32)
+
+    def _by_row(self, of_texts: Sequence[float], dtype: Any) -> np.ndarray:
+        return np.asarray(np.array(of_texts, dtype)[self.codes])
 
 
 def _label_order(label: Label) -> tuple[Any, ...]:

@@ -136,8 +136,8 @@ def _in_space(series: Series, column: Column, rows: np.ndarray) -> np.ndarray:
     values: np.ndarray = series.values[rows]
     if series.labels is not None:
         labels = column.labels or [False, True]
-        places = np.array([labels.index(x) for x in series.labels], np.float32) + column.start
-        return places[values.astype(np.int32)]
+        of_labels = np.array([labels.index(x) + column.start for x in series.labels], np.float32)
+        return np.asarray(of_labels[values.astype(np.int32)])
     if column.labels is None:
         return values
     codes = np.array(column.labels)
