@@ -17,7 +17,7 @@ def estimate_from(module: Algorithm, given: Any, columns: Any, *, deterministic:
     """Read the logs as the policy's own run would have, and estimate what it would earn there."""
     spaces, env = module.spaces, module.env_settings or {}
     assert spaces is not None
-    logs = Logs(given, columns, like=module.table)
+    logs = Logs(given, columns, like=module.table_schema)
     logs.signals = tuple(module.limits)
     obeys = env.get("find_masks") is not False
     steps = logs.read(

@@ -31,7 +31,7 @@ class Familiarity:
     def __init__(self, module: Algorithm) -> None:
         assert module.spaces is not None
         self._space = without_keys(module.spaces.observation, module.critic_keys)
-        self._leaves, self._table = leaves_of(self._space), module.table
+        self._leaves, self._table = leaves_of(self._space), module.table_schema
         # A copy, which is None before any step.
         self._seen = SeenRanges.from_plain(
             module.seen_ranges.to_plain() if module.seen_ranges else None

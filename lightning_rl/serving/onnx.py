@@ -136,10 +136,10 @@ def export_onnx(
 def _metadata(module: Algorithm, entries: list[dict[str, Any]]) -> dict[str, str]:
     """Return as JSON the observation's `entries`, and the actions' columns if a table gave them."""
     described = {"observations": entries}
-    if module.table is not None:
+    if module.table_schema is not None:
         described["actions"] = [
             {"output": ".".join(filter(None, (ACTION, x.leaf))), **x.described()}
-            for x in module.table.actions
+            for x in module.table_schema.actions
         ]
     return {key: json.dumps(x) for key, x in described.items()}
 

@@ -136,7 +136,7 @@ class Policy(Sb3Calls):
         self, row: Mapping[str, Any], *, deterministic: bool | None = None
     ) -> dict[str, Any]:
         """`act` for a policy that learned from a table, in that table's names, units and labels."""
-        if (table := self.module.table) is None:
+        if (table := self.module.table_schema) is None:
             raise UsageError(
                 "This policy did not learn from a table, so it has no columns. Use act."
             )
@@ -193,8 +193,8 @@ class Policy(Sb3Calls):
     @property
     def names(self) -> Names:
         """What the actions, objectives and observations are called, by its table or environment."""
-        if self.module.table is not None:
-            return self.module.table.names()
+        if self.module.table_schema is not None:
+            return self.module.table_schema.names()
         return names_of(self._env_config())
 
     def make_env(self, **kwargs: Any) -> Any:

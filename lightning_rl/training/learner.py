@@ -91,7 +91,7 @@ class Learner(pl.LightningModule, ABC):
     limits: Mapping[str, float] = {}
     # What it has been trained on: the observations' ranges, and a table's columns.
     seen_ranges: SeenRanges | None = None
-    table: Schema | None = None
+    table_schema: Schema | None = None
 
     def __init__(self) -> None:
         super().__init__()

@@ -130,9 +130,9 @@ def _keep_table(trainer: pl.Trainer) -> None:
     logs, learner = data_of(trainer).logged, learner_of(trainer)
     if logs is None or logs.table is None or logs.table.schema is None:
         return
-    if learner.table is not None:
-        learner.table.require_same(logs.table.schema)
-    learner.table = logs.table.schema
+    if learner.table_schema is not None:
+        learner.table_schema.require_same(logs.table.schema)
+    learner.table_schema = logs.table.schema
     if trainer.is_global_zero:
         say(f"{logs.name}: {logs.table.account}")
 

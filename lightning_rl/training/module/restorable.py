@@ -63,7 +63,7 @@ class Restorable(Learner):
             with self._made_again():
                 start = WarmStart(self, self.warm_start)
             data.policy_spaces = start.saved.spaces
-            self.seen_ranges, self.table = start.saved.seen_ranges, start.saved.table
+            self.seen_ranges, self.table_schema = start.saved.seen_ranges, start.saved.table
         self._start = start
         data.take_defaults(self.needs(), stored)
         if checkpoint is None:
@@ -91,7 +91,7 @@ class Restorable(Learner):
             action_masks=self.has_action_masks,
             deterministic=self.deterministic,
             seen_ranges=self.seen_ranges and self.seen_ranges.to_plain(),
-            table=self.table and self.table.to_plain(),
+            table=self.table_schema and self.table_schema.to_plain(),
             compiled=self.compiled,
             clock=dataclasses.asdict(self.clock),
         )
@@ -123,7 +123,7 @@ class Restorable(Learner):
         self._run_defaults = migrations.defaults_of(info, type(self))
         self.clock.restore(info["clock"], keep_budget=resumes)
         self.has_action_masks, self.deterministic = info["action_masks"], info["deterministic"]
-        self.seen_ranges, self.table = saved.seen_ranges, saved.table
+        self.seen_ranges, self.table_schema = saved.seen_ranges, saved.table
         self.build_for(saved.spaces)
         migrations.upgrade_weights(checkpoint, info["format_version"], self)
         saved.require_tensors(self, checkpoint["state_dict"])
