@@ -53,7 +53,7 @@ def keep_the_best_and_plot():
     often = {"every_steps": 1000}
     rl.train("td3", "LunarLanderContinuous-v3", 100_000, run_dir="td3", evaluation=often)
     episodes = np.genfromtxt("td3/episodes.csv", delimiter=",", names=True)
-    plt.plot(episodes["step"], episodes["return"])
+    plt.plot(episodes["step"], episodes["return_"])
     plt.show()
 
 

@@ -53,7 +53,7 @@ def train(
         >>> policy = rl.train("ppo", "CartPole-v1", steps=1024, lr=3e-4, num_envs=4)
         >>> score = policy.score(seeds=range(3))
     """
-    names = config if isinstance(config, list | tuple) else [config]
+    names: Sequence[Any] = config if isinstance(config, list | tuple) else [config]
     if not all(isinstance(name, str | os.PathLike) for name in names):
         raise UsageError(
             "rl.train starts from a config's name, as in rl.train('ppo', env, lr=3e-4). A model "

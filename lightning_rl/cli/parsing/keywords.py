@@ -71,7 +71,7 @@ def with_objects(data: Config, objects: Objects) -> Config:
 def _key_of(name: str, algorithm: str | type | None) -> str:
     if name == "callbacks":
         return "trainer.callbacks"
-    model = import_class("model.class_path", algorithm or Algorithm, Algorithm)  # type: ignore[type-abstract]
+    model = import_class("model.class_path", algorithm or Algorithm, Algorithm)
     owners = {"model": model, "data": RLDataModule, "data.env": EnvConfig}
     if keys := [f"{key}.{name}" for key, cls in owners.items() if name in init_parameters(cls)]:
         if len(keys) == 1:

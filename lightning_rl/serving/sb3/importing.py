@@ -63,7 +63,7 @@ def from_sb3(model: Any, env: Any = None, *, vec_normalize: Any = None) -> Polic
         saved = SavedModel(_written(model) if is_live else io.BytesIO(_zip_at(model).read_bytes()))
         notes = [] if vec_normalize is not None else _without_normalization(saved, wrappers)
         inputs = Inputs(saved, normalization, _channels_last(saved, config, wrappers))
-        conversion = Conversion(saved, inputs, normalization and normalization.returns)
+        conversion = Conversion(saved, inputs, normalization.returns if normalization else None)
     module = conversion.module
     module.env_settings = (config or EnvConfig(NO_ENV)).settings()
     if config is None:

@@ -57,22 +57,20 @@ def array_in(noted: Any) -> np.ndarray:
     """Return a number or an array, in any of the forms that NumPy has pickled them in."""
     if not isinstance(noted, Noted):
         return np.asarray(noted, type(noted) if type(noted) in (int, float) else float)
-    axes = None
+    shape: tuple[int, ...] = ()
+    order, axes = "C", []
     if noted.path.endswith(".scalar"):
-        (dtype, data), shape, order = noted.args, (), "C"
+        dtype, data = noted.args
     elif noted.path.endswith("._frombuffer"):
-        data, dtype, shape, order, axes = (*noted.args, None)[:5]
+        data, dtype, shape, order, *axes = noted.args
     else:
         _, shape, dtype, is_fortran, data = noted.state
         order = "F" if is_fortran else "C"
     if not re.fullmatch(r"[biuf]\d", dtype.args[0]):
         raise ValueError(f"it holds an array of {dtype.args[0]}")
     values = np.frombuffer(bytes(memoryview(data)), dtype.state[1] + dtype.args[0])
-    return (
-        values.reshape(shape, order="F" if order == "F" else "C")
-        .transpose(axes or range(len(shape)))
-        .copy()
-    )
+    array = values.reshape(shape, order="F" if order == "F" else "C")
+    return (array.transpose(*axes) if order == "K" else array).copy()
 
 
 def space_in(noted: Any) -> gym.Space[Any]:
