@@ -121,7 +121,8 @@ def _kernel(points: Tensor, anchors: Tensor, width: float) -> Tensor:
 
 def _spread_out(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     """Draw distinct points, each likelier the further it is from those before."""
-    chosen, gaps = [], np.ones(len(points))
+    chosen: list[int] = []
+    gaps = np.ones(len(points))
     nearest, columns = np.full(len(points), np.inf), points.numpy().T.copy()
     while len(chosen) < count and (sums := gaps.cumsum())[-1] > 0:
         chosen.append(row := int(sums.searchsorted(rng.random() * sums[-1], "right")))
