@@ -46,10 +46,8 @@ def share_run(first: Learner, plan: Plan) -> dict[str, LossSpec]:
     for number, (name, policy) in enumerate(_by_name(first).items()):
         policy.run_plan = replace(plan, buffer=plan.buffer.parts[number])
         for key, spec in policy.loss_specs.items():
-            function, sampler = (
-                _labelled(spec.function, name),
-                sampler_of_policy(number, spec.sampler),
-            )
+            function = _labelled(spec.function, name)
+            sampler = sampler_of_policy(number, spec.sampler)
             losses[f"{key}/{name}"] = replace(spec, function=function, sampler=sampler)
     return losses
 
