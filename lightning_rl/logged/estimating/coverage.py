@@ -38,18 +38,21 @@ def coverage_of(episodes: Episodes, act: Act, rng: np.random.Generator) -> float
     )
     left = episodes.horizons[chosen].clip(max=longest)
     obs, mask = nested.take_rows((steps.obs, steps.action_mask), episodes.firsts[chosen])
-    covered = []
+    # A walk takes no logged step twice, or it would repeat that step's noise as a steady push.
+    covered, is_used = [], np.zeros((len(left), len(states)), bool)
     while len(left):
         to_states = torch.cdist(_tensor(points.states(obs)), states) / state_reach
         to_actions = torch.cdist(_tensor(points.actions(act(obs, mask))), actions) / action_reach
         nearest = torch.maximum(to_states, to_actions).amin(dim=1).numpy()
         covered.append(np.interp(nearest, [1, _NEAR_MISS], [1, 0]))
         # Of logged steps that are equally near, any may follow.
-        ties = _tensor(0.05 * rng.random(to_states.shape, np.float32))
-        rows = (to_states.hypot(to_actions) + ties).numpy().argmin(axis=1)
+        ties = 0.05 * rng.random(is_used.shape, np.float32)
+        rows = np.where(is_used, np.inf, to_states.hypot(to_actions).numpy() + ties).argmin(axis=1)
+        is_used[np.arange(len(rows)), rows] = True
         obs = nested.join([obs, *nested.take_rows((steps.obs, steps.next_obs), rows)], _moved)
         mask, left = nested.take_rows(steps.next_action_mask, rows), left - 1
-        obs, mask, left = nested.take_rows((obs, mask, left), episodes.continues[rows] & (left > 0))
+        goes_on = episodes.continues[rows] & (left > 0)
+        obs, mask, left, is_used = nested.take_rows((obs, mask, left, is_used), goes_on)
     return float(np.concatenate(covered).mean())
 
 
