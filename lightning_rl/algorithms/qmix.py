@@ -41,7 +41,7 @@ class TeamQ(nn.Module):
     def forward(self, team: Tree) -> Tensor:
         """Return each agent's values [B, A, actions]."""
         q: Tensor = self.agent(nested.map_leaves(lambda x: x.flatten(0, 1), team[ROWS]))
-        return q.unflatten(0, team[ACTS].shape)
+        return q.reshape(*team[ACTS].shape, -1)
 
     def state_of(self, team: Tree) -> Tensor:
         return self.state_encoder.forward(nested.map_leaves(lambda x: x[:, 0], team[ROWS]))

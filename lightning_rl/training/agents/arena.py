@@ -37,7 +37,9 @@ class Duel:
 
     @property
     def margins(self) -> np.ndarray:
-        return np.subtract(*([x.total for x in side] for side in (self.episodes, self.replies)))
+        return np.array(
+            [x.total - y.total for x, y in zip(self.episodes, self.replies, strict=True)]
+        )
 
     @property
     def win_rate(self) -> float:
