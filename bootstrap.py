@@ -34,6 +34,7 @@ SIMULATORS = (
     "minatar",
     "mo",
     "multiagent",
+    "openspiel",
     "popgym",
     "robotics",
 )

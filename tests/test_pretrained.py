@@ -12,6 +12,7 @@ LISTED = dict(
     re.findall(r"^\| `(\w+\.ckpt)` \| (-?\d+) \|", (FOLDER / "README.md").read_text(), re.M)
 )
 PACKAGES = {"ppo_lunarlander.ckpt": "Box2D", "w_learning_mountaincar.ckpt": "mo_gymnasium"}
+PACKAGES["self_play_tictactoe.ckpt"] = "pettingzoo"
 
 
 def test_all_are_listed_and_small():

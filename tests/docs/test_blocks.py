@@ -49,6 +49,7 @@ CUTS = {
     "validate": FEW_EPISODES,
     "play": FEW_EPISODES,
     "record": ("--episodes=2",),
+    "match": ("--episodes=1",),
     "sweep": ("--seeds=1", "--jobs=1"),
     "tune": ("--trials=2", "--finalists=1", "--seeds=1", "--jobs=1"),
 }
@@ -193,6 +194,8 @@ def clone(monkeypatch):
     for name, text in READERS_FILES.items():
         Path(name).write_text(text)
     os.environ.update(READERS_VARIABLES, PYTHONPATH=str(ROOT), SDL_VIDEODRIVER="dummy")
+    # What the reader types in a game: each cell in turn, until one is free.
+    monkeypatch.setattr(sys, "stdin", StringIO("\n".join("123456789" * 3)))
     monkeypatch.setattr(sys, "path", [*sys.path, os.getcwd()])
     yield
     for path in Path().glob("*.py"):
