@@ -86,8 +86,10 @@ def names(key: str, value: Any) -> list[str]:
 def cluster(key: str, value: Any) -> str | None:
     """Require a Ray cluster's address, "local", or None for no cluster."""
     found = isinstance(value, str) and re.fullmatch(r"local|[\w.:\[\]-]+:(\d+)", value)
-    if value is None or (found and int(found[1] or 0) < 2**16):
-        return value
+    if value is None:
+        return None
+    if found and int(found[1] or 0) < 2**16:
+        return found[0]
     raise UsageError(f"{key}={value!r} is not allowed. Give local, or the cluster's HOST:PORT.")
 
 

@@ -20,6 +20,8 @@ from lightning_rl.core.errors import UsageError
 
 LOCAL = "local"
 _SECONDS_TO_CONNECT = 5
+# It spares the user a file at home. Ray reads it once, so a process's clusters must share it.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -62,7 +64,7 @@ def kept_private() -> Iterator[None]:
     its API server asks the clouds' metadata services where it is, even with statistics turned off.
     """
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    variables["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+    variables["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN") or _TOKEN
     with (
         patch.dict(os.environ, variables),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),

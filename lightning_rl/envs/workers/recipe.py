@@ -30,4 +30,4 @@ def follow_recipe(recipe: bytes) -> list[Any]:
     if spec is not None:
         load_extra(spec.id)  # Its own package would warn of finding the id taken.
         gym.registry.setdefault(spec.id, spec)
-    return arguments
+    return list(arguments)

@@ -125,7 +125,8 @@ class Crew:
         lost = [(row, Episode(**x)) for row, of in enumerate(self._streams) for x in of.lost]
         cut, episodes = [row for row, _ in lost], [(0, row, x) for row, x in lost]
         turns: list[Turn] = []
-        events, restarts = [], []
+        restarts: list[EnvFailure] = []
+        events = []
         for self._tick in range(order.ticks):
             if self.is_dismissed:
                 raise RunError("The run has ended.")

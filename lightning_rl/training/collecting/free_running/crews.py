@@ -9,7 +9,9 @@ from typing import Any, Protocol
 
 import torch
 
+from lightning_rl.core.errors import RunError
 from lightning_rl.envs.config import EnvConfig
+from lightning_rl.envs.records import EnvFailure
 from lightning_rl.envs.workers.process import WorkerProcess
 from lightning_rl.envs.workers.recipe import recipe_of
 from lightning_rl.training.collecting.free_running.crew import Crew, Share
@@ -70,7 +72,10 @@ class CrewsBeside:
         self._process.send(call, is_answered=False)
 
     def receive(self) -> list[Any]:
-        return list(self._process.receive())
+        try:
+            return list(self._process.receive())
+        except EnvFailure as death:
+            raise RunError(f"Acting for the environments has failed: {death}") from death
 
     def close(self) -> None:
         self._process.close()

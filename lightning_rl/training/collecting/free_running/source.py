@@ -1,7 +1,8 @@
 """The source whose copies each take their share of a round at their own pace."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain, pairwise
 from time import perf_counter
 from typing import Any
@@ -47,7 +48,8 @@ class FreeRunning(EnvSource):
         self._lead = 0 if self._learner.on_policy else 1
         # The fragments that are ordered: those that a save has waited for, and how many follow.
         self._arrived = deque[Fragment | Exception]()
-        self._under_way, self._is_interrupted = 0, False
+        self._under_way = 0
+        self._breakdown: BaseException | None = None
         self._progress: Progress | None = None
         self._waits = Waits(self._advice())
         self._crews = self._open_crews()
@@ -144,7 +146,7 @@ class FreeRunning(EnvSource):
     def state_dict(self, *, after_failure: bool) -> dict[str, Any]:
         """The copies are past the fragments that are ordered, so those are waited for and kept."""
         unsaved = {"envs": None, "streams": None, "restarts": self.restarts}
-        if self._is_interrupted:
+        if self._breakdown is not None:
             return unsaved
         try:
             states = dict(chain.from_iterable(x.items() for x in self._call("state_dict")))
@@ -200,14 +202,23 @@ class FreeRunning(EnvSource):
                 f"cannot be pickled: {describe(error)}. Leave that part out in its __getstate__, "
                 "or set data.env.lockstep to true."
             ) from error
-        self._is_interrupted = True
-        self._crews.send(call)
-        self._is_interrupted = False
+        with self._talking():
+            self._crews.send(call)
 
     def _receive(self) -> list[Any]:
-        self._is_interrupted = True
-        answers = self._crews.receive()
-        self._is_interrupted = False
+        with self._talking():
+            answers = self._crews.receive()
         if errors := [x for x in answers if isinstance(x, Exception)]:
             raise min(errors, key=lambda error: getattr(error, "tick", 0))
         return answers
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        """Once an exchange has broken off, later answers could not be matched to their calls."""
+        if self._breakdown is not None:
+            raise self._breakdown
+        try:
+            yield
+        except BaseException as error:
+            self._breakdown = error
+            raise
