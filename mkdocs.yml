@@ -47,6 +47,7 @@ nav:
       - real-task.md
       - custom-environment.md
       - batched-simulators.md
+      - slow-simulators.md
       - pixels.md
       - memory.md
       - goals.md
@@ -56,6 +57,7 @@ nav:
       - estimates.md
       - plant.md
       - agents.md
+      - self-play.md
       - fighting-games.md
       - experiments.md
       - diagnostics.md

@@ -33,6 +33,8 @@ TEXTS = {
 ONLY_PARSED = {
     "mario": "The game needs Python 3.13.",
     "--trainer.devices 8": "It needs eight GPUs, or two such machines.",
+    "--data.env.cluster": "Ray is started only in a network namespace of its own.",
+    "--cluster": "Ray is started only in a network namespace of its own.",
     "python benchmarks/": "A benchmark's budget is what it measures.",
     "python -m benchmarks.": "A benchmark's budget is what it measures.",
 }
