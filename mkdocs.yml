@@ -50,7 +50,9 @@ nav:
       - slow-simulators.md
       - pixels.md
       - memory.md
+      - entities.md
       - goals.md
+      - curricula.md
       - logged-data.md
       - tables.md
       - limits.md
