@@ -86,6 +86,8 @@ class Logs:
         try:
             is_same = is_same_name if fingerprint is None else self.fingerprint() == fingerprint
         except UsageError:
+            if self.table is not None and self.table.is_there:  # It could be read before.
+                raise
             return is_same_name
         if is_same_name and not is_same:
             raise UsageError(

@@ -112,6 +112,8 @@ def test_a_run_resumes_on_its_own_table_however_it_is_saved_and_on_no_other(caps
         changed.to_csv("a.csv", index=False)
         assert main(resume) == 2
         assert "holds other steps" in capsys.readouterr().err
+    logs().replace("night", "Bad").to_csv("a.csv")
+    assert main(resume) == 2
     logs().to_csv("a.csv", sep=";", decimal=",")
     assert main(resume) == 0
     assert runs.weight_bytes("run") == runs.weight_bytes("whole")

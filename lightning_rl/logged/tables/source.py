@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,10 @@ class TableLogs:
         self._has_env = True
         # What was read for the spaces, until its steps are taken.
         self._kept: Table | None = None
+
+    @property
+    def is_there(self) -> bool:
+        return self._given.exists() if isinstance(self._given, Path) else self._given is not None
 
     def spaces(self, observation: Any, action: Any, signals: Sequence[str]) -> tuple[Any, Any]:
         """For a run with no environment, return each space that was given, or else the table's."""
