@@ -64,7 +64,7 @@ def _brief(space: Any) -> str:
     """Gymnasium would print each entry's bounds."""
     if isinstance(space, Dict):
         return "{" + ", ".join(f"{key}: {_brief(part)}" for key, part in space.items()) + "}"
-    if isinstance(space, Box):
+    if type(space) is Box:  # A set of entities is a subclass, and describes itself.
         return f"Box({space.low.min():g}, {space.high.max():g}, {space.shape}, {space.dtype})"
     return str(space)
 
