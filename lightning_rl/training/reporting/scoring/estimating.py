@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from lightning_rl.core.errors import notices
 from lightning_rl.envs.playing import Score
 from lightning_rl.logged.estimating.episodes import Episodes
 from lightning_rl.logged.estimating.estimate import QUICK, estimate
@@ -70,6 +71,12 @@ class Estimating(Scorer):
         if isinstance(score, Score):
             return score
         log_metrics(learner.trainer, {f"eval/{name}": x for name, x in score.metrics().items()})
+        if learner.clock.finished and learner.trainer.is_global_zero:
+            notices.warning(
+                "The last policy has no estimate, as the held-out episodes cover only %.1f%% of "
+                "its steps. The command estimate can judge it from all the logs.",
+                100 * score.coverage,
+            )
         return None
 
     def _best(self, learner: Learner) -> Estimated | Estimate:

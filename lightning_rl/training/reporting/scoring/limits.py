@@ -75,5 +75,5 @@ class LimitReport(Listener):
                 *(LAST, " and ".join(broken)),
                 f"{BEST} is the best policy that kept them."
                 if has_best
-                else "No evaluation found a policy within them. Train longer, or raise the limit.",
+                else f"There is no {BEST} that keeps them. Train longer, or raise the limit.",
             )
