@@ -28,7 +28,7 @@ from tests.support.features import logged
 GENERAL = [
     name
     for name, path in shipped_configs().items()
-    if re.search("for any (environment|actions)", path.read_text())
+    if re.search("for any (environment|actions|PettingZoo)|in a PettingZoo", path.read_text())
 ]
 SHORT = {"steps_per_round": 16, "batch_size": 16, "warmup_steps": 16}
 QUIET = {"evaluation": {"every_steps": 0}, "trainer": {"accelerator": "cpu"}}
@@ -65,6 +65,9 @@ def test_it_gives_the_weights_of_the_command(name):
     if name in ("bc", "iql"):
         np.savez("logs.npz", **logged("Pendulum-v1", 40))
         data = {"dataset": "logs.npz", "total_updates": 4, "batch_size": 16, "env": "Pendulum-v1"}
+    if name in ("mappo", "qmix", "self_play"):
+        pytest.importorskip("pettingzoo")
+        data |= {"total_steps": 192, "steps_per_round": 96}
     flags = [f"--data.{key}={value}" for key, value in data.items()]
     flags += ["--seed_everything=3", "--evaluation.every_steps=0", "--trainer.accelerator=cpu"]
     assert main(["fit", "--config", name, "--run_dir=command", *flags]) == 0
