@@ -19,7 +19,7 @@ import lightning_rl as rl
 # Each task's id, its budget, and the score to pass.
 TASKS = {
     "spread": ("mpe/simple_spread-v4", 1_000_000, -14.0),
-    "speaker_listener": ("mpe/simple_speaker_listener-v4", 300_000, -16.7),
+    "speaker_listener": ("mpe/simple_speaker_listener-v4", 150_000, -16.7),
 }
 EPISODES, QUIET = 400, {"enable_progress_bar": False, "accelerator": "cpu"}
 COPIES, ROLLOUT, BATCH, EPOCHS, TIMED_ROUNDS = 8, 3072, 256, 10, 6
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="in place of each task's budget")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    for task in TASKS.keys() & args.only:
+    for task in [name for name in args.only if name in TASKS]:
         learn(task, args.config, args.seeds, args.steps)
     if "speed" in args.only:
         ours, theirs, alone = our_speed(), their_speed(), simulator_speed()
