@@ -135,13 +135,18 @@ def estimate_sums(
     own, count = episodes.sums(payoffs, gammas), len(episodes)
     lowest, highest = problem.possible_sums()
     # Without this, rounding could tell a policy from the logs where all episodes earn the same.
-    disagreement = values.var(axis=0, ddof=min(len(fits) - 1, 1)) + (1e-6 * (highest - lowest)) ** 2
+    least = (1e-6 * (highest - lowest)) ** 2 + 1e-30
+    # A fit that has begun to feed on its own errors shows it by its variance, and so counts little.
+    shares = 1 / (influence.var(axis=1) * count + least)
+    shares /= shares.sum(axis=0)
+    mean, parts = (shares * values).sum(axis=0), (shares[:, None] * influence).sum(axis=0)
+    spread = (shares * (values - mean) ** 2).sum(axis=0)
+    disagreement = spread * len(fits) / max(len(fits) - 1, 1) + least
 
     def errors_of(parts: np.ndarray) -> np.ndarray:
         return np.asarray(np.sqrt(parts.var(axis=0, ddof=1) * count + disagreement))
 
-    parts = influence.mean(axis=0)
-    mean = values.mean(axis=0).clip(lowest, highest)
+    mean = mean.clip(lowest, highest)
     return Sums(
         mean, errors_of(parts), own.mean(axis=0), errors_of(parts - own / count), lowest, highest
     )
