@@ -80,7 +80,9 @@ class Roster:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Roster":
         spaces = {x: tuple(map(_from_plain, plain[x])) for x in _OWN_SPACES}
-        return cls(**plain | spaces | {x: tuple(plain.get(x, ())) for x in ("names", "policies")})
+        lists = {x: tuple(plain[x]) for x in ("names", "policies")}
+        fields: dict[str, Any] = {**plain, **spaces, **lists}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

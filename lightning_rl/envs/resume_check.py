@@ -33,7 +33,7 @@ class Trial:
     def __post_init__(self) -> None:
         rows = self.spaces.batch_size or 1
         self.config = replace(self.config, num_envs=rows, workers=0, max_restarts=0)
-        self.seats = self.spaces.agents and Seats(self.spaces.agents)
+        self.seats = Seats(self.spaces.agents) if self.spaces.agents else None
 
     def play(self, *, episodes: int, steps: range, seconds: float) -> None:
         """Play `steps.start` ticks, and on until `episodes` end; never past `steps.stop`."""

@@ -26,7 +26,7 @@ def play(
     workers: SideBySide | None = None,
 ) -> list[Episode]:
     assert learner.spaces is not None
-    seats = learner.spaces.agents and seats_of(learner)
+    seats = seats_of(learner) if learner.spaces.agents else None
 
     def new_player(seed: int) -> Callable[[View], np.ndarray]:
         if seats is not None:

@@ -111,7 +111,8 @@ def _common_actions(roster: Roster) -> gym.Space[Any]:
 
 def _table_columns(roster: Roster, width: int) -> np.ndarray:
     """Return for each column of a table's action its place among the agents' [A * width]."""
-    taken, places = [0] * len(roster.names), []
+    taken = [0] * len(roster.names)
+    places: list[int] = []
     for part in sorted(action_parts(Tuple(roster.actions)), key=lambda x: x.columns.start):
         seat, size = part.path[0], part.columns.stop - part.columns.start
         places += range(seat * width + taken[seat], seat * width + taken[seat] + size)

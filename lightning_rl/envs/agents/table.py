@@ -4,7 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -77,14 +77,19 @@ class Table(gym.Env[Any, Any], ABC):
         self._info_keys = (readers.SUCCESS_KEY, *config.info_keys)
         self._joins_state = getattr(game, "state_space", None) is None
         self.state_space = self._state_space() if isinstance(config, WithState) else None
-        self._read_state = self.state_space and readers.observation_reader(self.state_space)
+        self._read_state = (
+            None if self.state_space is None else readers.observation_reader(self.state_space)
+        )
         self._blank = nested.join([seats.blank] * seats.count)
         self.has_masks = False
 
         seen = {key: batch_space(space, seats.count) for key, space in seats.kinds.items()}
-        parts = {SEEN: Dict(seen), STATUS: Box(ABSENT, GONE, (seats.count,), np.int8)}
+        parts: dict[str, Any] = {
+            SEEN: Dict(seen),
+            STATUS: Box(ABSENT, GONE, (seats.count,), np.int8),
+        }
         if seats.own_actions is not None:
-            parts[LEGAL] = Box(0, 1, seats.own_actions.shape, np.bool_)
+            parts[LEGAL] = Box(0, 1, seats.own_actions.shape, cast(Any, np.bool_))
         if self.state_space is not None:
             parts[STATE] = self.state_space
         self.observation_space, self.action_space = Dict(parts), Tuple(seats.roster.actions)
@@ -216,7 +221,8 @@ class Table(gym.Env[Any, Any], ABC):
     def _joined_observations(self) -> np.ndarray:
         """Each agent's latest, or zeros for one that is not there."""
         parts = [
-            flatten(space, nested.take_rows(self._seen[key], seat)) * (status not in (ABSENT, GONE))
+            np.asarray(flatten(space, nested.take_rows(self._seen[key], seat)))
+            * (status not in (ABSENT, GONE))
             for seat, (space, key, status) in enumerate(
                 zip(self.seats.roster.observations, self.seats.keys, self._status, strict=True)
             )

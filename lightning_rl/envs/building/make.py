@@ -217,7 +217,8 @@ def _wrapped_game(game: Any, wrappers: list[Any]) -> Any:
     for position, wrapper in enumerate(wrappers):
         key = f"data.env.wrappers.{position}"
         given = wrapper if isinstance(wrapper, dict) else {"class_path": wrapper}
-        if isinstance(target := given.get("class_path"), str):
+        target: Any = given.get("class_path")
+        if isinstance(target, str):
             target = import_path(f"{key}.class_path", target)
         is_gymnasiums = isinstance(target, type) and issubclass(target, gym.Env | VectorEnv)
         if not is_gymnasiums:

@@ -144,7 +144,7 @@ def _in_space(series: Series, column: Column, rows: np.ndarray) -> np.ndarray:
     places = np.searchsorted(codes, values).clip(max=len(codes) - 1)
     if (is_new := codes[places] != values).any():
         raise UsageError(f"{series.name!r} holds {values[is_new][0]:g}, which is none of {codes}.")
-    return places + column.start
+    return np.asarray(places + column.start)
 
 
 def _codes(values: np.ndarray) -> list[Label] | None:

@@ -49,10 +49,10 @@ class Acting(Contestant):
         actor, (obs, mask, starts) = self.actor, turn.view
         state, ages = actor.state, actor.ages
         # Copies, since what is stored must not change if an encoder works in place.
-        shown = nested.map_leaves(
+        seen, legal = nested.map_leaves(
             np.copy, ({k: x for k, x in obs.items() if k in self._keys}, mask)
         )
-        actions = actor(View(*shown, starts & turn.moves))
+        actions = actor(View(seen, legal, starts & turn.moves))
         if state is not None and actor.state is not None:
             actor.state = np.where(turn.moves[:, None], actor.state, state)
             actor.ages = np.where(turn.moves, actor.ages, ages)

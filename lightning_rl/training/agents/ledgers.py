@@ -107,7 +107,8 @@ class Ledger:
         if not self._seats.roster.takes_turns:
             return np.full(len(status), self._gamma)
         present = ((status > ABSENT) & (status < TERMINATED)).reshape(-1, self._seats.count)
-        return self._gamma ** (1 / np.maximum(present.sum(axis=1), 1)).repeat(self._seats.count)
+        movers = np.maximum(present.sum(axis=1), 1).repeat(self._seats.count)
+        return np.asarray(self._gamma ** (1 / movers))
 
 
 _SAVED = ("_is_open", "_earned", "_discount", "_moves")
