@@ -78,7 +78,7 @@ def test_an_environment_that_breaks_the_rules_is_told_which(env, message):
         (Nim, {"policies": {"first": "a"}}, "no policy for second"),
         (Nim, {"policies": "each"}, "data.agents.policies"),
         (Nim, {"fixed": {"first": "random", "second": "random"}}, "names every agent"),
-        (Nim, {"fixed": {"first": "rnadom"}}, "has the player 'rnadom'"),
+        (Nim, {"fixed": {"first": "rnadom"}}, "is no player 'rnadom'"),
         (Nim, {"fixed": {"first": "missing.ckpt"}}, "missing.ckpt"),
         (Nim, {"fixed": {"first": lambda obs, mask: 7}}, "failed to play first.*outside the space"),
         (Nim, {"teem": True}, "Did you mean 'team'"),

@@ -81,7 +81,7 @@ def test_joint_steps_hold_every_seat_of_each_tick():
         def needs(self):
             return replace(super().needs(), joint=True)
 
-    steps, run = collected(Relay, Joint(hidden_sizes=[4]))
+    steps, run = collected(Relay, Joint(hidden_sizes=[4]), warmup_steps=400)
     moved, moves_next = steps.valid.reshape(-1, 3), steps.extras["moves_next"].reshape(-1, 3)
     assert moved[:4].tolist() == [[1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 1, 1]]
     assert moves_next[:4].tolist() == [[0, 1, 0], [0, 1, 1], [0, 1, 1], [0, 0, 0]]

@@ -137,10 +137,13 @@ def test_the_policy_is_the_average_and_training_goes_on_from_its_own_weights():
 
 @pytest.mark.parametrize("make", [rl.SAC, rl.TD3])
 def test_an_actor_critic_begins_by_holding_its_random_actions(make):
-    """Fresh uniform actions take the car no further than about 0."""
-    buffer, given = rl.PrioritizedReplayBuffer(3000), {"total_steps": 2000, "warmup_steps": 3000}
-    runs.train(make(hidden_sizes=[4]), "MountainCarContinuous-v0", buffer=buffer, **given)
-    assert buffer.get(np.arange(1990)).reward.max() > 90
+    buffer, given = rl.PrioritizedReplayBuffer(3000), {"total_steps": 1000, "warmup_steps": 3000}
+    runs.train(make(hidden_sizes=[4]), "Pendulum-v1", buffer=buffer, **given)
+    action = buffer.get(np.arange(990)).action[:, 0]
+    holds = np.diff(np.flatnonzero(np.diff(action)))
+    assert 30 < holds.max() <= 64
+    assert holds[holds > 1].sum() > 700
+    assert action.min() < -0.9 < 0.9 < action.max()
 
 
 def test_dqn_holds_no_action_where_there_is_a_goal():

@@ -115,7 +115,7 @@ def test_it_compiles(task):
 @pytest.mark.slow
 @both
 def test_only_the_critic_sees_its_keys(name):
-    settings = REAL_TASKS[f"{name}_mixed"][1]
+    settings = REAL_TASKS[f"{name}_mixed"][1] | ({"epsilon": 0} if name == "sac" else {})
     policy = runs.learned_policy(ROSTER[name], tiny_envs.Cockpit, total_steps=2000, **settings)
     seen = np.float32([[0.3], [0.3]])
     batch = {"seen": seen, "secret": np.float32([[0], [9000]])}

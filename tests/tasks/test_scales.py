@@ -133,7 +133,7 @@ def test_and_a_policy_that_stays_at_a_bound(caplog):
     env = rl.EnvConfig(awkward_envs.Thermostat, kwargs={"low": -1, "high": 1, "best": 0})
     train(small_sac(**RAW), env, **pace)
     assert not caplog.text
-    train(Stuck(hidden_sizes=[8], **RAW), env, **pace)
+    train(Stuck(hidden_sizes=[8], epsilon=0, **RAW), env, **pace)
     assert caplog.text.count("stayed at one bound") == 1
 
 

@@ -52,7 +52,7 @@ class TwinCritic(CorrectsReturns, ActorCritic):
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
         chosen = super().act(obs, action_mask, episode_start)
-        if self.warm_start is None and (epsilon := self.epsilon.at(self.clock)):
+        if self.actions and self.warm_start is None and (epsilon := self.epsilon.at(self.clock)):
             shape = (len(episode_start), self.actions)
             explores, scores = self.explorer.draw(self.rng, epsilon, shape, episode_start)
             chosen.action[explores, -self.actions :] = 2 * scores[explores] - 1

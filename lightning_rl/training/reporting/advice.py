@@ -20,9 +20,7 @@ from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.learner import Learner, values_of
 from lightning_rl.training.listener import EpisodeEnd, Listener
 
-_STEPS_BETWEEN_LOOKS, _STATES_PER_LOOK = 5000, 16
-# Networks start at small values, and priors and noise add a little.
-_MARGIN, _SLACK = 2.0, 20.0
+_STEPS_BETWEEN_VALUES, _STATES_PER_LOOK = 5000, 16
 _HUGE = 1000.0
 _STEPS_BETWEEN_LOOKS, _STEPS_AT_A_BOUND, _NEAR_A_BOUND = 500, 3000, 0.99
 # Networks start at small values, and priors and entropy add a little.
@@ -41,7 +39,7 @@ class ValueCeiling:
     def __init__(self) -> None:
         self._highest: Any = np.zeros((2, 1))  # Of usual and of last rewards, for each objective.
         self._pending: list[tuple[np.ndarray, np.ndarray]] = []
-        self._next_look = _STEPS_BETWEEN_LOOKS
+        self._next_look = _STEPS_BETWEEN_VALUES
 
     def watch(self, learner: Learner, steps: Steps) -> tuple[float, float] | None:
         """Take in `steps`. Now and then, return a value that is far too high, and its ceiling."""
@@ -51,10 +49,10 @@ class ValueCeiling:
         if learner.clock.steps < self._next_look:
             return None
         usual, last = self._gathered()
-        is_overdue = learner.clock.steps >= self._next_look + _STEPS_BETWEEN_LOOKS
+        is_overdue = learner.clock.steps >= self._next_look + _STEPS_BETWEEN_VALUES
         if not (is_overdue or steps.terminated.any()):
             return None
-        self._next_look = learner.clock.steps + _STEPS_BETWEEN_LOOKS
+        self._next_look = learner.clock.steps + _STEPS_BETWEEN_VALUES
         rows = np.argsort(~steps.terminated, kind="stable")[:_STATES_PER_LOOK]
         seen = seen_steps(learner, Steps(**nested.take_rows(vars(steps), rows)))
         inputs = learner.tensors((seen.obs, seen.action_mask))
@@ -62,8 +60,8 @@ class ValueCeiling:
         ceiling = np.maximum(last, usual / (1 - learner.gamma))
         if values.shape != ceiling.shape:
             return None
-        k = (excess := values - _MARGIN * ceiling).argmax()
-        return (values[k], ceiling[k]) if excess[k] > _SLACK * learner.reward_unit else None
+        k = (excess := values - _VALUE_MARGIN * ceiling).argmax()
+        return (values[k], ceiling[k]) if excess[k] > _VALUE_SLACK * learner.reward_unit else None
 
     def state(self) -> Any:
         return None if self._highest is None else self._gathered().tolist()
