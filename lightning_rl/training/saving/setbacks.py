@@ -12,6 +12,8 @@ from lightning_rl.training.context import clock_of
 # The best of many evaluations is partly luck, so two standard errors would be too few.
 _STANDARD_ERRORS = 3
 _SHARE_OF_GAIN = 0.1
+# Fewer say too little of their own spread. An estimate has none, and brings its error.
+_FEWEST_EPISODES = 5
 
 
 class Setbacks:
@@ -22,6 +24,8 @@ class Setbacks:
 
     def judge(self, trainer: pl.Trainer, score: Score, best: float) -> None:
         self._lowest = min(self._lowest, last := score.merit)
+        if 0 < len(score.episodes) < _FEWEST_EPISODES:
+            return
         chance = _STANDARD_ERRORS * score.standard_error
         is_clear = best - last > max(chance, _SHARE_OF_GAIN * (best - self._lowest))
         if is_clear and clock_of(trainer).finished and trainer.is_global_zero:

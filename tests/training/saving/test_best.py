@@ -44,7 +44,7 @@ def test_a_run_that_ends_clearly_below_its_best_says_so(last, is_said, caplog, m
         def on_evaluation(self, trainer, score):
             monkeypatch.setattr(Wages, "wage", next(wages))
 
-    runs.train(small_dqn(), Wages, total_steps=128, callbacks=[rl.Evaluator(32, 2), Economy()])
+    runs.train(small_dqn(), Wages, total_steps=128, callbacks=[rl.Evaluator(32, 5), Economy()])
     assert caplog.text.count("scored 100, clearly below this run's best, 200") == is_said
     assert ("clearly below" in caplog.text) == is_said
 
