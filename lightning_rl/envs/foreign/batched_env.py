@@ -19,8 +19,9 @@ _ROW_SPACES = ("single_observation_space", "single_action_space")
 
 
 def is_batched_env(env: Any) -> bool:
-    if isinstance(env, VectorEnv):  # ManiSkill's own wrapper has such an environment at its core.
-        return isinstance(env.unwrapped, gym.Env)
+    if isinstance(env, VectorEnv):
+        # ManiSkill's own wrapper has such an environment at its core. EnvPool's core is both.
+        return isinstance(env.unwrapped, gym.Env) and not isinstance(env.unwrapped, VectorEnv)
     if not (
         isinstance(env, gym.Env) and all(map(env.has_wrapper_attr, ("num_envs", *_ROW_SPACES)))
     ):
