@@ -52,7 +52,9 @@ def test_a_time_limit_is_bootstrapped_and_nothing_crosses_it(feature):
 @pytest.mark.slow
 @over({name: x for name, x in ONLINE.items() if x.continuous})
 def test_actions_are_scaled_to_their_bounds(feature):
-    action = runs.learned_policy(feature, tiny_envs.Aim, total_steps=1200).act(np.ones(1))
+    """Random actions show the critics the whole range, so the peak is found closely."""
+    roams = {"epsilon": 0.5} if hasattr(feature.make(), "epsilon") else {}
+    action = runs.learned_policy(feature, tiny_envs.Aim, total_steps=1200, **roams).act(np.ones(1))
     assert action[0] == approx(3, abs=0.6)
 
 

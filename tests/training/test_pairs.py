@@ -145,9 +145,10 @@ def test_each_pair_is_in_a_run_or_is_a_contradiction():
 
 
 def test_every_algorithm_takes_part():
+    """QMIX is for teams alone, and takes none of these features."""
     ours = [x for x in map(rl.__getattr__, rl.__all__) if hasattr(x, "is_baseline")]
     expected = {x for x in ours if not (x.is_baseline or x.__abstractmethods__)}
-    assert {type(MEMBERS[name].make()) for name in TAKES} == expected
+    assert {type(MEMBERS[name].make()) for name in TAKES} == expected - {rl.QMIX}
 
 
 @pytest.mark.parametrize(("name", "features"), CASES.values(), ids=CASES)
