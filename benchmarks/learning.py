@@ -11,6 +11,7 @@ is missing. All rows take a day on two cores. Mario's need Python 3.13, and run 
 import argparse
 import contextlib
 import json
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -76,6 +77,9 @@ def main() -> None:
     parser.add_argument("--run_dir", type=Path, default=Path("checkpoints/learning"))
     parser.add_argument("--report", action="store_true", help="train nothing")
     args = parser.parse_args()
+    # A sweep's runs are programs of their own, which must find `hard_tasks` too.
+    folders = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if args.report:
         draw_pictures()
     for name in () if args.report else args.only:

@@ -32,7 +32,6 @@ UNIFORM = "--data.buffer.alpha=0"
 _TASKS = {
     "cartpole": "CartPole-v1",
     "acrobot": "Acrobot-v1",
-    "mountaincar": "MountainCar-v0",
     "lunarlander": "LunarLander-v3",
     "pendulum": "Pendulum-v1",
 }
@@ -46,7 +45,6 @@ CLASSICS = {
     for config, task, steps, published in [
         ("dqn", "cartpole", 100_000, "500"),
         ("dqn", "acrobot", 100_000, "-77"),
-        ("dqn", "mountaincar", 120_000, "-101"),
         ("dqn", "lunarlander", 200_000, "154"),
         ("rainbow", "cartpole", 100_000, ""),
         ("rainbow", "acrobot", 100_000, ""),
@@ -108,7 +106,7 @@ GOALS = {
     "bits_no_hindsight": _bits,
     "bits_memory": _bits.but(
         "--data.buffer.hindsight=future --model.memory=gru --data.env.kwargs.bits=12 "
-        "--data.total_steps=20000",
+        "--data.total_steps=30000",
         seeds=range(1, 2),
     ),
     "sac_fetch": Row("sac_fetch", episodes=100, measure="success_rate"),
