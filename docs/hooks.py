@@ -11,7 +11,8 @@ _LINK = re.compile(r"\]\(\.\./(examples/[^)]+)\)")
 
 
 def on_files(files: Files, config: Any) -> None:
-    for name in sorted(set(_LINK.findall((_ROOT / "docs/examples.md").read_text()))):
+    pages = "".join(page.read_text() for page in (_ROOT / "docs").glob("*.md"))
+    for name in sorted(set(_LINK.findall(pages))):
         files.append(File.generated(config, name, abs_src_path=str(_ROOT / name)))
 
 
