@@ -78,9 +78,11 @@ class RunningMoments(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if _is_plain(x) and (standard := self.forward_arrays(x.numpy())) is not None:
             return torch.from_numpy(standard).view(x.shape)
-        mean, variance = self.mean, self.variance
-        gain = torch.where(variance > (_ROUNDING * mean).square(), variance.rsqrt(), 0)
-        return self._limited(((x.to(mean) - mean) * gain).float())
+        gain = torch.where(self._has_varied(), self.variance.rsqrt(), 0)
+        return self._limited(((x.to(self.mean) - self.mean) * gain).float())
+
+    def _has_varied(self) -> Tensor:
+        return self.variance > (_ROUNDING * self.mean).square()
 
     def _limited(self, x: Tensor) -> Tensor:
         if self._clip is not None:
@@ -131,7 +133,7 @@ class MomentsIfNeeded(RunningMoments):
         """Without a `clip`, an entry that has never varied keeps its one known value."""
         if self._clip is not None:
             return x.float()
-        return torch.where(self.variance > (_ROUNDING * self.mean).square(), x, self.mean).float()
+        return torch.where(self._has_varied(), x, self.mean).float()
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         if not (is_on := self.is_on).is_cpu:
@@ -151,7 +153,7 @@ class MomentsIfNeeded(RunningMoments):
         size = (square + self.variance).sqrt()
         # Later on, a flag that is rarely set would pass for a tiny number.
         is_first_look = was_early & (self.count >= FIRST_LOOK)
-        is_tiny = (self.variance > (_ROUNDING * self.mean).square()) & (self.variance < _TINY**2)
+        is_tiny = self._has_varied() & (self.variance < _TINY**2)
         is_off_centre = (size > _OFF_CENTRE) & (square > 100 * self.variance)
         self.is_on |= ((size > LARGE) | (is_first_look & (is_tiny | is_off_centre))).any()
 

@@ -1,7 +1,7 @@
 """Acting, apart from learning: for the collector, evaluations, the camera and a served policy."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
@@ -16,9 +16,7 @@ from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Steps
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.tensor_codec import from_plain, to_plain
-from lightning_rl.envs.config import EnvConfig
-from lightning_rl.envs.playing import Move, play_episodes
-from lightning_rl.envs.records import Episode, View
+from lightning_rl.envs.records import View
 from lightning_rl.training.learner import Learner
 
 
@@ -125,22 +123,6 @@ class Player(Actor):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.rng = from_plain(state["draws"])
-
-
-def play(
-    learner: Learner,
-    env: EnvConfig,
-    seeds: Iterable[int],
-    cap: int | None,
-    *,
-    deterministic: bool,
-    record: Callable[[list[Move]], None] | None = None,
-) -> list[Episode]:
-    def new_player(seed: int) -> Callable[[View], np.ndarray]:
-        player = Player.of_game(learner, seed, deterministic=deterministic)
-        return lambda view: player(view).action
-
-    return play_episodes(env, new_player, seeds, cap, record=record)
 
 
 def acting_function(
