@@ -65,8 +65,9 @@ class _Post:
         self.actor = self._new_actor()
 
     def _new_actor(self) -> Any:
-        # It reserves no core, so that there is always a node on which to replace it.
-        options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+        # It reserves no core, so that there is always a node on which to replace it. But it asks
+        # for a byte, since Ray puts an actor that asks for nothing on a node drawn at random.
+        options = {"num_cpus": 0, "memory": 1, "scheduling_strategy": "SPREAD"}
         return self._ray.remote(**options)(_Host).remote(self._recipe, lightning_rl.__version__)
 
     def send(self, call: Any) -> None:
