@@ -7,6 +7,7 @@ model:
     # that pull, best responses chase each other in a circle.
     entropy_weight: {start: 0.25, end: 0.07, steps: 300000, shape: exponential}
     normalize_advantages: false  # Or the pull would fade as more of the games are drawn.
+    gamma: 0.995
     epochs: 2
     gae_lambda: 0.9
     hidden_sizes: [128, 128]

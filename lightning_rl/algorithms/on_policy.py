@@ -19,6 +19,7 @@ from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.policy_gradient import generalized_advantages
 from lightning_rl.networks.reward_scales import ReturnScale, RewardScale
+from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.actor import refresh_states, seen_steps
 from lightning_rl.training.context import data_of
@@ -34,6 +35,7 @@ class OnPolicyAlgorithm(Algorithm):
     """A round is one rollout. `assess` sees it once, and it is then trained on for `epochs`.
 
     Args:
+        gamma: The discount: a number or a schedule.
         epochs: Passes over each rollout.
         target_kl: A rollout's updates end once the KL divergence passes 1.5 times this.
 
@@ -50,11 +52,14 @@ class OnPolicyAlgorithm(Algorithm):
     def __init__(
         self,
         *,
+        gamma: ScheduleLike = 0.99,
         epochs: int = 10,
         target_kl: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        gammas = as_schedule("model.gamma", gamma, high=1)
+        super().__init__(gamma=gammas.start, **kwargs)
+        self._gammas = gammas
         if self.n_step != 1:
             raise UsageError(
                 f"model.n_step={self.n_step} is for replay, and {type(self).__name__} learns from "
@@ -142,8 +147,21 @@ class OnPolicyAlgorithm(Algorithm):
         buffer = cast(RolloutBuffer, self.run_plan.buffer)
         # Ranks and separate policies may have different numbers of steps, but all update alike.
         (steps,) = Ranks(self.trainer).max(len(data_of(self.trainer).dataset.buffer))
-        buffer.close(self._assess_scaled, steps)
+        self._take_gamma()
+        buffer.close(self._assess_scaled, self.gamma, steps)
         return self.epochs * math.ceil(steps / data_of(self.trainer).batch_size)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        for policy in self.policies:
+            cast(OnPolicyAlgorithm, policy)._take_gamma()
+
+    def _take_gamma(self) -> None:
+        """The scales follow, or an offset in the rewards would no longer cancel."""
+        self.gamma = self._gammas.at(self.clock)
+        for scale in self.modules():
+            if isinstance(scale, RewardScale):
+                scale.discount_by(self.gamma)
 
     def _assess_scaled(self, rollout: Steps) -> dict[str, np.ndarray]:
         num_envs = data_of(self.trainer).streams

@@ -26,7 +26,7 @@ from lightning_rl.functional.policy_gradient import (
 )
 from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
 from lightning_rl.networks.multipliers import COSTS, Multipliers
-from lightning_rl.schedules import ScheduleLike, as_schedule
+from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.ranks import Ranks
 from lightning_rl.training.update.losses import Loss, LossSpec
@@ -44,7 +44,8 @@ class PPO(Limited, Remembering, OnPolicyAlgorithm):
     Paper: <https://arxiv.org/abs/1707.06347>
 
     Args:
-        gamma: The discount.
+        gamma: The discount: a number or a schedule. It rises by default, since a long view from
+            the start rewards mere survival, and a short one to the end misses distant goals.
         lr: The learning rate: a number or a schedule.
         kl_limit: If set, the learning rate is lowered for as long as rollouts move the policy by
             a KL divergence above this.
@@ -88,7 +89,7 @@ class PPO(Limited, Remembering, OnPolicyAlgorithm):
     def __init__(
         self,
         *,
-        gamma: float = 0.995,
+        gamma: ScheduleLike = Schedule(0.99, 0.995, steps=500_000),
         lr: ScheduleLike = 1e-3,
         kl_limit: float | None = 0.02,
         gae_lambda: float = 0.95,

@@ -36,7 +36,6 @@ class RolloutBuffer(Buffer):
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
-        self._gamma = 0.99
         self._run_length = 1
         self.begin_round()
 
@@ -49,7 +48,9 @@ class RolloutBuffer(Buffer):
     def extend(self, steps: Steps, num_envs: int) -> None:
         self._pieces.append(replace(steps, stream=steps.streams(num_envs)))
 
-    def close(self, assess: Callable[[Steps], dict[str, np.ndarray]], least_size: int = 0) -> None:
+    def close(
+        self, assess: Callable[[Steps], dict[str, np.ndarray]], gamma: float, least_size: int = 0
+    ) -> None:
         """End the rollout, with the extra fields that `assess` computes from all of its rows.
 
         Idle rows are then dropped. An epoch has the minibatches of at least `least_size` steps.
@@ -67,7 +68,7 @@ class RolloutBuffer(Buffer):
             action=steps.action,
             reward=steps.reward.astype(np.float32),
             next_obs=None,
-            discount=np.where(steps.terminated, 0, self._gamma).astype(np.float32),
+            discount=np.where(steps.terminated, 0, gamma).astype(np.float32),
             weight=np.ones(size, np.float32),
             index=np.arange(size),
             action_mask=steps.action_mask,
@@ -111,7 +112,6 @@ class RolloutBuffer(Buffer):
     def attach(self, needs: BufferNeeds) -> None:
         if any(needs.samplers.values()):
             raise UsageError("A RolloutBuffer gives out every step, so no loss can have `where`.")
-        self._gamma = needs.gamma
         self._run_length = 1 if needs.sequences is None else needs.sequences.length
         if needs.batch_size % self._run_length:
             raise UsageError(

@@ -50,6 +50,10 @@ class RewardScale(nn.Module):
         """Return the rewards that the networks learn from."""
         return reward / self.size
 
+    def discount_by(self, gamma: float) -> None:
+        """Follow a schedule of the discount."""
+        self._gamma = gamma
+
     def observe(self, steps: Steps, num_envs: int, peers: Peers) -> None:
         rows = slice(None) if steps.valid is None else steps.valid
         self.count(steps.reward[rows], steps.terminated[rows], peers)
@@ -111,6 +115,10 @@ class CenteredScale(RewardScale):
             discount = discount[..., None]
         centered: Tensor = reward - (1 - discount) * baseline
         return (centered / self.size).float()
+
+    def discount_by(self, gamma: float) -> None:
+        super().discount_by(gamma)
+        self.take(self._on_host)
 
     def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
         reward = reward.reshape(-1, self.totals.shape[1]).astype(np.float64)

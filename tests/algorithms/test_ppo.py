@@ -1,5 +1,6 @@
 import math
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -202,3 +203,20 @@ def test_normalised_rewards_leave_the_value_in_the_games_units():
 def test_what_belongs_to_the_other_kind_of_learning_is_refused(make, data, message):
     with pytest.raises(rl.UsageError, match=message):
         runs.train(make(), "CartPole-v1", **data)
+
+
+def test_values_and_their_baseline_follow_a_scheduled_discount_and_a_resume():
+    def train(run_dir, *callbacks, **options):
+        model = small_ppo(gamma=rl.Schedule(0.5, 0.9, steps=2000), lr=5e-3)
+        options |= {"total_steps": 4000, "steps_per_round": 128, "callbacks": callbacks}
+        return runs.train(model, offset_loops, run_dir=run_dir, **options)
+
+    def offset_loops():
+        return gym.wrappers.TransformReward(tiny_envs.TwoLoops(limit=8), lambda x: x + 1000)
+
+    stopped = train("parts", runs.StopAfter(5))
+    steps = runs.clock(stopped)["steps"]
+    assert rl.load_policy(stopped / "last.ckpt").module.gamma == approx(0.5 + 0.4 * steps / 2000)
+    runs.assert_same_run(train("whole"), train("parts", ckpt_path="last"))
+    values = rl.load_policy("whole/last.ckpt").value_batch(np.eye(2))
+    assert values == approx([1001 / 0.1, 1000 / 0.1], abs=1)

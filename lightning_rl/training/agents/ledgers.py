@@ -1,6 +1,6 @@
 """How the ticks of tables become a learner's steps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +42,7 @@ class Ledger:
     stays open until the episode ends, to earn the discounted sum of what follows.
     """
 
-    def __init__(self, seats: Seats, tables: int, gamma: float, *, team: bool) -> None:
+    def __init__(self, seats: Seats, tables: int, gamma: Callable[[], float], *, team: bool) -> None:
         self._seats, self._gamma, self._team = seats, gamma, team
         rows = tables * seats.count
         self._is_open = np.zeros(rows, bool)
@@ -105,10 +105,10 @@ class Ledger:
     def _discount_of_a_tick(self, status: np.ndarray) -> np.ndarray:
         """Those who stay discount once for each of their own moves."""
         if not self._seats.roster.takes_turns:
-            return np.full(len(status), self._gamma)
+            return np.full(len(status), self._gamma())
         present = ((status > ABSENT) & (status < TERMINATED)).reshape(-1, self._seats.count)
         movers = np.maximum(present.sum(axis=1), 1).repeat(self._seats.count)
-        return np.asarray(self._gamma ** (1 / movers))
+        return np.asarray(self._gamma() ** (1 / movers))
 
 
 _SAVED = ("_is_open", "_earned", "_discount", "_moves")
@@ -120,7 +120,7 @@ class JointLedger(Ledger):
     A row is valid if the learner moved in it. `MOVES_NEXT` says whether it will move next.
     """
 
-    def __init__(self, seats: Seats, tables: int, gamma: float) -> None:
+    def __init__(self, seats: Seats, tables: int, gamma: Callable[[], float]) -> None:
         super().__init__(seats, tables, gamma, team=True)
 
     def enter(self, played: Played) -> Steps | None:

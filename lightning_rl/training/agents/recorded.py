@@ -30,7 +30,8 @@ def agents_episodes(learner: Learner, moves: Sequence[Move]) -> Iterator[tuple[S
 def _steps(learner: Learner, moves: Sequence[Move], *, team: bool) -> dict[int, Steps]:
     """Where the game was cut off, a step whose outcome is not known is left out."""
     seats, learns = seats_of(learner), np.array(learning_seats(learner))
-    ledger, shape = Ledger(seats, 1, learner.gamma, team=team), action_shape(seats.action_space)
+    ledger = Ledger(seats, 1, lambda: learner.gamma, team=team)
+    shape = action_shape(seats.action_space)
     pieces = []
     for view, action, tick, _ in moves:
         actions = Actions(seats.agents_actions(action).reshape(-1, *shape))

@@ -46,7 +46,7 @@ class Tables(Lockstep):
         self.casting = casting_of(trainer)  # First, as it may refuse a player.
         super().__init__(trainer)
         learner, self._seats = self._learner, self.casting.seats
-        shape = (self._seats, self._env.num_envs, learner.gamma)
+        shape = (self._seats, self._env.num_envs, lambda: learner.gamma)
         self._is_joint = is_joint = learner.needs().joint
         self._ledger = JointLedger(*shape) if is_joint else Ledger(*shape, team=learner.agents.team)
         self._completed: list[Steps] = []
