@@ -146,7 +146,8 @@ _cheetah = (
 )
 _scaled = f"{_cheetah} --model.normalize_observations=true --data.warmup_steps=5000"
 _scaled += " --model.normalize_rewards=false --model.n_step=1 --model.epsilon=0"
-_sac = Row("sac", published="6,156", episodes=10, flags=f"{_scaled} --model.temperature=0.2")
+_plain_sac = f"{_scaled} --model.temperature=0.2 --model.act_on_mean=false"
+_sac = Row("sac", published="6,156", episodes=10, flags=_plain_sac)
 _ppo = Row("ppo_mujoco", episodes=10)
 MUJOCO = {
     "sac_cheetah": _sac,
@@ -154,7 +155,7 @@ MUJOCO = {
         "--data.buffer.alpha=0.4 --data.buffer.beta=0.4 --data.buffer.beta_steps=100000"
     ),
     "td3_cheetah": Row("td3", episodes=10, flags=_scaled),
-    "tqc_cheetah": _sac.but("--model.act_on_mean=false", config="tqc"),
+    "tqc_cheetah": _sac.but("", config="tqc"),
     "flash_cheetah": Row(
         "flash_sac",
         published="9,815",

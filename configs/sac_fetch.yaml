@@ -15,6 +15,7 @@ model:
     clip_observations: 10.0
     average_updates: null
     epsilon: 0.0
+    act_on_mean: false
     n_step: 1
 data:
   env: {id: "gymnasium_robotics:FetchReach-v4", num_envs: 1}

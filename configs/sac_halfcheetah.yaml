@@ -15,6 +15,7 @@ model:
     normalize_rewards: false
     average_updates: null
     epsilon: 0.0
+    act_on_mean: false
 data:
   env: {id: HalfCheetah-v5, num_envs: 1}
   buffer:

@@ -24,15 +24,14 @@ from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.distributional import (
-    distribution_of,
+from lightning_rl.functional.distributional import distribution_of
+from lightning_rl.functional.exploration import (
+    LONGEST_HOLD,
+    HeldEpsilonGreedy,
+    best_legal,
+    epsilon_greedy,
 )
-from lightning_rl.functional.exploration import HeldEpsilonGreedy, best_legal, epsilon_greedy
-from lightning_rl.functional.q_learning import (
-    best_action,
-    soft_policy,
-    value_of,
-)
+from lightning_rl.functional.q_learning import best_action, soft_policy, value_of
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.reward_scales import RewardScale
@@ -41,7 +40,6 @@ from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 _WIDE_RANGE = (-100.0, 100.0)
-_LONGEST_HOLD = 64
 
 
 class DQN(RememberingInReplay, ValueLearner):
@@ -128,11 +126,15 @@ class DQN(RememberingInReplay, ValueLearner):
             return RewardScale()  # Its range suits only rewards of about 1.
         return super().make_reward_scale(spaces)
 
-    def build(self, spaces: Spaces) -> None:
+    def build_for(self, spaces: Spaces) -> None:
         if (hold := self.longest_hold) == checks.AUTO:
             has_goal = isinstance(spaces.observation, Dict) and DESIRED in spaces.observation.spaces
-            hold = 1 if has_goal else _LONGEST_HOLD
-        self.explorer = HeldEpsilonGreedy(hold) if hold > 1 else None
+            hold = 1 if has_goal else LONGEST_HOLD
+        if self.spaces is None:
+            self.explorer = HeldEpsilonGreedy(hold) if hold > 1 else None
+        super().build_for(spaces)
+
+    def build(self, spaces: Spaces) -> None:
         (self.actions,) = discrete_counts(spaces.action)
         self.online = QNetwork(
             self.make_encoder(),

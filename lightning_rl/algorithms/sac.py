@@ -55,9 +55,10 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
             (Kuznetsov et al., 2020).
         dropped_quantiles: How many of each critic's highest are left out of a target. That counters
             overestimation, where SAC takes the lower critic.
-        act_on_mean: With `quantiles`, each critic also learns the expected return, and the actor
-            follows that. Dropping quantiles lowers its target no further than to the lower critic.
-            If false, the actor follows the quantiles, which miss what is rarer than their spacing.
+        act_on_mean: The actor follows the critics' mean, and only targets take the lower critic,
+            which shuns what is little tried. With `quantiles`, each critic also learns the expected
+            return for that, since quantiles miss what is rarer than their spacing. Dropping some
+            lowers its target no further than to the lower critic.
 
     Examples:
         >>> model = rl.SAC(hidden_sizes=[256, 256], lr=3e-4)
@@ -90,7 +91,8 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
         self.choice_entropy = checks.number("model.choice_entropy", choice_entropy, low=0, high=1)
         self.quantiles = checks.optional_count("model.quantiles", quantiles)
         self.dropped_quantiles = checks.count("model.dropped_quantiles", dropped_quantiles, low=0)
-        self.has_own_mean = checks.flag("model.act_on_mean", act_on_mean) and bool(quantiles)
+        self.act_on_mean = checks.flag("model.act_on_mean", act_on_mean)
+        self.has_own_mean = act_on_mean and bool(quantiles)
         if quantiles is not None and dropped_quantiles >= quantiles:
             raise UsageError(
                 f"model.dropped_quantiles={dropped_quantiles} leaves none of model.quantiles="
@@ -237,10 +239,10 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
         outputs, mask = self.actor(batch.obs), batch.action_mask
         continuous, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
         q = self._by_combination(predict_with_gradients(self.critics, batch.obs, continuous))
-        if self.quantiles:
-            q = (q[..., :1] if self.has_own_mean else q[..., :-1]).mean(dim=(0, -1))[None]
+        if self.act_on_mean:
+            q = q[..., 0].mean(dim=0, keepdim=True)
         else:
-            q = q[..., 0]
+            q = q[..., :-1].mean(dim=(0, -1))[None] if self.quantiles else q[..., 0]
         if self.multipliers is not None:
             costs = predict_with_gradients(self.cost_critics, batch.obs, continuous)
             q = self.multipliers.penalized(q, self._by_combination(costs).mean(dim=0))

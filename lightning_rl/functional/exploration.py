@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+LONGEST_HOLD = 64
+
 
 def best_legal(scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     """Return the legal actions [N] with the highest `scores` [N, A]."""

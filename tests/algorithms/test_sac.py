@@ -27,8 +27,9 @@ def test_acting_draws_what_the_losses_draw():
     assert squashed_action(outputs.numpy(), noise.numpy()) == approx(action.numpy(), abs=1e-5)
 
 
-def test_both_losses_by_hand():
-    model = rl.SAC(hidden_sizes=[], temperature=0.5)
+@pytest.mark.parametrize(("act_on_mean", "followed"), [(True, (1 + 3) / 2), (False, 1)])
+def test_both_losses_by_hand(act_on_mean, followed):
+    model = rl.SAC(hidden_sizes=[], temperature=0.5, act_on_mean=act_on_mean)
     model.build_for(rl.Spaces(spaces.Box(0, 1, (1,)), spaces.Box(-1, 1, (1,))))
     with torch.no_grad():
         for parameter in (
@@ -47,7 +48,7 @@ def test_both_losses_by_hand():
     squares = (soft - 1) ** 2 + (soft - 3) ** 2 + (plain - 2) ** 2 + (plain - 4) ** 2
     critic = model.critic_loss(batch)
     assert (critic.value.item(), critic.errors.item()) == approx((0.25 * squares / 2, soft - 2))
-    expected = -0.5 * entropy - 1 + np.log(0.5) * (entropy + 1)
+    expected = -0.5 * entropy - followed + np.log(0.5) * (entropy + 1)
     assert model.actor_loss(batch).value.item() == approx(0.25 * expected)
 
 

@@ -1,5 +1,6 @@
 """The parts that make the defaults right, each on numbers worked out by hand."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -144,6 +145,16 @@ def test_an_actor_critic_begins_by_holding_its_random_actions(make):
     assert 30 < holds.max() <= 64
     assert holds[holds > 1].sum() > 700
     assert action.min() < -0.9 < 0.9 < action.max()
+
+
+def test_an_actor_critic_holds_no_action_of_many_joints():
+    def four_joints():
+        joints = Box(-2, 2, (4,))
+        return gym.wrappers.TransformAction(gym.make("Pendulum-v1"), lambda x: x[:1], joints)
+
+    buffer, given = rl.PrioritizedReplayBuffer(3000), {"total_steps": 200, "warmup_steps": 3000}
+    runs.train(rl.SAC(hidden_sizes=[4]), four_joints, buffer=buffer, **given)
+    assert np.diff(buffer.get(np.arange(190)).action, axis=0).all()
 
 
 def test_dqn_holds_no_action_where_there_is_a_goal():

@@ -8,11 +8,15 @@ from torch import Tensor
 
 from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.algorithms.parts.corrected_returns import CorrectsReturns
+from lightning_rl.core.actions import continuous_count
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions
-from lightning_rl.functional.exploration import HeldEpsilonGreedy
+from lightning_rl.core.spaces import Spaces
+from lightning_rl.functional.exploration import LONGEST_HOLD, HeldEpsilonGreedy
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
+
+_MOST_HELD_ACTIONS = 3
 
 
 class TwinCritic(CorrectsReturns, ActorCritic):
@@ -22,7 +26,8 @@ class TwinCritic(CorrectsReturns, ActorCritic):
         n_step: Rewards summed before a target bootstraps.
         epsilon: The share of steps whose continuous actions are random: a number or a schedule.
         longest_hold: Such an action is held for k steps, up to `epsilon` times this, with a chance
-            in proportion to 1 / k.
+            in proportion to 1 / k. "auto" is 64 for up to three continuous actions, and else 1:
+            holding a throttle gets somewhere, while holding many joints throws a body over.
     """
 
     adjustable = (*ActorCritic.adjustable, "correct_returns", "epsilon")
@@ -33,12 +38,19 @@ class TwinCritic(CorrectsReturns, ActorCritic):
         *,
         n_step: int = 3,
         epsilon: ScheduleLike = Schedule(1.0, 0.0, steps=6000),
-        longest_hold: int = 64,
+        longest_hold: int | str = checks.AUTO,
         **kwargs: Any,
     ) -> None:
         super().__init__(n_step=n_step, **kwargs)
         self.epsilon = as_schedule("model.epsilon", epsilon, high=1)
-        self.explorer = HeldEpsilonGreedy(checks.count("model.longest_hold", longest_hold))
+        self.longest_hold = checks.count_or_auto("model.longest_hold", longest_hold)
+
+    def build_for(self, spaces: Spaces) -> None:
+        if (hold := self.longest_hold) == checks.AUTO:
+            hold = LONGEST_HOLD if continuous_count(spaces.action) <= _MOST_HELD_ACTIONS else 1
+        if self.spaces is None:
+            self.explorer = HeldEpsilonGreedy(hold)
+        super().build_for(spaces)
 
     def target_value(self, obs: Tree, action: Tensor) -> Tensor:
         """Return the target critics' mean value of rewards alone [B]."""

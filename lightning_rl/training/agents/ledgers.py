@@ -42,7 +42,9 @@ class Ledger:
     stays open until the episode ends, to earn the discounted sum of what follows.
     """
 
-    def __init__(self, seats: Seats, tables: int, gamma: Callable[[], float], *, team: bool) -> None:
+    def __init__(
+        self, seats: Seats, tables: int, gamma: Callable[[], float], *, team: bool
+    ) -> None:
         self._seats, self._gamma, self._team = seats, gamma, team
         rows = tables * seats.count
         self._is_open = np.zeros(rows, bool)
