@@ -36,6 +36,8 @@ from lightning_rl.training.update.optimizers import OptimizerSpec
 _ADVANTAGE_MEMORY = 0.95
 # The learning rate follows this power of the KL divergence's ratio to its limit.
 _STEERING, _LEAST_LR_SHARE = 0.25, 0.02
+# A good policy has much to lose, and its first advantages come from a critic that is not yet right.
+_WARM_LR_SHARE = 0.1
 
 
 class PPO(Limited, Remembering, OnPolicyAlgorithm):
@@ -48,7 +50,7 @@ class PPO(Limited, Remembering, OnPolicyAlgorithm):
             the start rewards mere survival, and a short one to the end misses distant goals.
         lr: The learning rate: a number or a schedule.
         kl_limit: If set, the learning rate is lowered for as long as rollouts move the policy by
-            a KL divergence above this.
+            a KL divergence above this. After a `warm_start` it climbs from a tenth.
         gae_lambda: From 0, which trusts the values, to 1, which trusts only the rewards.
         clip_range: How far a chance's ratio may leave 1 and still gain: a number or a schedule.
         value_clip_range: If set, how far a value may leave the rollout's and still gain.
@@ -126,6 +128,8 @@ class PPO(Limited, Remembering, OnPolicyAlgorithm):
         self.log_std = checks.number("model.log_std", log_std, low=-20, high=20)
         options = ({"eps": 1e-5} if optimizer == "adam" else {}) | (optimizer_kwargs or {})
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, options)
+        if self.warm_start is not None and kl_limit is not None:
+            self.optimizer_spec.lr_share = _WARM_LR_SHARE
         self.critic_keys = checks.names("model.critic_keys", critic_keys)
         self.explained_variance = 0.0
 

@@ -20,7 +20,7 @@ def test_a_normal_run_prints_plain_lines_and_no_warning():
     assert result.stderr == ""
     assert not set(result.stdout) & set("\x1b\r")
     assert "640/640 steps  return" in result.stdout
-    assert "lightning-rl test --ckpt_path 'my runs/été/best.ckpt'" in result.stdout
+    assert "lightning-rl test --ckpt_path 'my runs/été/last.ckpt'" in result.stdout
     names = {path.name.split(".tfevents")[0] for path in Path("my runs/été").iterdir()}
     assert names >= {"config.yaml", "last.ckpt", "best.ckpt", "episodes.csv", "events.out"}
 

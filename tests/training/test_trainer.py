@@ -31,7 +31,7 @@ def test_the_readmes_program_trains_with_no_warning_and_says_what_to_do_next(cap
     (run,) = Path("checkpoints").iterdir()
     output = capsys.readouterr()
     assert (caught, output.err) == ([], "")
-    assert f"lightning-rl test --ckpt_path {run}/best.ckpt" in output.out
+    assert f"lightning-rl test --ckpt_path {run}/last.ckpt" in output.out
     assert f"tensorboard --logdir {run}" in output.out
 
     policy = rl.load_policy(run / "last.ckpt")

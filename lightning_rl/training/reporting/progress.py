@@ -128,7 +128,10 @@ class Progress(Listener):
         clock, path = clock_of(trainer), self._folder.path
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return f"The trial made {clock.updates} update(s), and keeps nothing."
-        policy, last = path / (BEST if (path / BEST).exists() else LAST), path / LAST
+        last = path / LAST
+        # With no environment, only the best policy is sure to have an estimate.
+        is_chosen = data_of(trainer).env.id == NO_ENV and (path / BEST).exists()
+        policy = path / BEST if is_chosen else last
         is_reached = any(x.is_reached for x in callbacks_of(trainer, Evaluator))
         ending = "Reached evaluation.stop_at" if is_reached else "Stopped"
         ending = "Finished" if clock.finished else ending

@@ -60,11 +60,12 @@ class LimitReport(Listener):
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         learner, clock = learner_of(trainer), clock_of(trainer)
         assert learner.multipliers is not None
-        costs = learner.multipliers.recent_costs
+        costs, verb = learner.multipliers.recent_costs, "is"
         if self._scored is not None and self._scored[0] == clock.steps:
             costs = list(map(self._scored[1].mean_cost, learner.limits))
+            verb = "is" if self._scored[1].episodes else "is estimated at"
         broken = [
-            f"{name} is {cost:.4g} an episode, above {limit:g}"
+            f"{name} {verb} {cost:.4g} an episode, above {limit:g}"
             for (name, limit), cost in zip(learner.limits.items(), costs, strict=True)
             if cost > limit
         ]
