@@ -154,7 +154,7 @@ MUJOCO = {
     "sac_cheetah_prioritized": _sac.but(
         "--data.buffer.alpha=0.4 --data.buffer.beta=0.4 --data.buffer.beta_steps=100000"
     ),
-    "td3_cheetah": Row("td3", episodes=10, flags=_scaled),
+    "td3_cheetah": Row("td3", episodes=10, flags=f"{_scaled} --model.saturation_penalty=0"),
     "tqc_cheetah": _sac.but("", config="tqc"),
     "flash_cheetah": Row(
         "flash_sac",

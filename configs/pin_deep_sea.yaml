@@ -16,6 +16,7 @@ model:
     # The rest keeps to the plain method, without the class's refinements.
     normalize_rewards: false
     average_updates: null
+    epsilon: 0.0
 data:
   env:
     id: deep_sea/0

@@ -16,6 +16,7 @@ model:
     normalize_observations: false
     normalize_rewards: false
     average_updates: null
+    epsilon: 0.0
 data:
   env:
     id: bsuite/cartpole_swingup-v0

@@ -16,6 +16,7 @@ model:
     normalize_images: false
     average_updates: null
     correct_returns: false
+    spike_inputs: false
 data:
   env:
     id: MinAtar/Asterix-v1

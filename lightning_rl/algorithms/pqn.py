@@ -38,6 +38,8 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         correct_returns: Leave out what exploring cost after an action. Otherwise values are partly
             those of the policy that explored.
         hidden_sizes: Fully connected layers after the encoder.
+        spike_inputs: Further inputs tell them the size of a rare, large observation, which
+            normalising would hide.
         max_grad_norm: Gradients are scaled down to this norm; None leaves them alone.
         optimizer: "adam", "adamw", "radam", "rmsprop" or "sgd".
         optimizer_kwargs: Its further arguments, such as `eps`.
@@ -63,6 +65,7 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         q_lambda: float = 0.9,
         correct_returns: bool = True,
         hidden_sizes: Sequence[int] = (128, 128),
+        spike_inputs: bool = True,
         max_grad_norm: float | None = None,
         optimizer: str = "radam",
         optimizer_kwargs: dict[str, Any] | None = None,
@@ -75,12 +78,15 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         self.q_lambda = checks.number("model.q_lambda", q_lambda, low=0, high=1)
         self.correct_returns = checks.flag("model.correct_returns", correct_returns)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
+        self.spike_inputs = checks.flag("model.spike_inputs", spike_inputs)
         self.optimizer_spec = OptimizerSpec(optimizer, lr, max_grad_norm, optimizer_kwargs)
 
     def build(self, spaces: Spaces) -> None:
         (self.actions,) = discrete_counts(spaces.action)
         self.encoder = self.make_encoder()
-        self.head = LayerNormMLP(self.encoder.features, self.hidden_sizes, self.actions)
+        self.head = LayerNormMLP(
+            self.encoder.features, self.hidden_sizes, self.actions, spike_inputs=self.spike_inputs
+        )
 
     def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         return best_action(self._q(obs), action_mask)

@@ -20,6 +20,9 @@ from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
+# Here tanh is 0.995, and its slope 0.01.
+_SATURATED = 3.0
+
 
 class TD3(RememberingInReplay, TwinCritic):
     """A deterministic actor, against the lower of two critics (Fujimoto et al., 2018).
@@ -35,6 +38,8 @@ class TD3(RememberingInReplay, TwinCritic):
         target_noise: That on a target's action, which smooths the critics.
         target_noise_clip: The most that it can be.
         policy_delay: The actor and the targets change once in this many updates.
+        saturation_penalty: The weight of a loss that keeps the actor out of tanh's flat ends. It
+            could not return from a bound that it had taken by mistake.
 
     Examples:
         >>> model = rl.TD3(exploration_noise=0.2, hidden_sizes=[256, 256])
@@ -50,6 +55,7 @@ class TD3(RememberingInReplay, TwinCritic):
         target_noise: float = 0.2,
         target_noise_clip: float = 0.5,
         policy_delay: int = 2,
+        saturation_penalty: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -58,6 +64,9 @@ class TD3(RememberingInReplay, TwinCritic):
         self.target_noise = checks.number("model.target_noise", target_noise, low=0)
         self.target_noise_clip = checks.number("model.target_noise_clip", target_noise_clip, low=0)
         self.policy_delay = checks.count("model.policy_delay", policy_delay)
+        self.saturation_penalty = checks.number(
+            "model.saturation_penalty", saturation_penalty, low=0
+        )
 
     def build(self, spaces: Spaces) -> None:
         self.actions, sizes = continuous_count(spaces.action), self.hidden_sizes
@@ -114,8 +123,10 @@ class TD3(RememberingInReplay, TwinCritic):
         return Loss(loss, errors.abs().mean(dim=0), {"q": q})
 
     def actor_loss(self, batch: Batch) -> Loss:
-        q = predict_with_gradients(self.critics, batch.obs, self.greedy(batch.obs, None))
-        return Loss(-(batch.weight * q[0, :, 0]).mean())
+        outputs = self.actor.forward(batch.obs)
+        q = predict_with_gradients(self.critics, batch.obs, outputs.tanh())[0, :, 0]
+        excess = (outputs.abs() - _SATURATED).relu().square().sum(dim=1)
+        return Loss((batch.weight * (self.saturation_penalty * excess - q)).mean())
 
     def move_targets(self) -> None:
         self.target_actor.follow(self.actor, self.target_tau)

@@ -142,15 +142,19 @@ class MLP(nn.Module):
 class LayerNormMLP(nn.Sequential):
     """An `MLP` whose hidden layers are normalised before their ReLU."""
 
-    def __init__(self, inputs: int, hidden_sizes: Sequence[int], outputs: int) -> None:
+    def __init__(
+        self, inputs: int, hidden_sizes: Sequence[int], outputs: int, *, spike_inputs: bool
+    ) -> None:
         super().__init__()
-        sizes = [inputs, *hidden_sizes]
+        self._spike_inputs = spike_inputs
+        sizes = [inputs + spike_inputs * SPIKE_INPUTS, *hidden_sizes]
         for before, after in pairwise(sizes):
             self.extend([nn.Linear(before, after), nn.LayerNorm(after, 1e-6), nn.ReLU()])
         self.append(nn.Linear(sizes[-1], outputs))
 
     def forward(self, input: Tensor) -> Tensor:
         *hidden, last = self
+        input = with_spike_inputs(input) if self._spike_inputs else input
         for layer in hidden:
             input = layer(input)
         return in_float32(last, input)

@@ -12,9 +12,11 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "ValueLearner": {"normalize_layers": False},
     "DQN": {"longest_hold": 1, "act_on_mean": False},
     "PPO": {"kl_limit": None},
-    "PQN": {"correct_returns": False},
+    "PQN": {"correct_returns": False, "spike_inputs": False},
+    "PIN": {"epsilon": 0.0},
     "TwinCritic": {"epsilon": 0.0},
     "SAC": {"act_on_mean": False},
+    "TD3": {"saturation_penalty": 0.0},
     "BehaviorCloning": {"components": 1},
     "IQL": {"normalize_advantages": False, "follow_policy": False},
 }

@@ -58,6 +58,9 @@ def test_the_policy_is_right(name, config, seed):
         ("pairs", "bc"),
         ("far_off", "w_learning"),
         ("idle_sensor", "hyper"),
+        ("insurance", "pin"),
+        ("repeated_gamble", "td3"),
+        ("dips", "pqn"),
     ],
 )
 def test_so_are_its_siblings(name, config):

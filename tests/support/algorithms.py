@@ -132,7 +132,8 @@ def small_w_learning(**kwargs):
 
 
 def small_pin(**kwargs):
-    return rl.PIN(**({"hidden_sizes": [32], "prior_scale": 0.5, "sigma": 0.2} | kwargs))
+    defaults = {"hidden_sizes": [32], "prior_scale": 0.5, "sigma": 0.2, "epsilon": 0}
+    return rl.PIN(**(defaults | kwargs))
 
 
 def small_bootstrapped(**kwargs):

@@ -1,12 +1,14 @@
 """Parameterized Indexed Networks: deep exploration with two networks in place of an ensemble."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
+from lightning_rl.algorithms.parts.epsilon_greedy import EpsilonGreedy
 from lightning_rl.algorithms.parts.q_learner import QLearner
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.buffers.base import Buffer
@@ -16,10 +18,10 @@ from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.exploration import any_best, kept_per_episode
+from lightning_rl.functional.exploration import any_best, epsilon_greedy, kept_per_episode
 from lightning_rl.functional.q_learning import best_action, td_loss, value_of
 from lightning_rl.networks.prior import WithPrior
-from lightning_rl.schedules import ScheduleLike, as_schedule
+from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.system.transfers import fetch
 from lightning_rl.training.context import data_of
@@ -29,13 +31,15 @@ from lightning_rl.training.update.optimizers import OptimizerSpec
 _LOSS_MEMORY = 0.99
 
 
-class PIN(RememberingInReplay, QLearner):
+class PIN(RememberingInReplay, EpsilonGreedy, QLearner):
     """An episode is greedy on M + z * S_u, for its own index z and head u (Tan et al., 2020).
 
     Paper: <https://arxiv.org/abs/1912.10577>
 
     Args:
         lr: The learning rate of both networks: a number or a schedule.
+        epsilon: The chance of a random action, which the paper lacks. S is alike for all actions
+            that have been tried, so one that began with bad luck would never be tried again.
         hidden_sizes: The layers of the mean M, after the encoder.
         uncertainty_sizes: The layers of the uncertainty S, if not `hidden_sizes`.
         heads: How many heads S has.
@@ -58,18 +62,19 @@ class PIN(RememberingInReplay, QLearner):
     action_spaces = (Discrete,)
     value_metrics = (*QLearner.value_metrics, "uncertainty")
     action_metrics = ("uncertainty",)
-    keeps_good_units = True
+    keeps_good_units, starts_optimistic = True, False
     rank_attributes: ClassVar = {"index": "index", "logged": "_logged"}
     adjustable = (
         *QLearner.adjustable,
         *("lr", "sigma", "index_std", "index_per_step", "mask_chance", "max_grad_norm"),
-        *("target_sync_episodes", "redraw_prior_episodes"),
+        *("target_sync_episodes", "redraw_prior_episodes", "epsilon"),
     )
 
     def __init__(
         self,
         *,
         lr: ScheduleLike = 1e-3,
+        epsilon: ScheduleLike = Schedule(1.0, 0.02, steps=5000),
         hidden_sizes: Sequence[int] = (64, 64),
         uncertainty_sizes: Sequence[int] | None = None,
         heads: int = 2,
@@ -84,7 +89,7 @@ class PIN(RememberingInReplay, QLearner):
         max_grad_norm: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(epsilon=epsilon, **kwargs)
         self.hidden_sizes = checks.counts("model.hidden_sizes", hidden_sizes)
         sizes = hidden_sizes if uncertainty_sizes is None else uncertainty_sizes
         self.uncertainty_sizes = checks.counts("model.uncertainty_sizes", sizes)
@@ -157,7 +162,11 @@ class PIN(RememberingInReplay, QLearner):
             mean, spreads = fetch([x(self.tensors(obs)) for x in (self.mean, self.uncertainty)])
         scores = mean + z * spreads[np.arange(envs), head]
         extras = self.logged_extras(envs)
-        return Actions(any_best(self.rng, scores, action_mask), extras)
+        best = partial(any_best, self.rng, scores, action_mask)
+        if not (epsilon := self.epsilon.at(self.clock)):
+            return Actions(best(), extras)
+        actions = epsilon_greedy(self.rng, epsilon, best, shape=scores.shape, mask=action_mask)
+        return Actions(actions, extras)
 
     def logged_extras(self, rows: int) -> dict[str, np.ndarray]:
         return {"heads": self.rng.random((rows, self.heads)) < self.mask_chance}
@@ -210,7 +219,7 @@ class PIN(RememberingInReplay, QLearner):
         return Loss(loss, metrics={f"uncertainty_{a}": x for a, x in enumerate(least)})
 
     def metrics(self) -> dict[str, float]:
-        return {"sigma": self.sigma.at(self.clock)}
+        return super().metrics() | {"sigma": self.sigma.at(self.clock)}
 
     def after_item(self, means: dict[str, float], updates: int) -> None:
         (loss, sums, count), kept = self._logged, _LOSS_MEMORY**updates
