@@ -125,9 +125,6 @@ class WLearning(RememberingInReplay, ValueLearner):
         baseline = np.broadcast_to(self.value_baseline, self.objectives)[winner, None]
         return np.asarray(scores * self.reward_unit + baseline, np.float32)
 
-    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return best_action(self.action_scores(obs, action_mask), action_mask)
-
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         """Return what each objective would get if it always won, as [N, K]."""
         q = self.online.forward(obs)

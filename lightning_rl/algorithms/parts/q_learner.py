@@ -8,13 +8,21 @@ from lightning_rl.algorithms.parts.corrected_returns import CorrectsReturns
 from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.nested import Tree
 from lightning_rl.functional.branches import branch_value, joint_value
+from lightning_rl.functional.q_learning import best_action, value_of
 
 
 class QLearner(CorrectsReturns):
-    """Corrects its n-step returns by its `action_scores`."""
+    """Acts by its `action_scores`, and corrects its n-step returns by them."""
 
     # Less than 1 where the algorithm widens the gaps between its values on purpose.
     true_share_of_gap = 1.0
+
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        return best_action(cast(Tensor, self.action_scores(obs, action_mask)), action_mask)
+
+    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        q = cast(Tensor, self.action_scores(obs, action_mask))
+        return value_of(q, best_action(q, action_mask))
 
     def target_scores(self, obs: Tree) -> Tensor:
         """Return the `action_scores` that targets are made from."""

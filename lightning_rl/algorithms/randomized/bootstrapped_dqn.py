@@ -15,7 +15,7 @@ from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import any_best, epsilon_greedy, kept_per_episode
-from lightning_rl.functional.q_learning import best_action, td_loss, td_target, value_of
+from lightning_rl.functional.q_learning import td_loss, td_target, value_of
 from lightning_rl.networks.ensemble import Ensemble
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.schedules import ScheduleLike
@@ -86,13 +86,6 @@ class BootstrappedDQN(RememberingInReplay, ValueLearner):
 
     def target_scores(self, obs: Tree) -> Tensor:
         return (super().target_scores(obs) + self._scaled_prior(obs)).mean(dim=1)
-
-    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return best_action(self.action_scores(obs, action_mask), action_mask)
-
-    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        q = self.action_scores(obs, action_mask)
-        return value_of(q, best_action(q, action_mask))
 
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]

@@ -16,7 +16,7 @@ from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.exploration import any_best, kept_per_episode
-from lightning_rl.functional.q_learning import best_action, td_target, value_of
+from lightning_rl.functional.q_learning import td_target
 from lightning_rl.networks.prior import WithPrior
 from lightning_rl.networks.q_network import QNetwork
 from lightning_rl.networks.target import predict
@@ -105,13 +105,6 @@ class HyperAgent(RememberingInReplay, QLearner):
 
     def target_scores(self, obs: Tree) -> Tensor:
         return self.q.as_target(obs)[..., 0]
-
-    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return best_action(self.action_scores(obs, action_mask), action_mask)
-
-    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        mean = self.action_scores(obs, action_mask)
-        return value_of(mean, best_action(mean, action_mask))
 
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]

@@ -138,13 +138,6 @@ class PIN(RememberingInReplay, EpsilonGreedy, QLearner):
     def target_scores(self, obs: Tree) -> Tensor:
         return self.mean.as_target(obs)
 
-    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return best_action(self.mean(obs), action_mask)
-
-    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        mean = self.mean(obs)
-        return value_of(mean, best_action(mean, action_mask))
-
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
