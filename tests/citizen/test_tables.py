@@ -16,9 +16,12 @@ from tests.support import runs
 from tests.support.algorithms import small_dqn
 from tests.support.callbacks import Notebook
 
-ROWS = re.findall(
-    r"^\| `(\w+)` \| (works|refused) \|", (runs.ROOT / "docs/lightning.md").read_text(), re.M
-)
+PAGE = (runs.ROOT / "docs/lightning.md").read_text()
+ROWS = [
+    (name, status)
+    for names, status in re.findall(r"^\| (`.+`) \| (works|refused) \|", PAGE, re.M)
+    for name in re.findall(r"\w+", names)
+]
 # A value other than the default for each argument, and the arguments that a class needs.
 VALUES = {
     "accelerator": "auto",
