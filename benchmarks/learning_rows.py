@@ -30,30 +30,15 @@ COMPILED, BF16 = "--model.compile=true", "--trainer.precision=bf16-mixed"
 UNIFORM = "--data.buffer.alpha=0"
 
 _TASKS = {
-    "cartpole": "CartPole-v1",
-    "acrobot": "Acrobot-v1",
-    "lunarlander": "LunarLander-v3",
-    "pendulum": "Pendulum-v1",
+    "cartpole": ("CartPole-v1", 100_000),
+    "acrobot": ("Acrobot-v1", 100_000),
+    "lunarlander": ("LunarLander-v3", 200_000),
 }
-# A general config, with only the environment and the budget given.
 CLASSICS = {
-    f"{config}_on_{task}": Row(
-        config,
-        published=published,
-        flags=f"--data.env.id={_TASKS[task]} --data.total_steps={steps} {COMPILED}",
+    f"rainbow_on_{task}": Row(
+        "rainbow", flags=f"--data.env.id={env} --data.total_steps={steps} {COMPILED}"
     )
-    for config, task, steps, published in [
-        ("dqn", "cartpole", 100_000, "500"),
-        ("dqn", "acrobot", 100_000, "-77"),
-        ("dqn", "lunarlander", 200_000, "154"),
-        ("rainbow", "cartpole", 100_000, ""),
-        ("rainbow", "acrobot", 100_000, ""),
-        ("rainbow", "lunarlander", 200_000, ""),
-        ("ppo", "cartpole", 200_000, "500"),
-        ("ppo", "acrobot", 200_000, "-74"),
-        ("ppo", "lunarlander", 600_000, "242"),
-        ("ppo", "pendulum", 200_000, "-172"),
-    ]
+    for task, (env, steps) in _TASKS.items()
 }
 CLASSICS["ppo_cartpole_batched"] = Row("ppo_cartpole_batched", range(5))
 

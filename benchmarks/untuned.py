@@ -34,15 +34,16 @@ EPISODES = range(1_000_000, 1_000_020)
 EVALUATIONS = 10
 
 
-def played(row: Row, act: Callable[[Any], Any] | None = None) -> float:
-    """Return the mean return of `act`, or of random play."""
+def played(row: Row, act: Callable[[Any, Any], Any] | None = None) -> float:
+    """Return the mean return of `act(obs, mask)`, or of random play."""
     total = 0.0
     with _env(row) as env:
         for seed in EPISODES:
             env.action_space.seed(seed)
-            obs, ended = env.reset(seed=seed)[0], False
+            (obs, info), ended = env.reset(seed=seed), False
             while not ended:
-                obs, reward, *ends, _ = env.step(act(obs) if act else env.action_space.sample())
+                action = act(obs, info.get("action_mask")) if act else env.action_space.sample()
+                obs, reward, *ends, info = env.step(action)
                 total, ended = total + float(reward), any(ends)
     return total / len(EPISODES)
 
@@ -62,7 +63,8 @@ def ours(row: Row, seed: int, folder: Path) -> dict[str, Any]:
         for name in ("last.ckpt", "best.ckpt")
     )
     with _env(row) as env:
-        value = last.value(env.reset(seed=EPISODES[0])[0])
+        obs, info = env.reset(seed=EPISODES[0])
+        value = last.value(obs, info.get("action_mask"))
     return {
         "last": played(row, last.act),
         "best": played(row, best.act),
@@ -80,7 +82,7 @@ def sb3(row: Row, seed: int, folder: Path) -> dict[str, Any]:
     model = algorithm("MlpPolicy", _env(row), seed=seed, device="cpu").learn(row.steps)
     seconds = time.process_time() - start
     return {
-        "last": played(row, lambda obs: model.predict(obs, deterministic=True)[0][()]),
+        "last": played(row, lambda obs, _: model.predict(obs, deterministic=True)[0][()]),
         "seconds": seconds,
     }
 

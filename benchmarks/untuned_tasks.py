@@ -48,6 +48,7 @@ TUNED_ON = {
     "dqn_mountaincar": Row("dqn", "MountainCar-v0", 120_000, -101, 120_000),
     "dqn_lunarlander": Row("dqn", "LunarLander-v3", 200_000, 154, 100_000),
     "dqn_taxi": Row("dqn", "Taxi-v4", 50_000),
+    "ppo_cartpole": Row("ppo", "CartPole-v1", 200_000, 500, 100_000),
     "ppo_acrobot": Row("ppo", "Acrobot-v1", 200_000, -74, 1_000_000),
     "ppo_pendulum": Row("ppo", "Pendulum-v1", 200_000, -172, 100_000),
     "ppo_lunarlander": Row("ppo", "LunarLander-v3", 600_000, 242, 1_000_000),

@@ -76,7 +76,7 @@ def test_the_custom_algorithm_is_short_and_trains_on_two_devices_and_resumes():
         "run",
     )
     output = runs.run_program(*line, "--trainer.devices", 2).stdout
-    assert "run/best.ckpt --allow_import examples.custom_algorithm" in output
+    assert "run/last.ckpt --allow_import examples.custom_algorithm" in output
     resume = (
         "fit",
         "--ckpt_path",

@@ -38,7 +38,7 @@ def test_every_shipped_algorithm_is_on_the_roster():
 def test_a_time_limit_is_not_a_termination(name):
     """A baseline alone would give this value, so there is none."""
     env = ROSTER[name].tiny(tiny_envs.Tiny, limit=5)
-    policy = learned_policy(ROSTER[name], env, total_steps=2000, center_rewards=False)
+    policy = learned_policy(ROSTER[name], env, total_steps=3000, center_rewards=False)
     assert policy.value(np.ones(1)) == approx(1 / (1 - 0.9), abs=0.1)
 
 

@@ -55,10 +55,10 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
             (Kuznetsov et al., 2020).
         dropped_quantiles: How many of each critic's highest are left out of a target. That counters
             overestimation, where SAC takes the lower critic.
-        act_on_mean: The actor follows the critics' mean, and only targets take the lower critic,
-            which shuns what is little tried. With `quantiles`, each critic also learns the expected
-            return for that, since quantiles miss what is rarer than their spacing. Dropping some
-            lowers its target no further than to the lower critic.
+        act_on_mean: An actor of continuous actions alone follows the critics' mean, since the lower
+            critic shuns what is little tried. With `quantiles`, each critic also learns the
+            expected return, which any actor follows, as they miss what is rarer than their spacing.
+            Dropping some lowers its target no further than to the lower critic.
 
     Examples:
         >>> model = rl.SAC(hidden_sizes=[256, 256], lr=3e-4)
@@ -239,7 +239,8 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
         outputs, mask = self.actor(batch.obs), batch.action_mask
         continuous, log_density, log_p = self._draw(outputs, batch.extras["noise"], mask)
         q = self._by_combination(predict_with_gradients(self.critics, batch.obs, continuous))
-        if self.act_on_mean:
+        # Joint discrete actions have outputs of their own, and the mean would chase untrained ones.
+        if self.has_own_mean or (self.act_on_mean and not self.counts):
             q = q[..., 0].mean(dim=0, keepdim=True)
         else:
             q = q[..., :-1].mean(dim=(0, -1))[None] if self.quantiles else q[..., 0]

@@ -220,3 +220,10 @@ def test_values_and_their_baseline_follow_a_scheduled_discount_and_a_resume():
     runs.assert_same_run(train("whole"), train("parts", ckpt_path="last"))
     values = rl.load_policy("whole/last.ckpt").value_batch(np.eye(2))
     assert values == approx([1001 / 0.1, 1000 / 0.1], abs=1)
+
+
+def test_the_learning_rate_climbs_from_a_tenth_after_a_warm_start():
+    pace = {"total_steps": 256, "steps_per_round": 128}
+    first = runs.train(small_ppo(), "CartPole-v1", **pace)
+    runs.train(model := small_ppo(warm_start=first / "last.ckpt"), "CartPole-v1", **pace)
+    assert model.optimizer_spec.lr_share == approx(0.1 * 2**0.25 * 2**0.25)

@@ -167,6 +167,16 @@ def test_draws_are_served_where_they_are_the_best_within_the_limit(greedy, drawn
     assert score_within_limits(play, range(10), None).deterministic is not draws
 
 
+@pytest.mark.parametrize(("wear", "episodes"), [(1, 80), (2, 320)])
+def test_a_cost_near_its_limit_is_measured_for_longer(wear, episodes):
+    def play(seeds, is_greedy):
+        return Score(
+            [Episode(0, 25, details={"wear": wear + (-1) ** k}) for k in seeds], True, WEAR
+        )
+
+    assert len(score_within_limits(play, range(10), True).episodes) == episodes
+
+
 @pytest.mark.slow
 def test_ppo_learns_to_draw_where_it_cannot_see_the_time():
     blind = {
@@ -174,7 +184,7 @@ def test_ppo_learns_to_draw_where_it_cannot_see_the_time():
         "init_args": {"func": partial(np.multiply, np.float32([1, 0])), "observation_space": None},
     }
     model, env = (
-        rl.PPO(limits=WEAR, hidden_sizes=[16], lr=3e-3),
+        rl.PPO(limits=WEAR, hidden_sizes=[16], lr=3e-3, gamma=0.995),
         rl.EnvConfig(Motor, 8, {}, [blind]),
     )
     pace = {"total_steps": 16_000, "steps_per_round": 512, "batch_size": 256}

@@ -15,7 +15,8 @@ from lightning_rl.training.reporting.scoring.draws import Play
 from lightning_rl.training.saving.run_folder import RunFolder
 
 # Ten episodes say little about a mean cost, so short ones are played until there are this many.
-_ENOUGH_STEPS, _ENOUGH_EPISODES = 2000, 320
+# Where that leaves it open whether a limit is kept, they are played for longer.
+_ENOUGH_STEPS, _MOST_STEPS, _MOST_EPISODES = 2000, 8000, 320
 # Training holds the draws at the limit, so by chance they often measure a little above it.
 _NEAR_MISS = 0.05
 
@@ -34,18 +35,19 @@ def score_within_limits(play: Play, seeds: range, deterministic: bool | None) ->
 
 def _settled(play: Play, seeds: range, is_greedy: bool) -> Score:
     score = play(seeds, is_greedy)
-    while (count := len(score.episodes)) < _ENOUGH_EPISODES and sum(score.lengths) < _ENOUGH_STEPS:
-        if _is_clearly_outside(score):
-            break
+    while (count := len(score.episodes)) < _MOST_EPISODES and not _is_settled(score):
         further = play(range(seeds.start + count, seeds.start + 2 * count), is_greedy)
         score = replace(score, episodes=[*score.episodes, *further.episodes])
     return score
 
 
-def _is_clearly_outside(score: Score) -> bool:
+def _is_settled(score: Score) -> bool:
     costs = np.array([[x.cost(name) for name in score.limits] for x in score.episodes])
-    least = costs.mean(axis=0) - 4 * costs.std(axis=0) / math.sqrt(len(costs))
-    return len(costs) >= 10 and bool((least > list(score.limits.values())).any())
+    excess = costs.mean(axis=0) - list(score.limits.values())
+    error, steps = costs.std(axis=0) / math.sqrt(len(costs)), sum(score.lengths)
+    if steps < _ENOUGH_STEPS:
+        return len(costs) >= 10 and bool((excess > 4 * error).any())
+    return steps >= _MOST_STEPS or bool((np.abs(excess) >= 2 * error).all())
 
 
 class LimitReport(Listener):
