@@ -73,6 +73,7 @@ nav:
       - sac.md
       - pqn.md
       - branching-dqn.md
+      - Pareto fronts: pareto.md
       - w-learning.md
       - exploration.md
   - Reference:

@@ -139,7 +139,9 @@ MUJOCO = {
     "sac_cheetah_prioritized": _sac.but(
         "--data.buffer.alpha=0.4 --data.buffer.beta=0.4 --data.buffer.beta_steps=100000"
     ),
-    "td3_cheetah": Row("td3", episodes=10, flags=f"{_scaled} --model.saturation_penalty=0"),
+    "td3_cheetah": Row(
+        "td3", episodes=10, flags=f"{_scaled} --model.saturation_penalty=0 --model.self_imitation=0"
+    ),
     "tqc_cheetah": _sac.but("", config="tqc"),
     "flash_cheetah": Row(
         "flash_sac",

@@ -5,6 +5,7 @@ from .algorithms.dqn import DQN as DQN
 from .algorithms.flash_sac import FlashSAC as FlashSAC
 from .algorithms.iql import IQL as IQL
 from .algorithms.on_policy import OnPolicyAlgorithm as OnPolicyAlgorithm
+from .algorithms.pareto import Pareto as Pareto
 from .algorithms.ppo import PPO as PPO
 from .algorithms.pqn import PQN as PQN
 from .algorithms.qmix import QMIX as QMIX

@@ -6,6 +6,7 @@ The members that a subclass gives are declared in `training/learner.py`.
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import gymnasium as gym
 from torch import nn
 
 from lightning_rl.core.errors import UsageError
@@ -127,6 +128,8 @@ class Algorithm(LightningHooks, Sb3Calls):
             spec = ClassSpec.parse("model.encoder", self._encoder, nn.Module)
             custom = spec.build("model.encoder", space)
             keep_eval_mode(custom)
+        else:
+            custom = self.own_encoder(space)
         is_apt = custom is None and has_vectors(space, self.channel_order)
         return Encoder(
             self.spaces.observation,
@@ -139,6 +142,10 @@ class Algorithm(LightningHooks, Sb3Calls):
             custom=custom,
             unseen=unseen,
         )
+
+    def own_encoder(self, space: gym.Space[Any]) -> nn.Module | None:
+        """Return what reads this space better for this algorithm than the usual encoder."""
+        return None
 
     @property
     def centers_rewards(self) -> bool:

@@ -157,13 +157,6 @@ class DQN(RememberingInReplay, ValueLearner):
         head = CategoricalHead(self.online) if self.distributional else QuantileHead()
         return WithMean(head, MeanHead(self.loss)) if self.has_own_mean else head
 
-    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return best_action(self.online(obs), action_mask)
-
-    def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        q = self.online(obs)
-        return value_of(q, best_action(q, action_mask))
-
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         q: Tensor = self.online(obs)
         return q

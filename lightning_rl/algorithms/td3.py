@@ -15,13 +15,13 @@ from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.networks.critics import TwinCritics
 from lightning_rl.networks.q_network import QNetwork
-from lightning_rl.networks.target import Target, predict_with_gradients
+from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec
 
 # Here tanh is 0.995, and its slope 0.01.
-_SATURATED = 3.0
+_SATURATED, _BOUND = 3.0, 0.995
 
 
 class TD3(RememberingInReplay, TwinCritic):
@@ -40,6 +40,8 @@ class TD3(RememberingInReplay, TwinCritic):
         policy_delay: The actor and the targets change once in this many updates.
         saturation_penalty: The weight of a loss that keeps the actor out of tanh's flat ends. It
             could not return from a bound that it had taken by mistake.
+        self_imitation: The weight of a pull towards a replayed action that both critics prefer to
+            the actor's. Their slope alone leaves it on the nearest hill or plateau.
 
     Examples:
         >>> model = rl.TD3(exploration_noise=0.2, hidden_sizes=[256, 256])
@@ -56,6 +58,7 @@ class TD3(RememberingInReplay, TwinCritic):
         target_noise_clip: float = 0.5,
         policy_delay: int = 2,
         saturation_penalty: float = 1.0,
+        self_imitation: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -67,6 +70,7 @@ class TD3(RememberingInReplay, TwinCritic):
         self.saturation_penalty = checks.number(
             "model.saturation_penalty", saturation_penalty, low=0
         )
+        self.self_imitation = checks.number("model.self_imitation", self_imitation, low=0)
 
     def build(self, spaces: Spaces) -> None:
         self.actions, sizes = continuous_count(spaces.action), self.hidden_sizes
@@ -124,9 +128,15 @@ class TD3(RememberingInReplay, TwinCritic):
 
     def actor_loss(self, batch: Batch) -> Loss:
         outputs = self.actor.forward(batch.obs)
-        q = predict_with_gradients(self.critics, batch.obs, outputs.tanh())[0, :, 0]
+        q = predict_with_gradients(self.critics, batch.obs, outputs.tanh())[..., 0]
         excess = (outputs.abs() - _SATURATED).relu().square().sum(dim=1)
-        return Loss((batch.weight * (self.saturation_penalty * excess - q)).mean())
+        losses = self.saturation_penalty * excess - q[0]
+        if self.self_imitation:
+            taken = predict(self.critics, batch.obs, batch.action)[..., 0]
+            gain = (taken - q.detach()).amin(dim=0).relu()
+            aim = batch.action.clamp(-_BOUND, _BOUND).atanh()
+            losses = losses + self.self_imitation * gain * (outputs - aim).square().mean(dim=1)
+        return Loss((batch.weight * losses).mean())
 
     def move_targets(self) -> None:
         self.target_actor.follow(self.actor, self.target_tau)

@@ -34,6 +34,9 @@ def add_episode_arguments(
     parser.add_argument(
         "--max_episode_steps", type=number, metavar="N", help="cut longer episodes off"
     )
+    parser.add_argument(
+        "--target", type=float, nargs="+", metavar="X", help="for pareto: the returns to aim at"
+    )
     add_deterministic(parser)
     add_allow_import(parser)
 

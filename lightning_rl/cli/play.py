@@ -46,4 +46,5 @@ def run(args: argparse.Namespace) -> None:
         overlay=not args.no_overlay,
         env=env_asked(args, policy),
         deterministic=args.deterministic,
+        target=args.target,
     )

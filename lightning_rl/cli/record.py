@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> None:
         cap,
         env=changes,
         deterministic=args.deterministic,
+        target=args.target,
         overwrite=args.overwrite,
     )
     say(

@@ -16,6 +16,7 @@ from lightning_rl.cli.arguments import (
     episodes_asked,
     load_for_playing,
 )
+from lightning_rl.core.errors import UsageError
 from lightning_rl.system.ram import importing_torch
 from lightning_rl.system.text import as_json_data, say
 
@@ -36,8 +37,10 @@ def run(args: argparse.Namespace) -> None:
         others = [x for x in args.overrides if x[:2] == "--" and not x.startswith("--data.env")]
         if args.command == "test" and not (args.config or others):
             policy = load_for_playing(args)
-            env, deterministic = env_asked(args, policy), args.deterministic
-            score: Score | None = policy.score(seeds, cap, env=env, deterministic=deterministic)
+            style = {"deterministic": args.deterministic, "target": args.target}
+            score: Score | None = policy.score(seeds, cap, env=env_asked(args, policy), **style)
+        elif args.target:
+            raise UsageError("--target is for test, with no config and no key outside data.env.")
         else:
             with importing_torch():
                 from lightning_rl.cli.launching.test import launch_test

@@ -184,6 +184,11 @@ class Score:
         return self.mean_return - _PENALTY * self.excess * size
 
     @property
+    def headline(self) -> float:
+        """The one number that shows progress."""
+        return self.mean_return
+
+    @property
     def unfinished(self) -> int:
         return sum(not episode.finished for episode in self.episodes)
 

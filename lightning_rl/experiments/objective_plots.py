@@ -28,18 +28,18 @@ def draw_pareto(groups: Groups, allow_import: Collection[str]) -> tuple[Figure, 
     for position, (label, runs) in enumerate(groups.items()):
         for run in runs:
             policy = _policy_of(run, allow_import)
-            returns = list(policy.score(range(_EPISODES)).objectives.values())
-            if len(returns) != 2:
+            returns = policy.front() if policy.module.aims else _mean_returns(policy)
+            if returns.shape[1] != 2:
                 raise UsageError(f"--kind pareto needs two objectives, which {run.folder} lacks.")
             # Rings of different sizes, since runs often end on the same point.
             axes.scatter(
-                *returns,
+                *returns.T,
                 s=90 * (1 + 1.5 * position),
                 c="none",
                 edgecolors=[colour(position)],
                 linewidths=2,
             )
-            rows.append([label, str(run.folder), *returns])
+            rows += [[label, str(run.folder), *x] for x in returns.tolist()]
     with closing(policy.make_env()) as env:
         if env.has_wrapper_attr("pareto_front"):
             front = sorted(map(tuple, env.get_wrapper_attr("pareto_front")(gamma=1.0)))
@@ -47,7 +47,7 @@ def draw_pareto(groups: Groups, allow_import: Collection[str]) -> tuple[Figure, 
             axes.legend()
     _label(axes, [f"return: {x}" for x in map(policy.names.objective, range(2))])
     axes.margins(0.1)
-    add_legend(figure, list(groups), "greedy play, a ring for each run")
+    add_legend(figure, list(groups), "greedy play, a ring for each return that a run reaches")
     return figure, rows
 
 
@@ -84,6 +84,10 @@ def draw_winners(groups: Groups, allow_import: Collection[str]) -> tuple[Figure,
         rows += [[str(run.folder), k, float(np.mean(winners == k))] for k in range(count)]
     add_legend(figure, list(labels.values()), "the highest W; in white, greedy play")
     return figure, rows
+
+
+def _mean_returns(policy: Policy) -> np.ndarray:
+    return np.array([list(policy.score(range(_EPISODES)).objectives.values())])
 
 
 def _label(axes: Any, labels: list[str]) -> None:

@@ -78,6 +78,25 @@ def win_matrix(players: Sequence[str], rates: np.ndarray, ratings: Sequence[floa
     return _picture(figure)
 
 
+def front(returns: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Draw `returns` [P, K]: two objectives against each other, or more as a line for each row."""
+    figure = _figure(6, 4)
+    axes = figure.subplots()
+    if len(names) == 2:
+        axes.plot(*returns.T, "o")
+        axes.set_xlabel(names[0], parse_math=False)
+        axes.set_ylabel(names[1], parse_math=False)
+    else:
+        low, high = returns.min(axis=0), returns.max(axis=0)
+        shares = np.divide(returns - low, high - low, out=np.ones_like(returns), where=high > low)
+        axes.plot(shares.T, ".-", linewidth=0.7)
+        labels = [f"{x}\n{a:.3g} to {b:.3g}" for x, a, b in zip(names, low, high, strict=True)]
+        axes.set_xticks(range(len(names)), labels, parse_math=False, fontsize=8)
+        axes.set_yticks([0, 1], ["lowest", "highest"])
+    axes.set_title(f"The front: {len(returns)} mean return(s), as played", fontsize=10)
+    return _picture(figure)
+
+
 class Panel(NamedTuple):
     """`interval` is the policy's low, middle and high, or None where there is no figure."""
 

@@ -44,7 +44,7 @@ class RewardScale(nn.Module):
         super().__init__()
         self.register_buffer("totals", torch.tensor([0, 0, 0, not if_needed], dtype=torch.float64))
         self.take(self.totals.clone())
-        self.register_load_state_dict_post_hook(_read_totals)
+        self.register_load_state_dict_post_hook(read_totals)
 
     def apply_to(self, reward: Tensor, discount: Tensor) -> Tensor:
         """Return the rewards that the networks learn from."""
@@ -52,7 +52,6 @@ class RewardScale(nn.Module):
 
     def discount_by(self, gamma: float) -> None:
         """Follow a schedule of the discount."""
-        self._gamma = gamma
 
     def observe(self, steps: Steps, num_envs: int, peers: Peers) -> None:
         rows = slice(None) if steps.valid is None else steps.valid
@@ -103,7 +102,7 @@ class CenteredScale(RewardScale):
         # For each objective, the sums of 1, the termination t, r, r * r and r * t.
         self.register_buffer("totals", torch.zeros((5, objectives), dtype=torch.float64))
         self.take(self.totals.clone())
-        self.register_load_state_dict_post_hook(_read_totals)
+        self.register_load_state_dict_post_hook(read_totals)
 
     def apply_to(self, reward: Tensor, discount: Tensor) -> Tensor:
         if np.ndim(baseline := self.baseline):
@@ -117,7 +116,7 @@ class CenteredScale(RewardScale):
         return (centered / self.size).float()
 
     def discount_by(self, gamma: float) -> None:
-        super().discount_by(gamma)
+        self._gamma = gamma
         self.take(self._on_host)
 
     def count(self, reward: np.ndarray, terminated: np.ndarray, peers: Peers) -> None:
@@ -190,6 +189,9 @@ class ReturnScale(RewardScale):
         self._gamma, self.moments, self.size = gamma, RunningMoments(()), 1.0
         self.register_load_state_dict_post_hook(ReturnScale._read_moments)
 
+    def discount_by(self, gamma: float) -> None:
+        self._gamma = gamma
+
     def observe(self, steps: Steps, num_envs: int, peers: Peers) -> None:
         sums, self.returns = _sums_of(steps, num_envs, self._gamma, self.returns)
         self.moments.update(sums, peers.sum)
@@ -222,5 +224,5 @@ def _running_sums(
     return sums
 
 
-def _read_totals(scale: RewardScale, _: Any) -> None:
+def read_totals(scale: RewardScale, _: Any) -> None:
     scale.take(scale.totals.to("cpu", copy=True))

@@ -16,7 +16,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "PIN": {"epsilon": 0.0},
     "TwinCritic": {"epsilon": 0.0},
     "SAC": {"act_on_mean": False},
-    "TD3": {"saturation_penalty": 0.0},
+    "TD3": {"saturation_penalty": 0.0, "self_imitation": 0.0},
     "BehaviorCloning": {"components": 1},
     "IQL": {"normalize_advantages": False, "follow_policy": False},
 }

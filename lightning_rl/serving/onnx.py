@@ -20,6 +20,7 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, discrete_counts, middle_and_reach
 from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, describe, spelled
+from lightning_rl.core.front import Front
 from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
 from lightning_rl.serving.familiarity import Familiarity
 from lightning_rl.system.files import require_new, write_output
@@ -27,32 +28,46 @@ from lightning_rl.system.text import aligned
 
 OBSERVATION, MASK, ACTION = "observation", "action_mask", "action"
 STATE, NEXT_STATE, UNFAMILIAR = "state", "next_state", "unfamiliar"
+TARGET = "target"
 _EXAMPLE_ROWS = 3
 
 
 class _Graph(nn.Module):
-    """Takes the observation's leaves, any mask and any state, and acts as `action_decoder`."""
+    """Takes the observation's leaves and any mask, target and state. Acts as `action_decoder`."""
 
     def __init__(
-        self, module: Algorithm, example: nested.Tree, mask_key: str | None, deterministic: bool
+        self,
+        module: Algorithm,
+        example: nested.Tree,
+        mask_key: str | None,
+        front: Front | None,
+        deterministic: bool,
     ) -> None:
         super().__init__()
         assert module.spaces is not None
-        self.module, self._example = module, example
+        self.module, self._example, self._front = module, example, front
         self.familiarity = Familiarity(module)
         self._mask_key, self._deterministic = mask_key, deterministic
         self._parts, self._range = action_parts(module.spaces.action), module.spaces.action_range
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        obs, mask, state = nested.with_leaves(self._example, inputs)
+        obs, mask, target, state = nested.with_leaves(self._example, inputs)
         if mask is None and self._mask_key in (obs if isinstance(obs, dict) else ()):
             mask = torch.cat([x.flatten(1) != 0 for x in nested.leaves(obs[self._mask_key])], dim=1)
         unfamiliar = self.familiarity.flags(nested.leaves(obs))
         if state is not None:
             # A memory keeps an earlier NaN, and acts on it long after.
             unfamiliar = unfamiliar | ~state.isfinite().all(dim=1, keepdim=True)
+            state, aim = state[:, : self.module.state_size], state[:, -1]
+        if self.module.sequences is not None:
             obs, state = self.module.remember(obs, state)
-        action = (self.module.greedy if self._deterministic else self.module.draw)(obs, mask)
+        if self._front is None:
+            action = (self.module.greedy if self._deterministic else self.module.draw)(obs, mask)
+        else:  # The state's last number is 0 at an episode's start, and then the aim plus 1.
+            unfamiliar = unfamiliar | ~target.isfinite().all(dim=1, keepdim=True)
+            aim = torch.where(aim > 0, aim.long() - 1, self._front.aims_at(target))
+            action, aim = self.module.aimed(obs, mask, aim)
+            state = torch.cat([state, aim[:, None].float() + 1], dim=1)
         action = action.reshape(-1, max(part.columns.stop for part in self._parts))
         members = [self._member(action[:, x.columns], x.space) for x in self._parts]
         return (*members, *nested.leaves(state), unfamiliar)
@@ -76,6 +91,7 @@ def export_onnx(
     *,
     masked: bool,
     mask_key: str | None,
+    front: Front | None,
     deterministic: bool,
     overwrite: bool,
 ) -> str:
@@ -92,11 +108,16 @@ def export_onnx(
         action_parts(module.spaces.action),
     )
     outputs = [".".join(map(str, (ACTION, *part.path))) for part in parts]
-    obs, remembers = example_observation(seen), module.sequences is not None
+    obs, aims = example_observation(seen), front is not None
+    remembers = aims or module.sequences is not None
     mask = np.ones(flags, bool) if masked else None
-    state = np.zeros(module.state_size, np.float32) if remembers else None
-    example = nested.join([(obs, mask, state)] * _EXAMPLE_ROWS)
-    arrays, further = nested.leaves(example), [MASK] * masked + [STATE] * remembers
+    target = None if front is None else np.float32(front.returns[0])
+    state = np.zeros(module.state_size + aims, np.float32) if remembers else None
+    example = nested.join([(obs, mask, target, state)] * _EXAMPLE_ROWS)
+    arrays, further = (
+        nested.leaves(example),
+        [MASK] * masked + [TARGET] * aims + [STATE] * remembers,
+    )
     names = [*_input_names(obs), *further]
     outputs += [NEXT_STATE] * remembers + [UNFAMILIAR]
     # A Dict may itself have a key such as "action".
@@ -110,7 +131,7 @@ def export_onnx(
             axes[position][1] = torch.export.Dim(f"entities_{position}")
             shapes[position] = ("entities", leaf.shape[1])
     # Tracing leaves stand-ins in a network that keeps references to its weights.
-    graph = _Graph(copy.deepcopy(module), example, mask_key, deterministic)
+    graph = _Graph(copy.deepcopy(module), example, mask_key, front, deterministic)
     try:
         with _quietly():
             program = torch.onnx.export(
@@ -134,8 +155,10 @@ def export_onnx(
 
 
 def _metadata(module: Algorithm, entries: list[dict[str, Any]]) -> dict[str, str]:
-    """Return as JSON the observation's `entries`, and the actions' columns if a table gave them."""
+    """Return as JSON the observation's `entries`, any front, and any columns of the actions."""
     described = {"observations": entries}
+    if module.front is not None:
+        described["front"] = module.front.returns.tolist()
     if module.table_schema is not None:
         described["actions"] = [
             {"output": ".".join(filter(None, (ACTION, x.leaf))), **x.described()}

@@ -18,6 +18,7 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_decoder, discrete_counts
 from lightning_rl.core.errors import UsageError, spelled
+from lightning_rl.core.front import Front
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.spaces import Names, unpadded, without_keys
@@ -51,6 +52,7 @@ from lightning_rl.training.agents.recorded import agents_episodes
 from lightning_rl.training.learner import values_of
 from lightning_rl.training.playing import play
 from lightning_rl.training.reporting.camera import Camera
+from lightning_rl.training.reporting.scoring.fronts import measure_front
 
 
 class Policy(Sb3Calls):
@@ -182,8 +184,19 @@ class Policy(Sb3Calls):
         inputs = self._glimpse(*self._for_acting.single(observation, action_mask))
         return self.module.action_chances(*inputs)[0].numpy()
 
-    def reset(self, seed: int | None = None) -> None:
-        """Call it between episodes. With a `seed`, the draws that follow can be repeated."""
+    def front(self) -> np.ndarray:
+        """Return [points, objectives]: the mean returns that `pareto` can reach, none dominated.
+
+        They are measured by play. If no evaluation has done so for these weights, this does.
+        """
+        return self._front().returns.copy()
+
+    def reset(self, seed: int | None = None, *, target: Any = None) -> None:
+        """Call it between episodes. With a `seed`, the draws that follow can be repeated.
+
+        With a `target`, the next episode aims at the row of `front` that falls least short of it.
+        """
+        self._player.aim = self._aim_at(target)
         self._player.forget()
         if seed is not None:
             self._player.rng = np.random.default_rng(seed)
@@ -213,9 +226,10 @@ class Policy(Sb3Calls):
         *,
         env: EnvChanges = None,
         deterministic: bool | None = None,
+        target: Any = None,
     ) -> Score:
         """Play one episode per seed. `env` is laid over the settings that it trained on."""
-        return self._play(seeds, max_episode_steps, self._env_config(env), deterministic)
+        return self._play(seeds, max_episode_steps, self._env_config(env), deterministic, target)
 
     def estimate(
         self, logs: Any, columns: Any = None, *, deterministic: bool | None = None
@@ -236,6 +250,7 @@ class Policy(Sb3Calls):
         *,
         env: EnvChanges = None,
         deterministic: bool | None = None,
+        target: Any = None,
         overwrite: bool = False,
     ) -> Score:
         """`score`, which also writes the steps to a `.npz` file or a Minari dataset."""
@@ -249,7 +264,7 @@ class Policy(Sb3Calls):
                 recording.add_episode(*episode)
 
         add = add_agents if self._agents else recording.add_game
-        score = self._play(seeds, max_episode_steps, config, deterministic, add)
+        score = self._play(seeds, max_episode_steps, config, deterministic, target, add)
         recording.write()
         return score
 
@@ -282,6 +297,7 @@ class Policy(Sb3Calls):
             Path(path).expanduser(),
             masked=masked,
             mask_key=key,
+            front=self._front() if self.module.aims else None,
             deterministic=self._is_greedy(deterministic),
             overwrite=overwrite,
         )
@@ -314,21 +330,33 @@ class Policy(Sb3Calls):
         overlay: bool = True,
         env: EnvChanges = None,
         deterministic: bool | None = None,
+        target: Any = None,
     ) -> None:
         """Show one episode per seed in a window, or write them to an .mp4, .webm or .gif."""
         seeds = _checked_seeds(seeds)
         cap = checks.optional_count("max_episode_steps", max_episode_steps)
         fps = None if fps is None else checks.number("fps", fps, low=0.1, high=1000)
-        with closing(self.camera(overlay=overlay, env=env, deterministic=deterministic)) as camera:
+        camera = self.camera(overlay=overlay, env=env, deterministic=deterministic, target=target)
+        with closing(camera):
             show(camera, seeds, cap, None if video is None else Path(video).expanduser(), fps)
 
     def camera(
-        self, *, overlay: bool = True, env: EnvChanges = None, deterministic: bool | None = None
+        self,
+        *,
+        overlay: bool = True,
+        env: EnvChanges = None,
+        deterministic: bool | None = None,
+        target: Any = None,
     ) -> Camera:
         """Return what films its episodes. Close it afterwards."""
         config, is_greedy = self._env_config(env), self._is_greedy(deterministic)
         return Camera(
-            self.module, config, self._max_episode_steps, overlay=overlay, deterministic=is_greedy
+            self.module,
+            config,
+            self._max_episode_steps,
+            overlay=overlay,
+            deterministic=is_greedy,
+            aim=self._aim_at(target),
         )
 
     def arena(self, max_episode_steps: int | None = None) -> Arena:
@@ -375,13 +403,30 @@ class Policy(Sb3Calls):
         cap: int | None,
         env: EnvConfig,
         deterministic: bool | None,
+        target: Any,
         record: Callable[[list[Move]], None] | None = None,
     ) -> Score:
         seeds = _checked_seeds(seeds)
         cap = checks.optional_count("max_episode_steps", cap) or self._max_episode_steps
-        is_greedy = self._is_greedy(deterministic)
-        episodes = play(self.module, env, seeds, cap, deterministic=is_greedy, record=record)
+        is_greedy, aim = self._is_greedy(deterministic), self._aim_at(target)
+        episodes = play(
+            self.module, env, seeds, cap, deterministic=is_greedy, aim=aim, record=record
+        )
         return Score(episodes, is_greedy, self.module.limits)
+
+    def _front(self) -> Front:
+        module = self.module
+        if not module.aims:
+            raise UsageError(
+                f"A {type(module).__name__} learns one policy, and so has no front and takes no "
+                "target. The config pareto learns all trade-offs between several objectives."
+            )
+        if module.front is None or module.front.updates != module.clock.updates:
+            module.front = measure_front(module, self._env_config(), self._max_episode_steps)[0]
+        return module.front
+
+    def _aim_at(self, target: Any) -> int | None:
+        return None if target is None else self._front().aim_at(target)
 
     def _is_greedy(self, asked: bool | None) -> bool:
         return self.deterministic if asked is None else checks.flag("deterministic", asked)
@@ -418,12 +463,12 @@ class Policy(Sb3Calls):
         return self.module.tensors((copy.copy(self._player).see(obs, False), masks))
 
     def _require_rows(self, obs: Tree, episode_starts: Any) -> None:
-        if self.module.sequences is None:
+        if self.module.sequences is None and self._player.aim is None:
             return
-        rows, state = len(nested.leaves(obs)[0]), self._player.state
-        if state is not None and len(state) != rows:
+        rows, kept = len(nested.leaves(obs)[0]), self._player.rows
+        if kept not in (None, rows):
             raise UsageError(
-                f"The policy remembers {len(state)} episode(s), and is given {rows} "
+                f"The policy remembers {kept} episode(s), and is given {rows} "
                 "observation(s). Call reset() first."
             )
         if np.shape(episode_starts) not in ((), (rows,)):

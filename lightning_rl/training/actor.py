@@ -17,6 +17,7 @@ from lightning_rl.core.records import Actions, Steps
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.records import View
+from lightning_rl.system.transfers import fetch
 from lightning_rl.training.learner import Learner
 
 
@@ -92,17 +93,30 @@ class Actor:
 
 
 class Player(Actor):
-    """Acts as the trained policy does: by its best actions, or by draws from `rng`."""
+    """Acts as the trained policy does: by its best actions, or by draws from `rng`.
+
+    With an `aim`, a learner that has `aims` begins each episode with that one.
+    """
+
+    aim: int | None = None
 
     def __init__(self, learner: Learner, seed: int | None, *, deterministic: bool) -> None:
         super().__init__(learner)
         self.deterministic = deterministic
         self.rng = np.random.default_rng(seed)
 
+    def forget(self) -> None:
+        super().forget()
+        self._next_aims: np.ndarray | None = None
+
     @classmethod
-    def of_game(cls, learner: Learner, seed: int, *, deterministic: bool) -> Self:
+    def of_game(
+        cls, learner: Learner, seed: int, *, deterministic: bool, aim: int | None = None
+    ) -> Self:
         """Its draws have a stream of their own, since the environment's starts from `seed`."""
-        return cls(learner, spawn_seed(seed, "draws"), deterministic=deterministic)
+        player = cls(learner, spawn_seed(seed, "draws"), deterministic=deterministic)
+        player.aim = aim
+        return player
 
     def __call__(self, view: View) -> Actions:
         learner, mask = self.learner, view.action_mask
@@ -112,17 +126,36 @@ class Player(Actor):
                 "could choose an illegal action. Give them in its info['action_mask']."
             )
         seen = self.see(view.obs, view.episode_start)
+        if self.aim is not None:
+            return Actions(self._aimed(seen, view))
         if self.deterministic:
             return Actions(learner.greedy_actions(seen, mask))
         with torch.no_grad():
             return Actions(learner.sampled_actions(self.rng, seen, mask))
 
+    @property
+    def rows(self) -> int | None:
+        """How many episodes it is in the middle of, if it carries anything through them."""
+        carried = self._next_aims if self.state is None else self.state
+        return None if carried is None else len(carried)
+
+    @torch.no_grad()
+    def _aimed(self, seen: Tree, view: View) -> np.ndarray:
+        aims = np.full(len(nested.leaves(seen)[0]), self.aim)
+        if self._next_aims is not None:
+            aims = np.where(view.episode_start, aims, self._next_aims)
+        chosen = self.learner.aimed(*self.learner.tensors((seen, view.action_mask, aims)))
+        action, self._next_aims = fetch(list(chosen))
+        return action
+
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"draws": to_plain(self.rng)}
+        aims = {} if self.aim is None else {"aims": to_plain((self.aim, self._next_aims))}
+        return super().state_dict() | {"draws": to_plain(self.rng)} | aims
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.rng = from_plain(state["draws"])
+        self.aim, self._next_aims = from_plain(state.get("aims")) or (None, None)
 
 
 def acting_function(

@@ -19,6 +19,7 @@ from lightning_rl.buffers.reading.folding import INNER, VALID
 from lightning_rl.buffers.reading.sequences import Sequences
 from lightning_rl.buffers.replay import PrioritizedReplayBuffer
 from lightning_rl.core.actions import action_shape, continuous_count, discrete_counts
+from lightning_rl.core.front import Front
 from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.core.ranges import SeenRanges
 from lightning_rl.core.records import Actions, Batch
@@ -89,6 +90,9 @@ class Learner(pl.LightningModule, ABC):
     deterministic = True
     # By name, the most that an episode may cost on average. If any, it has `multipliers` too.
     limits: Mapping[str, float] = {}
+    # With several objectives: how many trade-offs it can be aimed at, and what play found for them.
+    aims = 0
+    front: Front | None = None
     # What it has been trained on: the observations' ranges, and a table's columns.
     seen_ranges: SeenRanges | None = None
     table_schema: Schema | None = None
@@ -142,6 +146,14 @@ class Learner(pl.LightningModule, ABC):
         What is seen takes the place of `obs` in `act`, `greedy` and `value`. An episode starts with
         a state of zeros.
         """
+        raise NotImplementedError
+
+    def aimed(self, obs: Tree, action_mask: Tensor | None, aim: Tensor) -> tuple[Tensor, Tensor]:
+        """With `aims`, return the actions [N] for `aim` [N], and the aims to go on with [N]."""
+        raise NotImplementedError
+
+    def first_aims(self, obs: Tree, action_mask: Tensor | None) -> np.ndarray:
+        """With `aims`, return those that promise different returns from the starts `obs`."""
         raise NotImplementedError
 
     def logged_extras(self, rows: int) -> dict[str, np.ndarray]:

@@ -22,6 +22,7 @@ def play(
     cap: int | None,
     *,
     deterministic: bool,
+    aim: int | None = None,
     record: Callable[[list[Move]], None] | None = None,
     workers: SideBySide | None = None,
 ) -> list[Episode]:
@@ -31,7 +32,7 @@ def play(
     def new_player(seed: int) -> Callable[[View], np.ndarray]:
         if seats is not None:
             return Seating(seats, usual_cast(learner, seed, deterministic=deterministic))
-        player = Player.of_game(learner, seed, deterministic=deterministic)
+        player = Player.of_game(learner, seed, deterministic=deterministic, aim=aim)
         return lambda view: player(view).action
 
     episodes = (workers or partial(play_episodes, record=record))(env, new_player, seeds, cap)

@@ -19,6 +19,7 @@ GENERAL = {
     "hyper": rl.HyperAgent,
     "pin": rl.PIN,
     "w_learning": rl.WLearning,
+    "pareto": rl.Pareto,
     "branching_dqn": rl.BranchingDQN,
     "iql": rl.IQL,
     "bc": rl.BehaviorCloning,

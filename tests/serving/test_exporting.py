@@ -53,7 +53,7 @@ def test_every_algorithm_acts_alike_in_onnx_with_its_normalisation(name):
 
 
 @pytest.mark.slow
-@over({name: x for name, x in FEATURES.items() if x.make().sequences is None})
+@over({name: x for name, x in FEATURES.items() if not x.make().sequences and name != "pareto"})
 def test_so_does_every_other_method_that_has_no_memory(feature):
     run = feature.train(80, model={"normalize_observations": True})
     assert len(assert_exports(run, steps=50)[1]) == 50

@@ -36,6 +36,10 @@ def _pqn(n_step=1, **kwargs):
     return rl.PQN(**{"hidden_sizes": [32], "epsilon": 0.3, "q_lambda": 1 - 1 / n_step} | kwargs)
 
 
+def _pareto(n_step=1, **kwargs):
+    return rl.Pareto(**{"hidden_sizes": [16], "aims": 3, "epsilon": 0.3} | kwargs)
+
+
 _MEMORY = {"memory_size": 8, "sequence_length": 4}
 _OFFLINE = {"hidden_sizes": [32], "target_tau": 0.2}
 _FLASH = {"actor_width": 8, "critic_width": 16, "atoms": 21, "target_tau": 0.2}
@@ -80,6 +84,7 @@ FEATURES = ONLINE | {
     "munchausen": Feature(_with(small_dqn, munchausen=0.9, n_step=2)),
     "hindsight": Feature(_with(small_dqn, n_step=2), task=tiny_envs.Line, data=_hindsight),
     "shown": Feature(small_dqn, data=lambda env, _: {"dataset": logged(env), "dataset_share": 0.5}),
+    "pareto": Feature(_pareto, task="tests.support.tiny_envs:TwoGoalCartPole-v0"),
     "cloning": Feature(small_cloning, data=_offline),
     "iql": Feature(small_iql, True, data=_offline_then_online),
 }

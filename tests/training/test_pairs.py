@@ -22,6 +22,7 @@ REPLAY = ROLLOUT | {"n_step", "hindsight", "logs", "offline_start", "held_out", 
 TAKES = (
     dict.fromkeys(["dqn", "rainbow", "quantiles", "branching_dqn", "w_learning"], REPLAY)
     | dict.fromkeys(["bootstrapped_dqn", "hyper", "pin"], REPLAY)
+    | {"pareto": REPLAY - {"n_step"}}
     | dict.fromkeys(["sac", "tqc"], REPLAY | {"critic_keys", "mixed_actions"})
     | dict.fromkeys(["td3", "flash_sac"], (REPLAY | {"critic_keys"}) - {"masks"})
     | {"iql": REPLAY | {"mixed_actions"}, "cloning": (REPLAY | {"mixed_actions"}) - {"idle_rows"}}
@@ -110,7 +111,7 @@ def train(name, features, run_dir, callbacks=(), **settings):
     member = MEMBERS[name]
     actions = "mixed" if "mixed_actions" in features else "box" if member.continuous else "discrete"
     task = {"actions": actions, "masks": "masks" in features}
-    task["objectives"] = 2 if name == "w_learning" else 1
+    task["objectives"] = 2 if name in ("w_learning", "pareto") else 1
     factory = Several if "idle_rows" in features else Everything
     env = rl.EnvConfig(factory=factory, num_envs=2, kwargs=task)
     data = {"total_steps": 64, "warmup_steps": 0, "steps_per_round": 16, "batch_size": 4}

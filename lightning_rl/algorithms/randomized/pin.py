@@ -156,7 +156,7 @@ class PIN(RememberingInReplay, EpsilonGreedy, QLearner):
         scores = mean + z * spreads[np.arange(envs), head]
         extras = self.logged_extras(envs)
         best = partial(any_best, self.rng, scores, action_mask)
-        if not (epsilon := self.epsilon.at(self.clock)):
+        if not (epsilon := self.epsilon.at(self.clock)):  # A draw would shift a stored run.
             return Actions(best(), extras)
         actions = epsilon_greedy(self.rng, epsilon, best, shape=scores.shape, mask=action_mask)
         return Actions(actions, extras)

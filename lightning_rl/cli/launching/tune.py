@@ -136,10 +136,12 @@ def _score(member: sweep.Member, allowed: list[str]) -> float | None:
     if not member.is_finished():
         return None
     policy = load_policy(member.folder / LAST, allow_import=allowed)
+    if policy.module.aims:
+        return _last_estimate(member)
     env = member.saved()["config"]["evaluation"]["env"]
     return policy.score(range(_TEST_EPISODES), env=env).merit
 
 
 def _last_estimate(member: sweep.Member) -> float | None:
-    """The last checkpoint's rating, or its value if the held-out episodes cover what it does."""
+    """The last rating or hypervolume, or the value if held-out episodes cover what it does."""
     return member.saved().get(MERIT_KEY) if member.is_finished() else None

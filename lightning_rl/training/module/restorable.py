@@ -7,6 +7,7 @@ from typing import Any
 
 from pytorch_lightning.trainer.states import TrainerFn
 
+from lightning_rl.core.front import Front
 from lightning_rl.envs.agents.config import AgentsConfig
 from lightning_rl.envs.agents.seats import STATE
 from lightning_rl.envs.config import NO_ENV, EnvConfig
@@ -92,6 +93,7 @@ class Restorable(Learner):
             deterministic=self.deterministic,
             seen_ranges=self.seen_ranges and self.seen_ranges.to_plain(),
             table=self.table_schema and self.table_schema.to_plain(),
+            front=self.front and self.front.to_plain(),
             compiled=self.compiled,
             clock=dataclasses.asdict(self.clock),
         )
@@ -124,6 +126,7 @@ class Restorable(Learner):
         self.clock.restore(info["clock"], keep_budget=resumes)
         self.has_action_masks, self.deterministic = info["action_masks"], info["deterministic"]
         self.seen_ranges, self.table_schema = saved.seen_ranges, saved.table
+        self.front = Front.from_plain(info.get("front"))
         self.build_for(saved.spaces)
         migrations.upgrade_weights(checkpoint, info["format_version"], self)
         saved.require_tensors(self, checkpoint["state_dict"])

@@ -51,9 +51,10 @@ class Camera:
         *,
         overlay: bool,
         deterministic: bool,
+        aim: int | None = None,
     ) -> None:
         self._cap, self._deterministic = max_episode_steps, deterministic
-        self._module, self._overlay = module, overlay
+        self._module, self._overlay, self._aim = module, overlay, aim
         kwargs = config.kwargs | {"render_mode": "rgb_array"}
         try:
             self._runner = open_for_playing(dataclasses.replace(config, kwargs=kwargs), 1)
@@ -75,7 +76,9 @@ class Camera:
         assert module.spaces is not None
         with game.played():
             if module.spaces.agents is None:
-                yield from self._pictures_of(game, Player.of_game(module, seed, **style))
+                yield from self._pictures_of(
+                    game, Player.of_game(module, seed, aim=self._aim, **style)
+                )
             else:
                 yield from self._pictures_of_table(game, usual_cast(module, seed, **style))
 

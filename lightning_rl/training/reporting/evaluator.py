@@ -42,10 +42,11 @@ from lightning_rl.training.reporting.metrics import (
     measured,
 )
 from lightning_rl.training.reporting.scoring.estimating import Estimating
+from lightning_rl.training.reporting.scoring.fronts import Fronts
 from lightning_rl.training.reporting.scoring.rivals import Rivals
 from lightning_rl.training.reporting.scoring.scorer import Playing, Scorer, apart
 
-# Where a checkpoint has the `merit` of its latest evaluation, if that was an estimate or a rating.
+# Where a checkpoint has the `merit` of its latest evaluation, if that was anything but a return.
 MERIT_KEY = "estimated_merit"
 _USUAL_GAP = 5000
 # Under "auto", training takes this many steps for each one evaluated, once the run is that long.
@@ -199,7 +200,7 @@ class Evaluator(Listener):
             if (score := scorer.score(learner_of(trainer))) is None:
                 self._evaluated_at, self._merit = clock.steps, None
                 return
-            self._merit = score.merit if isinstance(scorer, Estimating | Rivals) else None
+            self._merit = score.merit if isinstance(scorer, Estimating | Fronts | Rivals) else None
             learner_of(trainer).deterministic = score.deterministic
             if self.video and isinstance(scorer, Playing):
                 steps = min(self.video_steps, self.max_episode_steps or self.video_steps)
@@ -227,6 +228,8 @@ class Evaluator(Listener):
             episodes = next(callbacks_of(trainer, Collector)).held_out_episodes()
             return None if episodes is None else Estimating(episodes, deterministic)
         seeds = data_of(trainer).episode_seeds("evaluation", self.episodes)
+        if learner_of(trainer).aims:
+            return Fronts(env, seeds, self.max_episode_steps, True, self._workers)
         limits = learner_of(trainer).limits
         return Playing(env, seeds, self.max_episode_steps, deterministic, self._workers, limits)
 

@@ -78,9 +78,9 @@ class Progress(Listener):
             self._view.add("training", episodes[-1].step, fmean(self._returns))
 
     def on_evaluation(self, trainer: pl.Trainer, score: Score) -> None:
-        self._evaluation = score.mean_return
+        self._evaluation = score.headline
         if self._view:
-            self._view.add("evaluation", clock_of(trainer).steps, score.mean_return)
+            self._view.add("evaluation", clock_of(trainer).steps, score.headline)
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         clock, now = clock_of(trainer), time.monotonic()
