@@ -18,8 +18,8 @@ from lightning_rl.functional.fronts import hypervolume
 # The id, the steps, the reference point, and the episodes for each row.
 TASKS = {
     "treasure": ("deep-sea-treasure-concave-v0", 50_000, [0, -25], 1),
-    "fruit": ("fruit-tree-v0", 20_000, [0] * 6, 1),
-    "resources": ("resource-gathering-v0", 30_000, [-1, 0, 0], 200),
+    "fruit": ("fruit-tree-v0", 50_000, [0] * 6, 1),
+    "resources": ("resource-gathering-v0", 50_000, [-1, 0, 0], 200),
 }
 # Its own `pareto_front` lacks the safe way to both resources, which beats all of its rows.
 SAFE_WAY = np.array([[0, 1, 1]])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -56,7 +56,8 @@ class Pareto(RememberingInReplay, ValueLearner):
             little below the worst of random play.
         most_table_rows: Where there are at most this many observations, a table takes the place of
             the network. A network blurs returns that differ by a few hundredths of their size.
-        table_lr: The share of its error by which a table's entry moves: a number or a schedule.
+        table_lr: The share of its error by which a table's entry moves, if its outcomes differ: a
+            number or a schedule. Any other is set to its target.
         lr: A network's learning rate: a number or a schedule.
         epsilon: The share of steps with a random action: a number or a schedule.
         n_step: Only 1, since a later action may have served another aim.
@@ -81,7 +82,7 @@ class Pareto(RememberingInReplay, ValueLearner):
         aims: int | str = checks.AUTO,
         reference_point: Sequence[float] | None = None,
         most_table_rows: int = 2048,
-        table_lr: ScheduleLike = Schedule(0.8, 0.1, steps=50_000),
+        table_lr: ScheduleLike = Schedule(0.1, 0.01, steps=30_000),
         lr: ScheduleLike = Schedule(1e-3, 1e-4, steps=50_000),
         epsilon: ScheduleLike = Schedule(1.0, 0.2, steps=20_000),
         n_step: int = 1,
@@ -94,7 +95,7 @@ class Pareto(RememberingInReplay, ValueLearner):
             raise UsageError(f"Pareto learns from single steps. Set model.n_step={n_step} to 1.")
         self._aims = checks.count_or_auto("model.aims", aims, low=2)
         self.most_table_rows = checks.count("model.most_table_rows", most_table_rows, low=0)
-        self.table_optimizer = OptimizerSpec("sgd", as_schedule("model.table_lr", table_lr, high=1))
+        self.table_lr = as_schedule("model.table_lr", table_lr, high=1)
         self._reference_point = reference_point
         for number in np.ravel([] if reference_point is None else reference_point).tolist():
             checks.number("model.reference_point", number)
@@ -133,7 +134,7 @@ class Pareto(RememberingInReplay, ValueLearner):
     def _network(self, space: gym.Space[Any], size: int) -> QNetwork | Table:
         ranges, is_plain = whole_ranges(space), self.memory is None and self._encoder is None
         if ranges is not None and is_plain and math.prod(ranges[1]) <= self.most_table_rows:
-            return Table(*ranges, self.actions, size)
+            return Table(ranges, self.actions, size, self.objectives)
         network = QNetwork(
             self.make_encoder(),
             self.hidden_sizes,
@@ -148,25 +149,25 @@ class Pareto(RememberingInReplay, ValueLearner):
         return network
 
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
-        return self._summed(self._returns(self.online, obs))
+        return self._summed(self._returns(obs))
 
     def scores_in_game_units(self, scores: np.ndarray, obs: Tree) -> np.ndarray:
         return np.asarray(scores + np.sum(self._weights * self.value_baseline), np.float32)
 
     def value(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         """Return what each objective gets [N, K] when their weighted sum is maximised."""
-        returns = self._returns(self.online, obs)
+        returns = self._returns(obs)
         best = best_action(self._summed(returns), action_mask)
         return _at(returns, self.aims * best[:, None])[:, 0] * self._tensor(self._spans)
 
     def aimed(self, obs: Tree, action_mask: Tensor | None, aim: Tensor) -> tuple[Tensor, Tensor]:
         wish = self.wishes[(aim - 1).clamp(min=0), None]
-        places = self._places(self._returns(self.online, obs), action_mask, wish)
+        places = self._places(self._returns(obs), action_mask, wish)
         place = torch.where(aim == 0, places[:, 0], places[:, 1])
         return place // self.aims, place % self.aims
 
     def first_aims(self, obs: Tree, action_mask: Tensor | None) -> np.ndarray:
-        returns = self._returns(self.online, obs)
+        returns = self._returns(obs)
         promised = _at(returns, self._places(returns, action_mask)).mean(dim=0).numpy(force=True)
         aims: list[int] = []
         for aim, own in enumerate(promised):
@@ -186,32 +187,56 @@ class Pareto(RememberingInReplay, ValueLearner):
         self._next_aims = np.where(explores, aims, next_aims)
         return Actions(np.where(explores, best_legal(scores, action_mask), action))
 
+    def as_learned(self, batch: Batch) -> Batch:
+        """A table keeps the game's units, or a change of scale would spoil its rare entries."""
+        return batch if isinstance(self.online, Table) else super().as_learned(batch)
+
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         assert self.spaces is not None
         require_objectives(self.spaces, batch.reward.shape[1])
         obs, mask, rows = batch.next_obs, batch.next_action_mask, slice(None)
         if isinstance(obs, Tensor) and obs.is_cpu and mask is None and self._is_finite:
             obs, rows = obs.unique(dim=0, return_inverse=True)  # Choosing is most of an update.
-        later = picker = self._returns(self.online, obs)
-        if not isinstance(self.online, Table):
-            later = self._returns(self.target.network, obs)
+        picker, extras = self._returns(obs), {}
+        if isinstance(self.online, Table):
+            later, rate = self._outputs(self.online, obs), self.table_lr.at(self.clock)
+            extras["wanted"] = batch.weight * torch.where(self.online.has_chance(batch), rate, 1e6)
+            extras["spans"] = self._tensor(self._spans).expand_as(batch.reward)
+        else:
+            later = self._outputs(self.target.network, obs)
             picker = picker if self.double_q else later
         later = _at(later, self._places(picker, mask))[rows]
-        return {"target": batch.reward[:, None] + batch.discount[:, None, None] * later}
+        return extras | {"target": batch.reward[:, None] + batch.discount[:, None, None] * later}
 
     def losses(self) -> dict[str, LossSpec]:
-        optimizer = self.table_optimizer if isinstance(self.online, Table) else self.optimizer_spec
-        return {"q": LossSpec(self.q_loss, self.online.parameters(), optimizer)}
+        if isinstance(self.online, Table):
+            spec = LossSpec(self.table_loss, self.online.parameters(), OptimizerSpec("sgd", 1.0))
+        else:
+            spec = LossSpec(self.q_loss, self.online.parameters(), self.optimizer_spec)
+        return {"q": spec}
 
     def q_loss(self, batch: Batch) -> Loss:
-        returns, target = self._returns(self.online, batch.obs), batch.extras["target"]
-        taken = returns[torch.arange(len(returns), device=returns.device), batch.action]
-        losses, weight = TD_LOSSES[self.loss](taken, target).mean(dim=(1, 2)), batch.weight
-        if isinstance(self.online, Table):  # Each entry takes one step, however often it is drawn.
-            entry = self.online.row_of(batch.obs) * self.actions + batch.action
-            shared = ((entry[:, None] == entry) * weight).sum(dim=1).clamp(min=1e-9)
-            weight = weight / shared * taken.numel() / 2
-        return Loss((weight * losses).mean(), (target - taken).abs().mean(dim=(1, 2)))
+        taken, target = self._taken(batch), batch.extras["target"]
+        losses = TD_LOSSES[self.loss](taken, target).mean(dim=(1, 2))
+        return Loss((batch.weight * losses).mean(), (target - taken).abs().mean(dim=(1, 2)))
+
+    def table_loss(self, batch: Batch) -> Loss:
+        """Its gradient is each entry's step."""
+        errors = batch.extras["target"] - self._taken(batch)
+        shares = cast(Table, self.online).shares(batch, batch.extras["wanted"])
+        loss = (shares * errors.square().sum(dim=(1, 2))).sum() / 2
+        return Loss(loss, (errors.abs().mean(dim=1) / batch.extras["spans"]).mean(dim=1))
+
+    def rank_state(self) -> dict[str, Any]:
+        state = super().rank_state()
+        if isinstance(self.online, Table):
+            state["outcomes"] = self.online.outcomes.numpy(force=True)
+        return state
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        if isinstance(self.online, Table):
+            self.online.outcomes = torch.tensor(state["outcomes"])
 
     def after_collect(self) -> None:
         if not isinstance(self.online, Table):
@@ -221,10 +246,21 @@ class Pareto(RememberingInReplay, ValueLearner):
         if not isinstance(self.online, Table):
             super().after_update()
 
-    def _returns(self, network: Any, obs: Tree) -> Tensor:
-        """Return [B, actions, aims, K], in spans."""
-        returns: Tensor = network.by_atom(obs).unflatten(2, (self.aims, self.objectives))
-        return returns
+    def _outputs(self, network: Any, obs: Tree) -> Tensor:
+        """Return [B, actions, aims, K]."""
+        outputs: Tensor = network.by_atom(obs).unflatten(2, (self.aims, self.objectives))
+        return outputs
+
+    def _taken(self, batch: Batch) -> Tensor:
+        outputs = self._outputs(self.online, batch.obs)
+        return outputs[torch.arange(len(outputs), device=outputs.device), batch.action]
+
+    def _returns(self, obs: Tree) -> Tensor:
+        """Return the outputs in spans, counted from the baseline."""
+        outputs = self._outputs(self.online, obs)
+        if not isinstance(self.online, Table):
+            return outputs
+        return (outputs - self._tensor(np.ravel(self.value_baseline))) / self._tensor(self._spans)
 
     def _summed(self, returns: Tensor) -> Tensor:
         return (returns[:, :, 0] * self._tensor(self._weights * self._spans)).sum(dim=2)

@@ -44,7 +44,7 @@ class Market(gym.Env):
 
 
 def trained(*callbacks, kwargs=None, run_dir=None, steps=3000, **model):
-    model = rl.Pareto(aims=12, epsilon=0.5, **{"table_lr": rl.Schedule(0.3, 0.02, 2000)} | model)
+    model = rl.Pareto(aims=12, epsilon=0.5, **model)
     env = rl.EnvConfig(Market, 4, kwargs or {})
     pace = {"total_steps": steps, "steps_per_round": 32, "batch_size": 64}
     return runs.train(model, env, run_dir=run_dir, callbacks=callbacks, **pace)
