@@ -1,4 +1,4 @@
-"""How much resident memory a million Atari steps with a stack of 4 add to a process.
+"""How much a million Atari steps with a stack of 4 add to a process's peak memory, on Linux.
 
     python benchmarks/replay_memory.py [--games Pong Seaquest MsPacman] [--steps 1000000]
 
@@ -8,14 +8,20 @@ compression. A million steps of one game take about ten minutes.
 """
 
 import argparse
+import resource
 import time
 import zlib
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 
 import lightning_rl as rl
 from lightning_rl.envs.building.make import make_env
-from lightning_rl.system.ram import resident_bytes
+from lightning_rl.system.ram import keep_freed_memory, resident_bytes
+
+GAMES = ["Qbert", "Pong", "Seaquest", "MsPacman", "Enduro"]
+GAMES += ["BattleZone", "Riverraid", "BeamRider", "RoadRunner", "Zaxxon"]
 
 
 def play(game: str, buffer: rl.PrioritizedReplayBuffer, steps: int) -> float:
@@ -45,21 +51,25 @@ def microseconds_per_update(game: str, *, compress: bool) -> float:
     return (adding + time.perf_counter() - started) / (steps // 4) * 1e6
 
 
+def peak_growth(game: str, steps: int) -> int:
+    play(game, rl.PrioritizedReplayBuffer(200), 200)  # Loads the compiled kernels.
+    keep_freed_memory()  # As a run does.
+    before = resident_bytes()
+    play(game, rl.PrioritizedReplayBuffer(steps), steps)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--games", nargs="+", default=["Pong", "Seaquest", "MsPacman"])
+    parser.add_argument("--games", nargs="+", default=GAMES)
     parser.add_argument("--steps", type=int, default=1_000_000)
-    args, kept = parser.parse_args(), []
-    play(args.games[0], rl.PrioritizedReplayBuffer(200), 200)  # Loads the compiled kernels.
+    args = parser.parse_args()
     for game in args.games:
-        before = resident_bytes()
-        kept.append(rl.PrioritizedReplayBuffer(args.steps))  # Freed memory would be used again.
-        play(game, kept[-1], args.steps)
-        growth = resident_bytes() - before
+        with ProcessPoolExecutor(1, get_context("fork")) as apart:
+            growth = apart.submit(peak_growth, game, args.steps).result()
         print(f"{game}: {growth / 1e9:.3f} GB, {growth / args.steps:,.0f} bytes a step", flush=True)
-    for game in args.games:
-        packed, plain = (microseconds_per_update(game, compress=x) for x in (True, False))
-        print(f"{game}: {packed:,.0f} µs for each update, or {plain:,.0f} without compression")
+    packed, plain = (microseconds_per_update(args.games[0], compress=x) for x in (True, False))
+    print(f"{args.games[0]}: {packed:,.0f} µs for each update, or {plain:,.0f} without compression")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,19 @@ from typing import Any
 
 from workloads import WORKLOADS, SmallSAC, Workload
 
+ROOT = Path(__file__).resolve().parents[1]
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
-SIDES = (*PEERS, "rltools", "eager", "compiled", "bf16", "double", "batched", "products")
+SIDES = (
+    *PEERS,
+    "rltools",
+    "eager",
+    "compiled",
+    "defaults",
+    "bf16",
+    "double",
+    "batched",
+    "products",
+)
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -33,16 +44,18 @@ def keep_to_one_core() -> None:
 class Side:
     """Its first slice, with the warm-up, counts as start-up.
 
-    With `threads`, a count or "default", it may use every core.
+    With `threads`, a count or "default", it may use every core. With a `clone`, it is that
+    folder's code and benchmark that run.
     """
 
-    def __init__(self, side: str, workload: str, threads: str = "") -> None:
+    def __init__(self, side: str, workload: str, threads: str = "", clone: Path = ROOT) -> None:
         variables = {name: x for name, x in os.environ.items() if name not in ONE_THREAD}
+        variables["PYTHONPATH"] = str(clone)
         if threads != "default":
             variables |= {"OMP_NUM_THREADS": threads} if threads else ONE_THREAD
         launched = time.perf_counter()
         self._process = subprocess.Popen(
-            [sys.executable, __file__, side, workload, threads],
+            [sys.executable, clone / "benchmarks/sides.py", side, workload, threads],
             env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -102,9 +115,8 @@ def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[s
                 tick(rows)
                 trainer.should_stop = rows >= load.total_steps
 
-    model, data = load.ours(
-        compile=side != "eager", **({"double": True} if side == "double" else {})
-    )
+    further = {"double": {"double": True}, "defaults": load.defaults()}.get(side, {})
+    model, data = load.ours(**further | {"compile": side != "eager"})
     data.env.vectorized = side == "batched"
     pl.seed_everything(0, verbose=False)
     with tempfile.TemporaryDirectory() as folder:

@@ -30,7 +30,7 @@ class Workload:
     total_steps: int
     slice_steps: int
 
-    title, env_id, num_envs = "", "CartPole-v1", 1
+    title, env_id, num_envs, plain = "", "CartPole-v1", 1, PLAIN
 
     def __str__(self) -> str:
         return (
@@ -51,7 +51,12 @@ class Workload:
         """Return the algorithm, with these further `settings`, and its data module."""
         raise NotImplementedError
 
-    def theirs(self, peer: ModuleType) -> Any:
+    def defaults(self) -> dict[str, Any]:
+        """Return the settings that put the class's own defaults back in place of the plain ones."""
+        usual = type(self.ours()[0])().settings
+        return {name: usual[name] for name in self.plain}
+
+    def theirs(self, peer: ModuleType, device: str = "cpu") -> Any:
         """Return the model of `stable_baselines3` or of `sbx`."""
         raise NotImplementedError
 
@@ -99,7 +104,6 @@ class Replayed(Workload):
             batch_size=self.batch_size,
             train_freq=self.steps // self.num_envs,
             gradient_steps=self.updates,
-            device="cpu",
             seed=0,
             **settings,
         )
@@ -108,7 +112,7 @@ class Replayed(Workload):
 class CartPoleDQN(Replayed):
     """The peers have only plain DQN, which makes one pass fewer in each update than double DQN."""
 
-    title, policy = "DQN on CartPole", "MlpPolicy"
+    title, policy, plain = "DQN on CartPole", "MlpPolicy", PLAIN_DQN
 
     def ours(self, **settings: Any) -> tuple[Any, Any]:
         import lightning_rl as rl
@@ -122,10 +126,11 @@ class CartPoleDQN(Replayed):
         )
         return model, self.our_data()
 
-    def theirs(self, peer: ModuleType) -> Any:
+    def theirs(self, peer: ModuleType, device: str = "cpu") -> Any:
         return self.their_model(
             peer.DQN,
             self.policy,
+            device=device,
             target_update_interval=TARGET_SYNC_STEPS,
             exploration_fraction=EPSILON_STEPS / self.total_steps,
             exploration_final_eps=FINAL_EPSILON,
@@ -167,7 +172,7 @@ class PongDQN(CartPoleDQN):
 
 
 class PendulumSAC(Replayed):
-    title, env_id = "SAC on Pendulum", "Pendulum-v1"
+    title, env_id, plain = "SAC on Pendulum", "Pendulum-v1", PLAIN_SAC
 
     def ours(self, **settings: Any) -> tuple[Any, Any]:
         import lightning_rl as rl
@@ -176,9 +181,9 @@ class PendulumSAC(Replayed):
             lr=LR, hidden_sizes=self.hidden_sizes, **PLAIN_SAC | settings
         ), self.our_data()
 
-    def theirs(self, peer: ModuleType) -> Any:
+    def theirs(self, peer: ModuleType, device: str = "cpu") -> Any:
         layers = {"net_arch": list(self.hidden_sizes)}
-        return self.their_model(peer.SAC, "MlpPolicy", policy_kwargs=layers)
+        return self.their_model(peer.SAC, "MlpPolicy", policy_kwargs=layers, device=device)
 
 
 class SmallSAC(PendulumSAC):
@@ -200,7 +205,7 @@ class SmallSAC(PendulumSAC):
 
 
 class CartPolePPO(Workload):
-    title, num_envs = "PPO on 8 CartPoles", 8
+    title, num_envs, plain = "PPO on 8 CartPoles", 8, PLAIN_PPO
 
     @property
     def epochs(self) -> int:
@@ -217,7 +222,7 @@ class CartPolePPO(Workload):
             batch_size=self.batch_size,
         )
 
-    def theirs(self, peer: ModuleType) -> Any:
+    def theirs(self, peer: ModuleType, device: str = "cpu") -> Any:
         return peer.PPO(
             "MlpPolicy",
             self.their_env(),
@@ -225,7 +230,7 @@ class CartPolePPO(Workload):
             batch_size=self.batch_size,
             n_epochs=self.epochs,
             policy_kwargs={"net_arch": list(self.hidden_sizes)},
-            device="cpu",
+            device=device,
             seed=0,
         )
 
@@ -247,7 +252,7 @@ class RecurrentPPO(CartPolePPO):
     def ours(self, **settings: Any) -> tuple[Any, Any]:
         return super().ours(memory="lstm", memory_size=64, sequence_length=32, **settings)
 
-    def theirs(self, peer: ModuleType) -> Any:
+    def theirs(self, peer: ModuleType, device: str = "cpu") -> Any:
         import sb3_contrib
 
         memory = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
@@ -258,7 +263,7 @@ class RecurrentPPO(CartPolePPO):
             batch_size=self.batch_size,
             n_epochs=self.epochs,
             policy_kwargs={"net_arch": list(self.hidden_sizes)} | memory,
-            device="cpu",
+            device=device,
             seed=0,
         )
 

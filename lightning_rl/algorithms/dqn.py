@@ -26,10 +26,10 @@ from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.distributional import distribution_of
 from lightning_rl.functional.exploration import (
-    LONGEST_HOLD,
     HeldEpsilonGreedy,
     best_legal,
     epsilon_greedy,
+    longest_hold_of,
 )
 from lightning_rl.functional.q_learning import best_action, soft_policy, value_of
 from lightning_rl.networks.noisy import draw_noise
@@ -127,10 +127,9 @@ class DQN(RememberingInReplay, ValueLearner):
         return super().make_reward_scale(spaces)
 
     def build_for(self, spaces: Spaces) -> None:
-        if (hold := self.longest_hold) == checks.AUTO:
-            has_goal = isinstance(spaces.observation, Dict) and DESIRED in spaces.observation.spaces
-            hold = 1 if has_goal else LONGEST_HOLD
         if self.spaces is None:
+            has_goal = isinstance(spaces.observation, Dict) and DESIRED in spaces.observation.spaces
+            hold = longest_hold_of(self.longest_hold, suits=not has_goal)
             self.explorer = HeldEpsilonGreedy(hold) if hold > 1 else None
         super().build_for(spaces)
 

@@ -59,13 +59,18 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
             critic shuns what is little tried. With `quantiles`, each critic also learns the
             expected return, which any actor follows, as they miss what is rarer than their spacing.
             Dropping some lowers its target no further than to the lower critic.
+        critic_head_start: After a `warm_start`, the steps for which only the critics learn. New
+            replay holds few states, and an actor that follows them at once loses what it knew.
 
     Examples:
         >>> model = rl.SAC(hidden_sizes=[256, 256], lr=3e-4)
     """
 
     action_spaces = (Box, Dict, Tuple)
-    adjustable = (*TwinCritic.adjustable, "target_entropy", "choice_entropy", "dropped_quantiles")
+    adjustable = (
+        *TwinCritic.adjustable,
+        *("target_entropy", "choice_entropy", "dropped_quantiles", "critic_head_start"),
+    )
 
     def __init__(
         self,
@@ -78,6 +83,7 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
         quantiles: int | None = None,
         dropped_quantiles: int = 2,
         act_on_mean: bool = True,
+        critic_head_start: int = 5000,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -92,6 +98,7 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
         self.quantiles = checks.optional_count("model.quantiles", quantiles)
         self.dropped_quantiles = checks.count("model.dropped_quantiles", dropped_quantiles, low=0)
         self.act_on_mean = checks.flag("model.act_on_mean", act_on_mean)
+        self.critic_head_start = checks.count("model.critic_head_start", critic_head_start, low=0)
         self.has_own_mean = act_on_mean and bool(quantiles)
         if quantiles is not None and dropped_quantiles >= quantiles:
             raise UsageError(
@@ -178,7 +185,9 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
         if self.limits:
             weights = self.cost_critics.parameters()
             losses["cost"] = LossSpec(self.cost_loss, weights, self.optimizer_spec)
-        return losses | {"actor": LossSpec(self.actor_loss, acting, self.optimizer_spec)}
+        start = 0 if self.warm_start is None else self.critic_head_start
+        losses["actor"] = LossSpec(self.actor_loss, acting, self.optimizer_spec, start_steps=start)
+        return losses
 
     def critic_loss(self, batch: Batch) -> Loss:
         with torch.no_grad():

@@ -7,6 +7,11 @@ import numpy as np
 LONGEST_HOLD = 64
 
 
+def longest_hold_of(setting: int | str, *, suits: bool) -> int:
+    """Under "auto", actions are held where that `suits` the task."""
+    return (LONGEST_HOLD if suits else 1) if isinstance(setting, str) else setting
+
+
 def best_legal(scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     """Return the legal actions [N] with the highest `scores` [N, A]."""
     best: np.ndarray = (scores if mask is None else np.where(mask, scores, -np.inf)).argmax(1)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.core import nested
+from lightning_rl.system import torch_private
 from lightning_rl.system.transfers import send
 
 # Beyond this many deviations a number grows by its logarithm, so a spike is neither lost nor huge.
@@ -70,13 +71,14 @@ class RunningMoments(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], clip: float | None = None) -> None:
         super().__init__()
-        self._clip = clip
+        self._clip, self._address = clip, 0
+        self._arrays: dict[str, np.ndarray] = {}
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        if _is_plain(x) and (standard := self.forward_arrays(x.numpy())) is not None:
+        if is_plain(x) and (standard := self.forward_arrays(x.numpy())) is not None:
             return torch.from_numpy(standard).view(x.shape)
         gain = torch.where(self._has_varied(), self.variance.rsqrt(), 0)
         return self._limited(((x.to(self.mean) - self.mean) * gain).float())
@@ -91,14 +93,28 @@ class RunningMoments(nn.Module):
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` without torch, which is quicker for a few rows. None on another device."""
-        mean, variance = self.mean, self.variance
-        if not mean.is_cpu:
+        if (arrays := self._as_arrays()) is None:
             return None
-        moments = mean.numpy().ravel(), variance.numpy().ravel()
+        mean, rows = arrays["mean"], x if x.dtype == np.float32 else x.astype(np.float64)
         standard: np.ndarray = _standardized(
-            x.reshape(len(x), len(moments[0])).astype(np.float64), *moments, float(self._clip or 0)
+            rows.reshape(len(x), len(mean)), mean, arrays["variance"], float(self._clip or 0)
         )
         return standard
+
+    def _as_arrays(self) -> dict[str, np.ndarray] | None:
+        """Return flat views of the buffers. They hold until a copy or a move replaces those."""
+        buffers = torch_private.live_buffers(self)
+        if not buffers["mean"].is_cpu:
+            return None
+        if (address := buffers["mean"].data_ptr()) != self._address:
+            self._address, self._arrays = (
+                address,
+                {k: x.numpy().ravel() for k, x in buffers.items()},
+            )
+        return self._arrays
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_address": 0, "_arrays": {}}
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         # The batch's own moments are worked out on the CPU, so that nothing waits for a GPU.
@@ -136,9 +152,9 @@ class MomentsIfNeeded(RunningMoments):
         return torch.where(self._has_varied(), x, self.mean).float()
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
-        if not (is_on := self.is_on).is_cpu:
+        if (arrays := self._as_arrays()) is None:
             return None
-        if is_on:
+        if arrays["is_on"][0]:
             return super().forward_arrays(x)
         rows = torch.tensor(x).reshape(len(x), *self.mean.shape)
         return self._unscaled(rows).numpy().reshape(x.shape)
@@ -195,7 +211,7 @@ class Brightness(nn.Module):
         self.peak.copy_(self.peak.maximum(send(peak.float(), self.peak.device)))
 
 
-def _is_plain(x: Tensor) -> bool:
+def is_plain(x: Tensor) -> bool:
     """Whether nothing records what is done to `x`, so that one loop can replace a dozen calls."""
     is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing() or x.requires_grad
     return not is_recorded and x.is_cpu and x.dtype != torch.bfloat16

@@ -93,7 +93,8 @@ def upgrade_replay(header: Mapping[str, Any], fill: Fill) -> tuple[dict[str, Any
         if "/starts" not in name:  # Raw frames start where a new block expects them.
             fill(name, array)
 
-    storage["frames"] = storage["frames"] | raw
+    pools = storage["frames"] | raw
+    storage["frames"] = {at: {"xor_frames": x["size"]} | x for at, x in pools.items()}
     return header | {"storage": storage}, fill_but_starts if raw else fill
 
 

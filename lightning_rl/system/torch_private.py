@@ -25,6 +25,10 @@ def live_parameters(module: nn.Module) -> Mapping[str, Any]:
     return module._parameters
 
 
+def live_buffers(module: nn.Module) -> Mapping[str, Any]:
+    return module._buffers
+
+
 def live_additions(module: nn.Module) -> list[Mapping[Any, Any]]:
     """Return mappings that are all empty until the layer gains a hook or a parametrization."""
     hooks = [f"_{way}_{when}hooks" for way in ("forward", "backward") for when in ("", "pre_")]

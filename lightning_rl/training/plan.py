@@ -24,6 +24,7 @@ from lightning_rl.training.update.losses import LossSpec
 
 _MAX_ITEM_BYTES = 64 << 20
 _DEFAULT_LOGGED_SHARE = 0.5
+_SHORT_EPISODE = 20
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Plan:
     Attributes:
         buffer: the data module's, with any logged or held-out steps that are kept beside it.
         most_items: enough for the run to be one epoch. If a resume needs more, another is harmless.
-        total_updates: about how many the run makes, or 0 if it has no budget in steps.
+        total_updates: about how many the run makes. For a budget in episodes, it is a low guess.
     """
 
     buffer: Buffer
@@ -97,7 +98,7 @@ def make_plan(
     if needs.epochs:
         per_round = needs.epochs * math.ceil(data.steps_per_round / data.batch_size)
     items_per_round = math.ceil(per_round / per_item) + sum(bool(x.first_updates) for x in specs)
-    online = int((data.total_steps or 0) / ranks.size / data.steps_per_round * per_round)
+    online = int(_likely_rounds(data) / ranks.size * per_round)
     return Plan(
         buffer,
         buffer_needs,
@@ -106,6 +107,15 @@ def make_plan(
         most_items=_most_rounds(data, ranks) * items_per_round + (data.total_updates or 0),
         total_updates=online + (data.total_updates or 0),
     )
+
+
+def _likely_rounds(data: RLDataModule) -> float:
+    episodes = data.total_episodes or math.inf
+    steps = data.total_steps or (data.total_episodes or 0) * _SHORT_EPISODE
+    if not data.episodes_per_round:
+        return steps / data.steps_per_round
+    rounds = min(episodes, steps / _SHORT_EPISODE) / data.episodes_per_round
+    return max(rounds if data.total_episodes else 0, steps / data.steps_per_round)
 
 
 def _most_rounds(data: RLDataModule, ranks: Ranks) -> int:

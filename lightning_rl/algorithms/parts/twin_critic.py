@@ -12,7 +12,7 @@ from lightning_rl.core.actions import continuous_count
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.exploration import LONGEST_HOLD, HeldEpsilonGreedy
+from lightning_rl.functional.exploration import HeldEpsilonGreedy, longest_hold_of
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 
@@ -46,10 +46,9 @@ class TwinCritic(CorrectsReturns, ActorCritic):
         self.longest_hold = checks.count_or_auto("model.longest_hold", longest_hold)
 
     def build_for(self, spaces: Spaces) -> None:
-        if (hold := self.longest_hold) == checks.AUTO:
-            hold = LONGEST_HOLD if continuous_count(spaces.action) <= _MOST_HELD_ACTIONS else 1
         if self.spaces is None:
-            self.explorer = HeldEpsilonGreedy(hold)
+            suits = continuous_count(spaces.action) <= _MOST_HELD_ACTIONS
+            self.explorer = HeldEpsilonGreedy(longest_hold_of(self.longest_hold, suits=suits))
         super().build_for(spaces)
 
     def target_value(self, obs: Tree, action: Tensor) -> Tensor:

@@ -7,8 +7,10 @@ from typing import Any
 import lz4.block
 import numpy as np
 
-# The first of so many frames is kept raw. Most pixels of the others equal its, and so XOR to 0.
+# The first of so many frames is kept raw. The others refer to its pixels, also where those have
+# scrolled, which LZ4's fast mode would not find.
 _FRAMES_PER_KEY = 64
+_THOROUGH = {"mode": "high_compression", "compression": 3, "store_size": False}
 _BLOCKS_PER_CAPACITY, _LONGEST_BLOCK = 16, 4096
 
 
@@ -35,7 +37,9 @@ class FrameLog:
         self._frame_bytes, self._compress = frame_bytes, compress
         self._length = min(max(_FRAMES_PER_KEY, capacity // _BLOCKS_PER_CAPACITY), _LONGEST_BLOCK)
         self._blocks: dict[int, _Block] = {}
-        self.size = 0
+        # Format 3 compressed each frame's XOR with its key. So many first frames are of that kind.
+        self.size = self._xor_frames = 0
+        self._spare: np.ndarray | None = None
 
     @property
     def nbytes(self) -> int:
@@ -48,12 +52,13 @@ class FrameLog:
             self._blocks[position] = self._new_block()
         block = self._blocks[position]
         if self._compress and i % _FRAMES_PER_KEY:
-            packed = lz4.block.compress(frame ^ block.key_of(i), store_size=False)
+            packed = lz4.block.compress(frame, dict=block.key_of(i), **_THOROUGH)
             frame = np.frombuffer(packed, np.uint8) if len(packed) < len(frame) else frame
         block.starts[i + 1], block.frames = block.starts[i] + len(frame), i + 1
         block.stored(i)[:] = frame
         if block.frames == self._length and block.starts[-1] < len(block.data):
-            block.data = block.data[: block.starts[-1]].copy()
+            # Freed, its room would leave a hole in the heap that no later block fits.
+            self._spare, block.data = block.data, block.data[: block.starts[-1]].copy()
         self.size += 1
         return self.size - 1
 
@@ -65,6 +70,8 @@ class FrameLog:
             block = self._blocks[position]
             if len(stored := block.stored(i)) == len(frame):
                 frame[:] = stored
+            elif number >= self._xor_frames:
+                frame.data[:] = lz4.block.decompress(stored, len(frame), dict=block.key_of(i))
             else:
                 change = np.frombuffer(lz4.block.decompress(stored, len(frame)), np.uint8)
                 np.bitwise_xor(change, block.key_of(i), frame)
@@ -88,11 +95,13 @@ class FrameLog:
             position: (block.frames, block.starts.item(block.frames), block.last_shown)
             for position, block in self._blocks.items()
         }
-        return {"size": self.size, "block_length": self._length, "blocks": blocks}
+        sizes = {"size": self.size, "xor_frames": self._xor_frames, "block_length": self._length}
+        return sizes | {"blocks": blocks}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Make `arrays` ready to be loaded into."""
         self.size, self._length = state["size"], state["block_length"]
+        self._xor_frames = state["xor_frames"]
         for position, (frames, nbytes, last_shown) in state["blocks"].items():
             self._blocks[position] = self._new_block(frames, nbytes)
             self._blocks[position].last_shown = last_shown
@@ -107,4 +116,7 @@ class FrameLog:
         room = (self._length - frames) * self._frame_bytes
         starts = np.arange(self._length + 1) * self._frame_bytes
         starts[frames] = nbytes
-        return _Block(np.empty(nbytes + room, np.uint8), starts, frames)
+        data, self._spare = self._spare, None
+        if data is None or len(data) != nbytes + room:
+            data = np.empty(nbytes + room, np.uint8)
+        return _Block(data, starts, frames)

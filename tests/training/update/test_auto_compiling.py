@@ -45,6 +45,16 @@ def test_only_a_long_run_of_known_layers_is_compiled(graphs):
     assert graphs
 
 
+@pytest.mark.parametrize(
+    ("pace", "few", "many"),
+    [({}, 5, 10), ({"episodes_per_round": 2, "steps_per_round": None}, 20, 26)],
+)
+def test_a_budget_in_episodes_counts_too(pace, few, many):
+    for episodes in (few, many):
+        compiled = is_compiled(small_dqn(compile="auto"), None, total_episodes=episodes, **pace)
+        assert compiled == (episodes == many)
+
+
 def test_without_a_compiler_it_trains_eagerly(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert not is_compiled(small_dqn(compile="auto"), 400)
