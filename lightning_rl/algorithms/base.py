@@ -14,7 +14,7 @@ from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces, without_keys
 from lightning_rl.networks.encoders import Encoder, has_vectors
 from lightning_rl.networks.frozen import keep_eval_mode
-from lightning_rl.networks.reward_scales import CenteredScale, RewardScale
+from lightning_rl.networks.scaling.reward_scales import CenteredScale, RewardScale
 from lightning_rl.networks.vision.images import CHANNEL_ORDERS, ImagePlan
 from lightning_rl.settings import checks
 from lightning_rl.settings.checks import AUTO

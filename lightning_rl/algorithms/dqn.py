@@ -34,7 +34,7 @@ from lightning_rl.functional.exploration import (
 from lightning_rl.functional.q_learning import best_action, soft_policy, value_of
 from lightning_rl.networks.noisy import draw_noise
 from lightning_rl.networks.q_network import QNetwork
-from lightning_rl.networks.reward_scales import RewardScale
+from lightning_rl.networks.scaling.reward_scales import RewardScale
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec

@@ -19,7 +19,7 @@ from lightning_rl.functional.distributional import categorical_loss, categorical
 from lightning_rl.functional.distributions import squashed_action, squashed_sample
 from lightning_rl.functional.exploration import HeldNoise
 from lightning_rl.networks.critics import UnitNormCritics
-from lightning_rl.networks.reward_scales import BoundingScale, RewardScale
+from lightning_rl.networks.scaling.reward_scales import BoundingScale, RewardScale
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.networks.unit_norm import UnitNormNetwork
 from lightning_rl.schedules import Schedule, ScheduleLike

@@ -14,8 +14,8 @@ from lightning_rl.core.records import Batch
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.policy_gradient import standardized
 from lightning_rl.networks.critics import TwinCritics
-from lightning_rl.networks.multipliers import COSTS
 from lightning_rl.networks.q_network import QNetwork
+from lightning_rl.networks.scaling.multipliers import COSTS
 from lightning_rl.networks.target import predict
 from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec

@@ -18,7 +18,7 @@ from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch, Steps
 from lightning_rl.core.spaces import Spaces
 from lightning_rl.functional.policy_gradient import generalized_advantages
-from lightning_rl.networks.reward_scales import ReturnScale, RewardScale
+from lightning_rl.networks.scaling.reward_scales import ReturnScale, RewardScale
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.actor import refresh_states, seen_steps

@@ -21,9 +21,9 @@ from lightning_rl.functional.exploration import LONGEST_HOLD, HeldEpsilonGreedy,
 from lightning_rl.functional.fronts import best_for_aims, directions
 from lightning_rl.functional.q_learning import TD_LOSSES, best_action
 from lightning_rl.networks.encoders import OneHot
-from lightning_rl.networks.objective_scale import ObjectiveScale
 from lightning_rl.networks.q_network import QNetwork
-from lightning_rl.networks.reward_scales import RewardScale
+from lightning_rl.networks.scaling.objective_scale import ObjectiveScale
+from lightning_rl.networks.scaling.reward_scales import RewardScale
 from lightning_rl.networks.table import Table, whole_ranges
 from lightning_rl.networks.target import Target
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule

@@ -25,7 +25,7 @@ from lightning_rl.functional.policy_gradient import (
     weighted_mean,
 )
 from lightning_rl.networks.mlp import ACTIVATIONS, MLP, initialize_orthogonally
-from lightning_rl.networks.multipliers import COSTS, Multipliers
+from lightning_rl.networks.scaling.multipliers import COSTS, Multipliers
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.training.ranks import Ranks

@@ -27,8 +27,8 @@ from lightning_rl.functional.distributions import (
     squashed_sample,
 )
 from lightning_rl.networks.critics import TwinCritics
-from lightning_rl.networks.multipliers import COSTS
 from lightning_rl.networks.q_network import QNetwork
+from lightning_rl.networks.scaling.multipliers import COSTS
 from lightning_rl.networks.target import Target, predict, predict_with_gradients
 from lightning_rl.settings import checks
 from lightning_rl.training.update.losses import Loss, LossSpec

@@ -15,7 +15,7 @@ from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
 from lightning_rl.networks.entities import EntityEncoder, EntityMoments, SetsInContext
-from lightning_rl.networks.normalizer import (
+from lightning_rl.networks.scaling.normalizer import (
     Brightness,
     MomentsIfNeeded,
     Normalizer,

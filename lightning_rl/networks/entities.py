@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.core import nested
-from lightning_rl.networks.normalizer import RunningMoments
+from lightning_rl.networks.scaling.normalizer import RunningMoments
 
 _WIDTH, _HEADS = 64, 4
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lightning_rl.networks.lookup import is_index
-from lightning_rl.networks.normalizer import is_plain
+from lightning_rl.networks.scaling.normalizer import is_plain
 
 SPIKE_INPUTS = 8
 # In deviations, for standardised inputs.

@@ -28,9 +28,9 @@ from lightning_rl.envs.agents.config import AgentsConfig
 from lightning_rl.functional.branches import best_by_branch, by_branch
 from lightning_rl.functional.distributions import gumbel_like
 from lightning_rl.logged.tables.schema import Schema
-from lightning_rl.networks.multipliers import Multipliers
 from lightning_rl.networks.recurrent import Memories
-from lightning_rl.networks.reward_scales import RewardScale
+from lightning_rl.networks.scaling.multipliers import Multipliers
+from lightning_rl.networks.scaling.reward_scales import RewardScale
 from lightning_rl.schedules import Clock
 from lightning_rl.system.transfers import send
 from lightning_rl.training.data_defaults import DEFAULT_PACE, DEFAULT_TOTAL_STEPS

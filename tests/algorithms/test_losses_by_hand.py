@@ -58,6 +58,15 @@ def test_td3_takes_the_lower_target_and_follows_the_first_critic():
     assert (noise.abs().max().item(), noise.std().item()) == approx((0.5, 0.2), abs=0.01)
 
 
+@pytest.mark.parametrize(("second", "gain"), [(2.0, 0.5), (-1.0, 0)])
+def test_td3_is_pulled_to_a_replayed_action_that_both_critics_prefer(second, gain, monkeypatch):
+    """The critics are linear in the action, which is 0 for the actor and was 0.5."""
+    model, slopes = built("td3"), torch.tensor([1.0, second])[:, None, None]
+    giving(model.actor, [0.0])
+    monkeypatch.setattr(model.critics, "forward", lambda obs, action: slopes * action)
+    assert model.actor_loss(step([0.5])).value.item() == approx(gain * np.arctanh(0.5) ** 2)
+
+
 def test_td3s_actor_and_targets_wait_for_every_third_update():
     model = FEATURES["td3"].make(policy_delay=3)
     run = runs.train(model, "Pendulum-v1", total_steps=80, max_updates_per_item=2)

@@ -62,3 +62,15 @@ def test_the_temperature_brings_the_entropy_to_its_target(learns):
     last = {tag: points[-1][1] for tag, points in runs.curves(run).items()}
     assert (last["train/temperature"] < 0.5) == learns
     assert (last["train/entropy"] == approx(-0.5, abs=0.15)) == learns
+
+
+def test_after_a_warm_start_the_actor_waits_for_the_critics():
+    def train(steps, **settings):
+        model = small_sac(average_updates=None, normalize_observations=False, **settings)
+        return runs.train(model, "Pendulum-v1", total_steps=steps)
+
+    before = runs.weight_bytes(first := train(96))
+    for steps, learners in ((96, {"critics"}), (160, {"critics", "actor"})):
+        run = train(steps, warm_start=str(first / "last.ckpt"), critic_head_start=128)
+        changed = {k.split(".")[0] for k, x in runs.weight_bytes(run).items() if x != before[k]}
+        assert changed & {"critics", "actor"} == learners

@@ -15,8 +15,8 @@ from lightning_rl.buffers.reading.folding import INNER
 from lightning_rl.functional.exploration import HeldEpsilonGreedy
 from lightning_rl.functional.mixture import Mixture
 from lightning_rl.networks.mlp import MLP
-from lightning_rl.networks.normalizer import Brightness, RunningMoments
-from lightning_rl.networks.reward_scales import CenteredScale
+from lightning_rl.networks.scaling.normalizer import Brightness, RunningMoments
+from lightning_rl.networks.scaling.reward_scales import CenteredScale
 from lightning_rl.training.ranks import Ranks
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import small_dqn

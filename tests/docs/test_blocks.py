@@ -114,7 +114,7 @@ class Reader:
                 assert (given.module, given.training_script) == (True, "lightning_rl")
                 self.type(["lightning-rl", *given.training_script_args], only_parsed)
             case ["python", *rest] if only_parsed:
-                program = (sys.executable, "-m", "tests.support.parse_only")
+                program = (sys.executable, "-m", "tests.support.programs.parse_only")
                 assert runs.run_program(*rest, program=program).stdout == "parsed\n"
             case ["python", "-m", module, *rest]:
                 with patch("sys.argv", [module, *rest]):

@@ -1,4 +1,9 @@
+import os
+import signal
+from pathlib import Path
+
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -34,18 +39,33 @@ def test_every_algorithm_resumes_exactly_from_the_middle_of_a_round(member):
     runs.assert_same_run(whole, train("cut", ckpt_path="last"))
 
 
-@pytest.mark.slow
-def test_the_run_depends_neither_on_delays_nor_on_workers_nor_on_a_resume():
-    def train(workers, run_dir, mean=0.0, **more):
-        Delay.set_mean(mean)
-        env = free(delayed, workers=workers)
-        model = small_dqn(longest_hold=8, normalize_observations=True)
-        return runs.train(model, env, run_dir=run_dir, total_steps=320, **more)
+class Kill(rl.Listener):
+    def on_steps(self, trainer, steps):
+        if trainer.lightning_module.clock.steps > 200:
+            Path("children").write_text(" ".join(str(x.pid) for x in children("")))
+            os.kill(os.getpid(), signal.SIGKILL)
 
-    here = train(0, "here")
-    train(2, "moved", mean=0.004, callbacks=[runs.StopAfter(7)])
-    moved = train(3, "moved", mean=0.001, ckpt_path="last")
+
+def train_delayed(workers, run_dir, mean=0.0, callbacks=()):
+    Delay.set_mean(mean)
+    model = small_dqn(longest_hold=8, normalize_observations=True)
+    given = {"run_dir": run_dir, "ckpt_path": "last", "total_steps": 320}
+    callbacks = [rl.Checkpointer(every_steps=128), *callbacks]
+    return runs.train(model, free(delayed, 8, workers=workers), callbacks=callbacks, **given)
+
+
+@pytest.mark.slow
+def test_the_run_depends_neither_on_delays_nor_on_workers_nor_on_a_kill():
+    here = train_delayed(0, "here")
+    line = "from tests.envs.test_free_running import *; train_delayed(2, 'moved', 0.004, [Kill()])"
+    runs.run_program("-c", line, program=runs.FRESH, status=-signal.SIGKILL)
+    assert 0 < runs.clock("moved")["steps"] < 200
+    assert len(orphans := Path("children").read_text().split()) >= 2
+    moved = train_delayed(8, "moved", mean=0.001)
     runs.assert_same_run(here, moved)
+    assert not [
+        x for x in psutil.process_iter(["cmdline"]) if str(x.pid) in orphans and x.info["cmdline"]
+    ]
     assert not children("acting_process") + children("workers.main")
     for tag in ("speed/learner_waiting", "speed/workers_waiting"):
         assert 0 <= runs.curves(moved)[tag][-1][1] <= 1

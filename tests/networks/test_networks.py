@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.mlp import MLP
-from lightning_rl.networks.normalizer import RunningMoments
 from lightning_rl.networks.q_network import QNetwork
+from lightning_rl.networks.scaling.normalizer import RunningMoments
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.networks.vision.images import ImageShape, as_images, image_shape
 from tests.support.algorithms import NoisyEncoder

@@ -15,7 +15,7 @@ import lightning_rl as rl
 from benchmarks.motor import Motor, exact_score, logs_of
 from lightning_rl.envs.playing import Score
 from lightning_rl.envs.records import Episode
-from lightning_rl.networks.multipliers import Multipliers
+from lightning_rl.networks.scaling.multipliers import Multipliers
 from lightning_rl.training.reporting.scoring.limits import score_within_limits
 from tests.support import runs
 from tests.support.algorithms import small_ppo, small_sac

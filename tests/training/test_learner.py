@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import lightning_rl as rl
-from lightning_rl.networks.reward_scales import BoundingScale, ReturnScale
+from lightning_rl.networks.scaling.reward_scales import BoundingScale, ReturnScale
 from lightning_rl.training.ranks import Ranks
 from tests.support import runs
 

@@ -10,7 +10,7 @@ from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Batch
 from lightning_rl.envs.reading.readers import column_name
-from lightning_rl.networks.multipliers import COSTS, Multipliers
+from lightning_rl.networks.scaling.multipliers import COSTS, Multipliers
 from lightning_rl.settings import checks
 from lightning_rl.training.needs import Needs
 

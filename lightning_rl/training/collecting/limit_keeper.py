@@ -13,7 +13,7 @@ from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.conventions import require_signals
 from lightning_rl.envs.records import Episode
 from lightning_rl.logged.estimating.estimate import QUICK, estimate_sums, obstacle_to_estimating
-from lightning_rl.networks.multipliers import COSTS
+from lightning_rl.networks.scaling.multipliers import COSTS
 from lightning_rl.training.actor import acting_function
 from lightning_rl.training.collecting.logged_steps import LoggedSteps
 from lightning_rl.training.collecting.observers import Observer

@@ -16,7 +16,7 @@ from lightning_rl.envs.records import weigh
 from lightning_rl.logged.columns import LEARNING_REWARDS, MASKS, NEXT_MASKS, SIGNALS
 from lightning_rl.logged.estimating.episodes import FEWEST_EPISODES, Episodes, episode_starts
 from lightning_rl.logged.estimating.estimate import QUICK, obstacle_to_estimating
-from lightning_rl.networks.multipliers import COSTS
+from lightning_rl.networks.scaling.multipliers import COSTS
 from lightning_rl.system.text import say
 from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.datamodule import RLDataModule

@@ -13,8 +13,8 @@ from lightning_rl.core.ranges import SeenRanges
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import example_observation, require_objectives
 from lightning_rl.envs.records import Episode
-from lightning_rl.networks.normalizer import Normalizer
-from lightning_rl.networks.reward_scales import RewardScale
+from lightning_rl.networks.scaling.normalizer import Normalizer
+from lightning_rl.networks.scaling.reward_scales import RewardScale
 from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.ranks import Ranks
 

@@ -14,7 +14,7 @@ from lightning_rl.core.errors import notices
 from lightning_rl.core.records import Steps
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.envs.reading.readers import info_column
-from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.networks.scaling.normalizer import Normalizer
 from lightning_rl.training.actor import seen_steps
 from lightning_rl.training.context import data_of, learner_of
 from lightning_rl.training.learner import Learner, values_of

@@ -22,7 +22,7 @@ from lightning_rl.envs.playing import Game
 from lightning_rl.envs.runner import open_for_playing
 from lightning_rl.functional.distributions import Gaussians
 from lightning_rl.networks.encoders import Encoder
-from lightning_rl.networks.normalizer import Normalizer
+from lightning_rl.networks.scaling.normalizer import Normalizer
 
 # The settings that shape an encoder, so that the teacher's can be the student's start.
 ENCODER_SETTINGS = (

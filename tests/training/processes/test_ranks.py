@@ -15,7 +15,7 @@ from tests.support import runs
 from tests.support.algorithms import ROSTER
 from tests.support.callbacks import LikeNccl, RankReport, SignalAt, as_flag
 from tests.support.features import FEATURES
-from tests.support.on_two_ranks import CASES
+from tests.support.programs.on_two_ranks import CASES
 from tests.support.runs import SHORT, run_program
 
 TWO = ("--trainer.devices", "2")
@@ -64,7 +64,10 @@ def test_ranks_agree_and_resume_exactly_whichever_is_signalled(settings, signall
 @pytest.mark.slow
 @pytest.mark.long
 def test_so_do_those_of_every_algorithm():
-    assert run_program("-m", "tests.support.on_two_ranks", program=[sys.executable]).stderr == ""
+    assert (
+        run_program("-m", "tests.support.programs.on_two_ranks", program=[sys.executable]).stderr
+        == ""
+    )
     assert CASES.keys() >= ROSTER.keys()
     for name in CASES | FEATURES:
         runs.assert_same_run(f"{name}/straight", f"{name}/stopped")
@@ -147,7 +150,7 @@ def test_two_torchrun_nodes_give_the_same_run_as_two_devices():
 
 @pytest.mark.slow
 def test_updates_are_the_mean_of_the_ranks_own_in_any_layout_and_so_are_metrics():
-    run_program("-m", "tests.support.mean_updates", program=[sys.executable])
+    run_program("-m", "tests.support.programs.mean_updates", program=[sys.executable])
     counts = json.loads(Path("counts.json").read_text())
     assert (counts.keys(), min(counts.values()) >= 2) == (ROSTER.keys(), True)
     assert runs.curves("logged")["ranks"] == [(x, 3 * (1 + 10)) for x in (96, 192, 288, 384)]

@@ -98,7 +98,7 @@ def test_a_limit_of_lightnings_own_does_not_block_a_resume_in_silence():
     steps = [0]
     for _ in range(2):
         train(
-            small_dqn(),
+            small_dqn(compile=False),
             "CartPole-v1",
             total_steps=10**6,
             trainer={"max_time": {"seconds": 0.2}},

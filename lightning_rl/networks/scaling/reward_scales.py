@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.core.records import Steps
-from lightning_rl.networks.normalizer import FIRST_LOOK, LARGE, RunningMoments
+from lightning_rl.networks.scaling.normalizer import FIRST_LOOK, LARGE, RunningMoments
 from lightning_rl.system.transfers import send
 
 _SMALL = 0.2

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_rl.core.records import Steps
-from lightning_rl.networks.reward_scales import Peers, RewardScale, read_totals
+from lightning_rl.networks.scaling.reward_scales import Peers, RewardScale, read_totals
 from lightning_rl.system.transfers import send
 
 # An episode counts as over once later rewards have less weight than this.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.networks.reward_scales import CenteredScale, Peers
+from lightning_rl.networks.scaling.reward_scales import CenteredScale, Peers
 
 # The extra field [B, K] that holds each step's costs.
 COSTS = "costs"

@@ -155,6 +155,13 @@ def sweep(nodes):
     assert 64 <= runs.clock("sweep/seed=0")["steps"] < 640
 
 
+def tune(nodes):
+    line = ["tune", *runs.SHORT, "--data.total_steps=200", "--space", "model.lr=log(1e-4,1e-2)"]
+    counts = ["--trials=1", "--finalists=1", "--seeds=1"]
+    assert main([*line, *counts, f"--cluster={nodes.address}", "--run_dir=tune"]) == 0
+    assert "lr:" in Path("tune/best.yaml").read_text()
+
+
 def run_checks(names):
     outcomes = {}
 
@@ -169,7 +176,7 @@ def run_checks(names):
     train("here")
     check(refusals)
     check(local)
-    if not {"lost_node", "sweep"} & set(names):
+    if not {"lost_node", "sweep", "tune"} & set(names):
         return
     with kept_private():
         from ray.cluster_utils import Cluster
@@ -178,6 +185,7 @@ def run_checks(names):
         try:
             until_started(nodes.add_node)(num_cpus=1)
             check(sweep, nodes)
+            check(tune, nodes)
             check(lost_node, nodes)
         finally:
             nodes.shutdown()
