@@ -21,6 +21,7 @@ from lightning_rl.functional.policy_gradient import generalized_advantages
 from lightning_rl.networks.scaling.reward_scales import ReturnScale, RewardScale
 from lightning_rl.schedules import ScheduleLike, as_schedule
 from lightning_rl.settings import checks
+from lightning_rl.system.transfers import fetch_any
 from lightning_rl.training.actor import refresh_states, seen_steps
 from lightning_rl.training.context import data_of
 from lightning_rl.training.needs import Needs
@@ -101,7 +102,8 @@ class OnPolicyAlgorithm(Algorithm):
             function(*self.tensors(nested.map_leaves(lambda x: x[start : start + size], arrays)))  # noqa: B023
             for start in range(0, rows, size)
         ]
-        return nested.join(results, lambda parts: torch.cat(list(parts)).numpy(force=True))
+        joined = nested.join(results, lambda parts: torch.cat(list(parts)))
+        return nested.with_leaves(joined, fetch_any(nested.leaves(joined)))
 
     def advantages(
         self,

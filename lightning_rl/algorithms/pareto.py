@@ -89,8 +89,7 @@ class Pareto(RememberingInReplay, ValueLearner):
         target_tau: float | None = 0.02,
         **kwargs: Any,
     ) -> None:
-        given = {"lr": lr, "epsilon": epsilon, "target_tau": target_tau}
-        super().__init__(n_step=n_step, **given, **kwargs)
+        super().__init__(n_step=n_step, lr=lr, epsilon=epsilon, target_tau=target_tau, **kwargs)
         if self.n_step != 1:
             raise UsageError(f"Pareto learns from single steps. Set model.n_step={n_step} to 1.")
         self._aims = checks.count_or_auto("model.aims", aims, low=2)

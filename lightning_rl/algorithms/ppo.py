@@ -16,7 +16,7 @@ from lightning_rl.algorithms.remembering import Remembering
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch, Steps
 from lightning_rl.core.spaces import Spaces
-from lightning_rl.functional.distributions import distribution_for
+from lightning_rl.functional.distributions import Gaussians, distribution_for
 from lightning_rl.functional.policy_gradient import (
     clipped_surrogate,
     explained_variance,
@@ -188,6 +188,21 @@ class PPO(Limited, Remembering, OnPolicyAlgorithm):
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
         return Actions(self.sampled_actions(self.rng, obs, action_mask))
+
+    @property
+    def acts_in_tensors(self) -> bool:
+        return self.memory is None and type(self).act is PPO.act
+
+    def acting_noise(self, rows: int) -> np.ndarray:
+        shape = (rows, self.distribution.size)
+        if isinstance(self.distribution, Gaussians):
+            return self.rng.standard_normal(shape, np.float32)
+        return self.rng.gumbel(size=shape)
+
+    def act_in_tensors(self, obs: Tree, noise: Tensor) -> Tensor:
+        if isinstance(self.distribution, Gaussians):
+            noise = noise * self.distribution.log_std.exp()
+        return self.distribution.mode(self.actor(self.encoder.for_layers(obs)) + noise, None)
 
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
         inputs = (rollout.obs, rollout.action_mask, rollout.action)

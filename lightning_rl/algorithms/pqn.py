@@ -110,6 +110,18 @@ class PQN(Remembering, EpsilonGreedy, OnPolicyAlgorithm):
         )
         return Actions(actions)
 
+    @property
+    def acts_in_tensors(self) -> bool:
+        return self.memory is None and type(self).act is PQN.act
+
+    def acting_noise(self, rows: int) -> np.ndarray:
+        """Return each row's random action, or -1 where it is greedy."""
+        given = self.rng, self.epsilon.at(self.clock), lambda: np.full(rows, -1)
+        return epsilon_greedy(*given, shape=(rows, self.actions), mask=None)
+
+    def act_in_tensors(self, obs: Tree, noise: Tensor) -> Tensor:
+        return noise.where(noise >= 0, self.greedy(obs, None))
+
     def assess(self, rollout: Steps, num_envs: int) -> dict[str, np.ndarray]:
         """G = r + gamma (λ G' + (1 - λ) max Q')."""
         inputs = (rollout.obs, rollout.action_mask, rollout.action)

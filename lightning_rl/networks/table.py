@@ -49,7 +49,7 @@ class Table(nn.Module):
         self.outcomes = torch.full((2, len(self.rows) * actions, objectives + 1), -torch.inf)
 
     def by_atom(self, obs: Tensor) -> Tensor:
-        return F.embedding(self._row_of(obs), self.rows).unflatten(1, (self._actions, -1))
+        return torch.unflatten(F.embedding(self._row_of(obs), self.rows), 1, (self._actions, -1))
 
     def has_chance(self, batch: Batch) -> Tensor:
         """Take in the transitions, and return whether each one's entry has had several outcomes."""

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from lightning_rl.algorithms.base import Algorithm
 from lightning_rl.core import nested
-from lightning_rl.core.actions import action_parts, discrete_counts, middle_and_reach
+from lightning_rl.core.actions import action_parts, discrete_counts
 from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, describe, spelled
 from lightning_rl.core.front import Front
 from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
+from lightning_rl.functional.members import tensor_decoder
 from lightning_rl.serving.familiarity import Familiarity
 from lightning_rl.system.files import require_new, write_output
 from lightning_rl.system.text import aligned
@@ -69,20 +69,8 @@ class _Graph(nn.Module):
             action, aim = self.module.aimed(obs, mask, aim)
             state = torch.cat([state, aim[:, None].float() + 1], dim=1)
         action = action.reshape(-1, max(part.columns.stop for part in self._parts))
-        members = [self._member(action[:, x.columns], x.space) for x in self._parts]
+        members = [tensor_decoder(x.space, self._range)(action[:, x.columns]) for x in self._parts]
         return (*members, *nested.leaves(state), unfamiliar)
-
-    def _member(self, action: Tensor, space: Any) -> Tensor:
-        action, dtype = action.reshape(-1, *space.shape), getattr(torch, space.dtype.name)
-        if not isinstance(space, Box):
-            return (action.long() + torch.tensor(getattr(space, "start", 0)).long()).to(dtype)
-        middle, reach, low, high = (
-            torch.tensor(x, dtype=torch.float64)
-            for x in (*middle_and_reach(space, self._range), space.low, space.high)
-        )
-        action = middle + reach * action.double()
-        action = action if dtype.is_floating_point else action.round()
-        return action.maximum(low).minimum(high).to(dtype)
 
 
 def export_onnx(

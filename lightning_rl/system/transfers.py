@@ -21,3 +21,16 @@ def fetch(tensors: Sequence[Tensor]) -> list[np.ndarray]:
     flat = torch.cat([tensor.flatten() for tensor in tensors]).numpy(force=True)
     parts = np.split(flat, np.cumsum([tensor.numel() for tensor in tensors[:-1]], dtype=int))
     return [part.reshape(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+
+def fetch_any(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """`fetch` for any dtypes. Floats that NumPy lacks become float32."""
+    tensors = [x.float() if x.dtype == torch.bfloat16 else x for x in tensors]
+    if (device := next((x.device for x in tensors if not x.is_cpu), None)) is None:
+        return fetch(tensors)
+    moved = (send(x, device) if x.is_cpu else x for x in tensors)
+    raw = fetch([x.contiguous().view(-1).view(torch.uint8) for x in moved])
+    return [
+        part.copy().view(str(x.dtype).removeprefix("torch.")).reshape(x.shape)
+        for part, x in zip(raw, tensors, strict=True)
+    ]

@@ -148,6 +148,18 @@ class Learner(pl.LightningModule, ABC):
         """
         raise NotImplementedError
 
+    @property
+    def acts_in_tensors(self) -> bool:
+        """Whether the next two methods together do what `act` does, where there are no masks."""
+        return False
+
+    def acting_noise(self, rows: int) -> np.ndarray:
+        """Return all that one step draws from `self.rng`, as [rows, ...]."""
+        raise NotImplementedError
+
+    def act_in_tensors(self, obs: Tree, noise: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def aimed(self, obs: Tree, action_mask: Tensor | None, aim: Tensor) -> tuple[Tensor, Tensor]:
         """With `aims`, return the actions [N] for `aim` [N], and the aims to go on with [N]."""
         raise NotImplementedError

@@ -18,11 +18,13 @@ _OFFLINE_ROUND = 32
 class Quota:
     """A piece of a round: `ticks` steps of each environment, or fewer if `episodes` run out.
 
-    Whoever collects it counts `episodes` down, by those that end on any rank.
+    Whoever collects it counts `episodes` down, by those that end on any rank. It may raise
+    `ticks` to the round's `ticks_left`.
     """
 
     ticks: int
     episodes: float
+    ticks_left: int = 0
 
 
 class Pace:
@@ -67,6 +69,7 @@ class Pace:
         while True:
             missing, before = math.ceil((size - filled) / width), clock.steps
             quota.ticks = self._fragment or max(1, min(missing, _STEPS_PER_PIECE // width))
+            quota.ticks_left = max(1, missing)
             collect(quota)
             if quota.episodes <= 0:
                 return int(1 - quota.episodes / wanted)

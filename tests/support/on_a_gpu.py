@@ -8,17 +8,19 @@ import json
 import sys
 import traceback
 import warnings
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 IS_EMULATED = __name__ == "__main__" and len(sys.argv) > 1
 if IS_EMULATED:
     ctypes.CDLL(sys.argv[1])
 
+import pytest  # noqa: E402
 import pytorch_lightning as pl  # noqa: E402
 import torch  # noqa: E402
 
 import lightning_rl as rl  # noqa: E402
+from examples.torch_env import CartPoles  # noqa: E402
 from tests.support import batched, runs, tiny_envs  # noqa: E402
 from tests.support.algorithms import REAL_TASKS, ROSTER, small_dqn  # noqa: E402
 from tests.support.features import FEATURES  # noqa: E402
@@ -137,6 +139,51 @@ def simulator_on_the_gpu():
     return [runs.episodes(name) for name in ("straight", "evaluated", "resumed")]
 
 
+class Failing(CartPoles):
+    def step(self, actions):
+        self.steps = getattr(self, "steps", 0) + 1
+        obs, reward, *rest = super().step(actions)
+        return obs, reward * (torch.nan if self.steps == 11 else 1), *rest
+
+
+class RoundWaits(rl.Listener):
+    """Keeps the waits from each round's first step to its last update."""
+
+    def __init__(self):
+        self.found, self.block = [], ExitStack()
+
+    def on_train_batch_end(self, trainer, *_):
+        self.block.close()
+        self.found.append(self.block.enter_context(counted()))
+
+    def on_train_end(self, *_):
+        self.block.close()
+
+
+def rollouts_on_the_gpu(algorithm):
+    """A watcher of ticks makes the same run go step by step."""
+
+    class Watching(rl.Listener):
+        def on_tick(self, trainer, render):
+            pass
+
+    def train(run_dir, *callbacks, simulator=CartPoles):
+        env = rl.EnvConfig(factory=simulator, num_envs=8, kwargs={"device": "cuda:0"})
+        settings = {"epsilon": 0.5} if algorithm is rl.PQN else {}
+        model = algorithm(hidden_sizes=[8], epochs=1, **settings)
+        given = {"run_dir": f"{algorithm.__name__}/{run_dir}", "ckpt_path": "last"}
+        given |= {"trainer": {"accelerator": "cuda"}, "callbacks": callbacks}
+        return runs.train(model, env, total_steps=256, steps_per_round=64, batch_size=64, **given)
+
+    straight, stepwise = train("straight", waits := RoundWaits()), train("stepwise", Watching())
+    assert runs.episodes(straight) == runs.episodes(stepwise) != []
+    train("resumed", runs.StopAfter(2))
+    runs.assert_same_run(straight, train("resumed"))
+    with pytest.raises(rl.RunError, match="at step 81"):
+        train("failing", simulator=Failing)
+    return {"waits": waits.found[1]}
+
+
 def attempt(function, *arguments):
     try:
         return function(*arguments)
@@ -151,6 +198,7 @@ if __name__ == "__main__":
         wide = rl.SAC(hidden_sizes=[400, 400])
         defaults = [(rl.DQN(), "CartPole-v1"), (rl.DQN(), PIXELS), (wide, "Pendulum-v1")]
         report["simulator"] = attempt(simulator_on_the_gpu)
+        report["rollouts"] = [attempt(rollouts_on_the_gpu, x) for x in (rl.PPO, rl.PQN)]
         report["left_deterministic"] = torch.are_deterministic_algorithms_enabled()
         report["auto"] = [attempt(device_by_default, *x) for x in defaults]
     Path("report.json").write_text(json.dumps(report))

@@ -4,6 +4,7 @@ A batch's `info` has a column for each key, and under `_key` the rows that have 
 """
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -139,11 +140,20 @@ class CopyLastStep(gym.Wrapper[Any, Any, Any, Any]):
 class AsNumpy(BatchedWrapper):
     """Gives NumPy arrays and one `info`, also for a simulator that deals in tensors or lists.
 
-    The first reset shows which library and device the simulator's actions must be in.
+    The first reset shows which library and device the simulator's actions must be in. `played` has
+    the results or failures of steps that the simulator has taken already, for `step` to hand on.
     """
 
     holds_no_state = True
     _library: tuple[Any, Any] | None = None
+
+    def __init__(self, env: Batched) -> None:
+        super().__init__(env)
+        self.played: deque[Any] = deque()
+
+    @property
+    def tensor_device(self) -> Any:
+        return self._library and self._library[1]
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         if options and self._library:
@@ -154,6 +164,10 @@ class AsNumpy(BatchedWrapper):
         return self._converted(result)
 
     def step(self, actions: Any) -> Any:
+        if self.played:
+            if isinstance(result := self.played.popleft(), Exception):
+                raise result
+            return self._converted(result)
         if self._library:
             actions = to_tensors(actions, *self._library)
         return self._converted(self.env.step(actions))

@@ -114,7 +114,7 @@ class RunningMoments(nn.Module):
         return self._arrays
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_address": 0, "_arrays": {}}
+        return dict(super().__getstate__(), _address=0, _arrays={})
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         # The batch's own moments are worked out on the CPU, so that nothing waits for a GPU.

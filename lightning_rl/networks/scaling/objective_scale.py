@@ -34,7 +34,8 @@ class ObjectiveScale(RewardScale):
 
     def apply_to(self, reward: Tensor, discount: Tensor) -> Tensor:
         baseline, spans = send(torch.tensor(np.array([self.baseline, self.spans])), reward.device)
-        return ((reward - (1 - discount[..., None]) * baseline) / spans).float()
+        centered: Tensor = (reward - (1 - discount[..., None]) * baseline) / spans
+        return centered.float()
 
     def observe(self, steps: Steps, num_envs: int, peers: Peers) -> None:
         if np.ndim(self.returns) == 0:

@@ -20,6 +20,7 @@ from lightning_rl.training.collecting.limit_keeper import LimitKeeper, with_cost
 from lightning_rl.training.collecting.lockstep import Lockstep
 from lightning_rl.training.collecting.logged_steps import LoggedSteps
 from lightning_rl.training.collecting.observers import observers_of
+from lightning_rl.training.collecting.on_device import OnDevice
 from lightning_rl.training.collecting.rank_state import RankState
 from lightning_rl.training.collecting.sole_run import SoleRun
 from lightning_rl.training.collecting.source import Source
@@ -36,7 +37,11 @@ def open_source(trainer: pl.Trainer) -> Source:
         return Source()
     if data.spaces.agents is not None:
         return Tables(trainer)
-    return Lockstep(trainer) if data.env.lockstep else FreeRunning(trainer)
+    if not data.env.lockstep:
+        return FreeRunning(trainer)
+    learner = learner_of(trainer)
+    is_on_gpu = learner.acts_in_tensors and learner.device.type != "cpu"
+    return OnDevice(trainer) if is_on_gpu else Lockstep(trainer)
 
 
 class Collector(pl.Callback):

@@ -1,6 +1,6 @@
 """The source whose environments all take a step together."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -9,13 +9,12 @@ import pytorch_lightning as pl
 
 from lightning_rl.core import nested
 from lightning_rl.core.errors import RunError
-from lightning_rl.core.records import Steps
+from lightning_rl.core.records import Actions, Steps
 from lightning_rl.core.tensor_codec import from_plain, to_plain
 from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode, Tick, View
 from lightning_rl.envs.runner import open_runner
 from lightning_rl.envs.workers.runner import WorkerRunner
-from lightning_rl.training.actor import Actor
 from lightning_rl.training.collecting.env_source import UNSAVED, EnvSource, as_losses
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
 from lightning_rl.training.collecting.logged_steps import as_learned
@@ -55,7 +54,7 @@ class Lockstep(EnvSource):
     def metrics(self) -> dict[str, float]:
         return self._waits.take()
 
-    def collect(self, actor: Actor, quota: Quota) -> Steps:
+    def collect(self, actor: Callable[[View], Actions], quota: Quota) -> Steps:
         runner, clock, ranks, width = self._runner, self._clock, self._ranks, self._env.num_envs
         lap, now = self._dataset.stopwatch.add, perf_counter()
         for _ in range(quota.ticks):
