@@ -50,7 +50,7 @@ class Side:
 
     def __init__(self, side: str, workload: str, threads: str = "", clone: Path = ROOT) -> None:
         variables = {name: x for name, x in os.environ.items() if name not in ONE_THREAD}
-        variables["PYTHONPATH"] = str(clone)
+        variables["PYTHONPATH"] = os.pathsep.join([str(clone), variables.get("PYTHONPATH", "")])
         if threads != "default":
             variables |= {"OMP_NUM_THREADS": threads} if threads else ONE_THREAD
         launched = time.perf_counter()
