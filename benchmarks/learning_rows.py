@@ -142,7 +142,7 @@ MUJOCO = {
     "td3_cheetah": Row(
         "td3", episodes=10, flags=f"{_scaled} --model.saturation_penalty=0 --model.self_imitation=0"
     ),
-    "tqc_cheetah": _sac.but("", config="tqc"),
+    "tqc_cheetah": replace(_sac, config="tqc"),
     "flash_cheetah": Row(
         "flash_sac",
         published="9,815",

@@ -26,7 +26,7 @@ RATES = {
     "sac8": ("sac", "Pendulum-v1", 8, 2560),
     "dqn8": ("dqn", "CartPole-v1", 8, 2560),
 }
-LEARNING = {"ppo": ("LunarLander-v3", 600_000), "sac": ("Pendulum-v1", 10_000)}
+LEARNING = {"ppo": ("LunarLander-v3", 300_000), "sac": ("Pendulum-v1", 10_000)}
 
 
 class Sleeping(gym.Wrapper):
