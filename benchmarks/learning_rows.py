@@ -22,7 +22,7 @@ class Row:
     checkpoint: str = "last.ckpt"
     logs: tuple[Any, ...] = ()
 
-    def but(self, flags: str, **changes: Any) -> "Row":
+    def but(self, flags: str = "", **changes: Any) -> "Row":
         return replace(self, flags=f"{self.flags} {flags}", **{"published": ""} | changes)
 
 
@@ -142,7 +142,7 @@ MUJOCO = {
     "td3_cheetah": Row(
         "td3", episodes=10, flags=f"{_scaled} --model.saturation_penalty=0 --model.self_imitation=0"
     ),
-    "tqc_cheetah": replace(_sac, config="tqc"),
+    "tqc_cheetah": _sac.but(config="tqc"),
     "flash_cheetah": Row(
         "flash_sac",
         published="9,815",

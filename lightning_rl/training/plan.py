@@ -98,7 +98,7 @@ def make_plan(
     if needs.epochs:
         per_round = needs.epochs * math.ceil(data.steps_per_round / data.batch_size)
     items_per_round = math.ceil(per_round / per_item) + sum(bool(x.first_updates) for x in specs)
-    online = int(_likely_rounds(data) / ranks.size * per_round)
+    online = int(_likely_rounds(data, on_policy=needs.on_policy) / ranks.size * per_round)
     return Plan(
         buffer,
         buffer_needs,
@@ -109,13 +109,13 @@ def make_plan(
     )
 
 
-def _likely_rounds(data: RLDataModule) -> float:
-    episodes = data.total_episodes or math.inf
-    steps = data.total_steps or (data.total_episodes or 0) * _SHORT_EPISODE
-    if not data.episodes_per_round:
-        return steps / data.steps_per_round
-    rounds = min(episodes, steps / _SHORT_EPISODE) / data.episodes_per_round
-    return max(rounds if data.total_episodes else 0, steps / data.steps_per_round)
+def _likely_rounds(data: RLDataModule, *, on_policy: bool) -> float:
+    """A rollout that episodes cut short has fewer updates too, so it counts by its steps."""
+    episodes = data.total_episodes or 0
+    by_steps = (data.total_steps or episodes * _SHORT_EPISODE) / data.steps_per_round
+    if on_policy or data.total_steps or not data.episodes_per_round:
+        return by_steps
+    return episodes / data.episodes_per_round
 
 
 def _most_rounds(data: RLDataModule, ranks: Ranks) -> int:
