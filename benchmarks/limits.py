@@ -1,7 +1,7 @@
-"""What PPO and SAC earn and cost under a limit, with their defaults unless it says tuned.
+"""What PPO and SAC earn and cost under a limit, with their defaults.
 
     python -m benchmarks.limits motor_ppo motor_sac
-    python -m benchmarks.limits hopper hopper_tuned
+    python -m benchmarks.limits hopper
 
 Hopper has Safety-Gymnasium's cost: 1 for each step above 0.7402 m/s. A score is of `last.ckpt`: on
 the motor its exact expectation, and on Hopper the mean of 50 new episodes.
@@ -30,9 +30,6 @@ TASKS = {
     "motor_sac": ("sac", rl.EnvConfig(Motor, kwargs={"continuous": True}), {"wear": 2}, 10_000),
     "hopper": ("ppo", rl.EnvConfig("Hopper-v5", wrappers=[SpeedLimit]), {"cost": 25}, 2_000_000),
 }
-TASKS["hopper_tuned"] = TASKS["hopper"]
-# Chosen on seed 10. Under the defaults the hopper stands still, which keeps the limit too.
-TUNED = {"gamma": 0.98, "entropy_weight": 0.003, "evaluation": {"every_steps": 2_000_000}}
 
 
 def measure(task: str, seed: int, steps: int | None) -> tuple[float, float, bool]:
@@ -40,8 +37,8 @@ def measure(task: str, seed: int, steps: int | None) -> tuple[float, float, bool
     config, env, limits, usual_steps = TASKS[task]
     with tempfile.TemporaryDirectory() as folder:
         given = {"steps": steps or usual_steps, "seed": seed, "run_dir": Path(folder, "run")}
-        policy = rl.train(config, env, limits=limits, **given | (TUNED if "tuned" in task else {}))
-        if task.startswith("hopper"):
+        policy = rl.train(config, env, limits=limits, **given)
+        if task == "hopper":
             score = policy.score(range(50))
             return score.mean_return, score.mean_cost("cost"), policy.deterministic
     return *exact_score(policy), policy.deterministic

@@ -15,6 +15,7 @@ from lightning_rl.envs.curriculum.messages import Answer, Message
 from lightning_rl.envs.records import EnvFailure, Episode, LostEpisode, Tick, View
 from lightning_rl.envs.runner import open_runner
 from lightning_rl.envs.workers.runner import WorkerRunner
+from lightning_rl.training.actor import Actor
 from lightning_rl.training.collecting.env_source import UNSAVED, EnvSource, as_losses
 from lightning_rl.training.collecting.episode_reports import EpisodeReports
 from lightning_rl.training.collecting.logged_steps import as_learned
@@ -54,7 +55,10 @@ class Lockstep(EnvSource):
     def metrics(self) -> dict[str, float]:
         return self._waits.take()
 
-    def collect(self, actor: Callable[[View], Actions], quota: Quota) -> Steps:
+    def collect(self, actor: Actor, quota: Quota) -> Steps:
+        return self._step_by(actor, quota)
+
+    def _step_by(self, actor: Callable[[View], Actions], quota: Quota) -> Steps:
         runner, clock, ranks, width = self._runner, self._clock, self._ranks, self._env.num_envs
         lap, now = self._dataset.stopwatch.add, perf_counter()
         for _ in range(quota.ticks):

@@ -1,7 +1,7 @@
 """The source for a simulator whose tensors are on the learner's GPU, which then never waits."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import is_mixed
 from lightning_rl.core.records import Actions, Steps
 from lightning_rl.envs.reading.batched import AsNumpy, declared_mode, layers
-from lightning_rl.envs.records import View
 from lightning_rl.envs.runners.batched import VectorRunner
 from lightning_rl.functional.members import tensor_decoder
 from lightning_rl.system.transfers import fetch_any
+from lightning_rl.training.actor import Actor
 from lightning_rl.training.collecting.lockstep import Lockstep
 from lightning_rl.training.context import data_of
 from lightning_rl.training.pace import Quota
@@ -39,7 +39,7 @@ class OnDevice(Lockstep):
         if self._is_free:
             self._decode = tensor_decoder(spaces.action, spaces.action_range, self._learner.device)
 
-    def collect(self, actor: Callable[[View], Actions], quota: Quota) -> Steps:
+    def collect(self, actor: Actor, quota: Quota) -> Steps:
         if (simulator := self._simulator()) is None:
             return super().collect(actor, quota)
         with self._dataset.stopwatch.timing("environment"):
@@ -47,7 +47,7 @@ class OnDevice(Lockstep):
         quota.ticks = len(actions)
         simulator.played.extend(results)
         chosen = iter(actions)
-        return super().collect(lambda view: Actions(next(chosen)), quota)
+        return self._step_by(lambda view: Actions(next(chosen)), quota)
 
     def _simulator(self) -> AsNumpy | None:
         """A wrapper's last observations are checked at each step, so it must have none."""
