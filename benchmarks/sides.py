@@ -115,7 +115,8 @@ def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[s
                 tick(rows)
                 trainer.should_stop = rows >= load.total_steps
 
-    further = {"double": {"double": True}, "defaults": load.defaults()}.get(side, {})
+    further = load.defaults() if side == "defaults" else {}
+    further |= {"double": True} if side == "double" else {}
     model, data = load.ours(**further | {"compile": side != "eager"})
     data.env.vectorized = side == "batched"
     pl.seed_everything(0, verbose=False)

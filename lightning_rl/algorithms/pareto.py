@@ -196,9 +196,10 @@ class Pareto(RememberingInReplay, ValueLearner):
         obs, mask, rows = batch.next_obs, batch.next_action_mask, slice(None)
         if isinstance(obs, Tensor) and obs.is_cpu and mask is None and self._is_finite:
             obs, rows = obs.unique(dim=0, return_inverse=True)  # Choosing is most of an update.
-        picker, extras = self._returns(obs), {}
+        later, extras = self._outputs(self.online, obs), {}
+        picker = self._in_spans(later)
         if isinstance(self.online, Table):
-            later, rate = self._outputs(self.online, obs), self.table_lr.at(self.clock)
+            rate = self.table_lr.at(self.clock)
             extras["wanted"] = batch.weight * torch.where(self.online.has_chance(batch), rate, 1e6)
             extras["spans"] = self._tensor(self._spans).expand_as(batch.reward)
         else:
@@ -255,8 +256,10 @@ class Pareto(RememberingInReplay, ValueLearner):
         return outputs[torch.arange(len(outputs), device=outputs.device), batch.action]
 
     def _returns(self, obs: Tree) -> Tensor:
-        """Return the outputs in spans, counted from the baseline."""
-        outputs = self._outputs(self.online, obs)
+        return self._in_spans(self._outputs(self.online, obs))
+
+    def _in_spans(self, outputs: Tensor) -> Tensor:
+        """Return them counted from the baseline, as a network's are already."""
         if not isinstance(self.online, Table):
             return outputs
         return (outputs - self._tensor(np.ravel(self.value_baseline))) / self._tensor(self._spans)

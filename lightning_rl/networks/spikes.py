@@ -23,9 +23,8 @@ def with_spike_inputs(x: Tensor) -> Tensor:
     """Map [..., F] to [..., F + SPIKE_INPUTS]. One-hot indices have no spikes, and stay."""
     if is_index(x):
         return x
-    if (
-        x.dtype == torch.float32 and is_plain(x) and _has_no_spike(x.numpy())
-    ):  # Two calls in place of ten.
+    # Two calls in place of ten.
+    if x.dtype == torch.float32 and is_plain(x) and _has_no_spike(x.numpy()):
         return F.pad(x, (0, SPIKE_INPUTS))
     size = (x.detach().abs().amax(dim=-1, keepdim=True) / _SMALLEST).clamp(min=1)
     shares = 2 * size.log2() - torch.arange(SPIKE_INPUTS, device=x.device)

@@ -102,10 +102,8 @@ def export_onnx(
     target = None if front is None else np.float32(front.returns[0])
     state = np.zeros(module.state_size + aims, np.float32) if remembers else None
     example = nested.join([(obs, mask, target, state)] * _EXAMPLE_ROWS)
-    arrays, further = (
-        nested.leaves(example),
-        [MASK] * masked + [TARGET] * aims + [STATE] * remembers,
-    )
+    arrays = nested.leaves(example)
+    further = [MASK] * masked + [TARGET] * aims + [STATE] * remembers
     names = [*_input_names(obs), *further]
     outputs += [NEXT_STATE] * remembers + [UNFAMILIAR]
     # A Dict may itself have a key such as "action".

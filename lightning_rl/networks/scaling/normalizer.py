@@ -107,10 +107,8 @@ class RunningMoments(nn.Module):
         if not buffers["mean"].is_cpu:
             return None
         if (address := buffers["mean"].data_ptr()) != self._address:
-            self._address, self._arrays = (
-                address,
-                {k: x.numpy().ravel() for k, x in buffers.items()},
-            )
+            self._address = address
+            self._arrays = {name: x.numpy().ravel() for name, x in buffers.items()}
         return self._arrays
 
     def __getstate__(self) -> dict[str, Any]:
