@@ -57,7 +57,6 @@ nav:
       - tables.md
       - limits.md
       - estimates.md
-      - plant.md
       - agents.md
       - self-play.md
       - fighting-games.md
@@ -71,7 +70,6 @@ nav:
       - dqn.md
       - ppo.md
       - sac.md
-      - pqn.md
       - branching-dqn.md
       - Pareto fronts: pareto.md
       - w-learning.md
