@@ -7,7 +7,7 @@ Tuple, its action is one float vector: the discrete parts, then the continuous, 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from operator import getitem
+from operator import add, getitem
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -89,7 +89,7 @@ def uniform_actions(
 
 def joined_mask(mask: Any, space: gym.Space[Any], rows: tuple[int, ...] = ()) -> Any:
     """Turn a mask shaped like a Dict or Tuple into one array. A part without one is all legal."""
-    if not (is_mixed(space) and isinstance(mask, Mapping | tuple)):
+    if isinstance(mask, np.ndarray) or not (is_mixed(space) and isinstance(mask, Mapping | tuple)):
         return mask
     pieces = []
     for path, leaf in _leaves(space):
@@ -199,6 +199,9 @@ def action_encoder(space: gym.Space[Any], action_range: Any = None) -> Callable[
 def _mixed_decoder(
     space: gym.Space[Any], parts: list[Part], action_range: Any, batched: bool
 ) -> Callable[[Any], Any]:
+    if isinstance(space, Tuple) and not batched and all(isinstance(x, Discrete) for x in space):
+        starts = [int(part.space.start) for part in parts]  # As at every move of a board game.
+        return lambda action: tuple(map(add, map(int, np.asarray(action).tolist()), starts))
     decoders = [action_decoder(part.space, action_range, batched=batched) for part in parts]
 
     def decode(action: Any) -> Any:

@@ -96,6 +96,7 @@ class Table(gym.Env[Any, Any], ABC):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         count, self._seen = self.seats.count, nested.map_leaves(np.copy, self._blank)
+        self._columns = {key: nested.leaves(x) for key, x in self._seen.items()}
         self._legal = None if self.seats.own_actions is None else self.seats.own_actions.copy()
         self._status = np.full(count, ABSENT, np.int8)
         self._rewards, self._returns = np.zeros((2, count))
@@ -174,7 +175,7 @@ class Table(gym.Env[Any, Any], ABC):
         seat, info = self._seat(agent), info or {}
         move = STARTS if self._status[seat] == ABSENT else MOVES
         self._status[seat] = TERMINATED if terminated else TRUNCATED if truncated else move
-        for key in self._info_keys:
+        for key in self._info_keys if info else ():
             if (number := readers.as_number(info.get(key))) is not None:
                 self._reported.setdefault(key, {})[seat] = number
         if obs is None and terminated:  # Nothing follows, so nothing needs it.
@@ -189,7 +190,7 @@ class Table(gym.Env[Any, Any], ABC):
             raise BadOutput(f"for {agent}, {error}") from error
 
     def _note_observation(self, seat: int, obs: Any) -> None:
-        columns = nested.leaves(self._seen[self.seats.keys[seat]])
+        columns = self._columns[self.seats.keys[seat]]
         for column, leaf in zip(columns, nested.leaves(self._readers[seat](obs)), strict=True):
             column[seat] = leaf
 
@@ -282,10 +283,11 @@ class _InTurns(Table):
     def _play(self, actions: dict[Any, Any]) -> None:
         self.game.step(*actions.values())
         self._advance()
-        for seat in np.flatnonzero(self._status == WAITS).tolist():
-            if self._ids[seat] not in self.game.agents:
+        staying = self.game.agents
+        for agent, status in zip(self._ids, self._status.tolist(), strict=True):
+            if status == WAITS and agent not in staying:
                 raise BadOutput(
-                    f"{self._ids[seat]} left env.agents without a last turn. An agent that ends "
+                    f"{agent} left env.agents without a last turn. An agent that ends "
                     "must stay until it is selected and given None; see AECEnv._was_dead_step"
                 )
 

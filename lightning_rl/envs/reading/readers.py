@@ -34,6 +34,8 @@ MASK_COMES_ALWAYS = "info['action_mask'] must come with every reset and step, or
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # A finite sum has finite terms. Up to this length, adding them beats NumPy's check of each.
 _LONGEST_SUMMED_IN_PYTHON = 32
+# The values in a mask that allows an action.
+_WITH_A_MOVE = ({0, 1}, {1})
 _OUR_COLUMNS = r"|step|count|unfinished|lengths?|(mean_|std_)?return(s|_std|_\d+)?"
 # Its key in `info`, the mapping that holds it, its name there, its column, and if it is summed.
 Reported = tuple[str, Mapping[Any, Any], Any, str, bool]
@@ -193,6 +195,10 @@ def read_reward(value: Any, name: str = "reward") -> Any:
     """Return a float, or an array [objectives] for a vector reward."""
     if type(value) in _PLAIN_NUMBERS and abs(value) <= LARGEST_FLOAT32:
         return float(value)
+    is_vector = type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "f"
+    is_short = is_vector and 1 < len(value) <= _LONGEST_SUMMED_IN_PYTHON
+    if is_short and sum(map(abs, value.tolist())) <= LARGEST_FLOAT32:
+        return value.astype(np.float64)
     reward = _cast(np.asarray(to_numpy(value)), np.dtype(np.float64), name)
     if reward.ndim > 1 or not reward.size or np.abs(reward).max() > LARGEST_FLOAT32:
         raise BadOutput(f"{name} is {value!r}, not a float32 number or a vector of them")
@@ -209,6 +215,9 @@ def check_reward_shape(reward: Any, earlier: tuple[int, ...] | None, weights: An
 
 def read_mask(value: Any, counts: list[int]) -> np.ndarray:
     """Return the legal actions [sum(counts)] of all branches, one branch after another."""
+    is_plain = type(value) is np.ndarray and value.dtype.kind in "biuf"
+    if is_plain and [*value.shape] == counts[:1] == counts and set(value.tolist()) in _WITH_A_MOVE:
+        return np.asarray(value.astype(bool))
     value = to_numpy(value)
     is_listed = isinstance(value, tuple | list) or getattr(value, "dtype", None) == np.dtype(object)
     if is_listed and len(value) and all(np.ndim(branch) for branch in value):

@@ -1,13 +1,15 @@
 """One environment, with everything that it returns copied, checked and added up."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightning_rl.core.actions import action_decoder, discrete_counts, joined_mask
-from lightning_rl.core.nested import Tree
+from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.core.spaces import LEAF_SPACES, padded
+from lightning_rl.envs.agents.table import Table
 from lightning_rl.envs.building.make import claim, close_env, make_env
 from lightning_rl.envs.config import EnvConfig
 from lightning_rl.envs.reading import readers
@@ -52,6 +54,8 @@ class CheckedEnv:
         self.read_observation = readers.observation_reader(space)
         self.has_parts = not isinstance(self.env.observation_space, LEAF_SPACES)
         self._copy = self.read_observation if self.has_parts else np.array
+        if isinstance(self.env, Table):  # It has checked each agent's part.
+            self._copy = partial(map_leaves, np.ndarray.copy)
         self.decode = action_decoder(self.env.action_space, config.action_range)
         self._counts = discrete_counts(self.env.action_space)
         self._masked: bool | None = None
