@@ -127,7 +127,8 @@ GENERAL = {
 
 _cheetah = (
     "--data.env.id=HalfCheetah-v4 --data.total_steps=100000 --evaluation.every_steps=10000 "
-    "--evaluation.episodes=3 --model.average_updates=null --model.clip_observations=10"
+    "--evaluation.episodes=3 --model.average_updates=null --model.clip_observations=10 "
+    "--model.critic_smoothing=0"
 )
 _scaled = f"{_cheetah} --model.normalize_observations=true --data.warmup_steps=5000"
 _scaled += " --model.normalize_rewards=false --model.n_step=1 --model.epsilon=0"

@@ -14,7 +14,7 @@ PLAIN |= dict.fromkeys(("normalize_observations", "normalize_images", "normalize
 PLAIN_DQN = PLAIN | {"n_step": 1, "longest_hold": 1, "loss": "huber", "max_grad_norm": 10.0}
 PLAIN_DQN |= dict.fromkeys(("double", "dueling", "normalize_layers"), False)
 PLAIN_SAC = PLAIN | {"temperature": 1.0, "target_tau": 0.005, "n_step": 1, "epsilon": 0}
-PLAIN_SAC |= {"act_on_mean": False}
+PLAIN_SAC |= {"act_on_mean": False, "critic_smoothing": 0.0}
 PLAIN_PPO = PLAIN | {"gamma": 0.99, "lr": 3e-4, "kl_limit": None, "max_grad_norm": 0.5}
 PLAIN_PPO |= {"normalize_advantages": True}
 

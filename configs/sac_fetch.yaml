@@ -16,6 +16,7 @@ model:
     average_updates: null
     epsilon: 0.0
     act_on_mean: false
+    critic_smoothing: 0.0
     n_step: 1
 data:
   env: {id: "gymnasium_robotics:FetchReach-v4", num_envs: 1}

@@ -16,6 +16,7 @@ model:
     average_updates: null
     epsilon: 0.0
     act_on_mean: false
+    critic_smoothing: 0.0
 data:
   env: {id: HalfCheetah-v5, num_envs: 1}
   buffer:

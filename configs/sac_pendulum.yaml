@@ -16,6 +16,7 @@ model:
     average_updates: null
     epsilon: 0.0
     act_on_mean: false
+    critic_smoothing: 0.0
     correct_returns: false
 data:
   env: {id: Pendulum-v1, num_envs: 1}

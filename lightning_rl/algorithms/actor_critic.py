@@ -87,6 +87,10 @@ class ActorCritic(Algorithm):
         return self.rng.uniform(-1, 1, (count, self.actions)).astype(np.float32)
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+        return self.noises(batch)
+
+    def noises(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the random numbers for the actor's actions in the losses."""
         shape = (len(batch.action), self.actions)
         return {name: self._noise(shape) for name in ("noise", "next_noise")}
 

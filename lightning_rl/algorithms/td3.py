@@ -101,7 +101,7 @@ class TD3(RememberingInReplay, TwinCritic):
         best = self.greedy(obs, None)
         return (best + self.exploration_noise.at(self.clock) * torch.randn_like(best)).clamp(-1, 1)
 
-    def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
+    def noises(self, batch: Batch) -> dict[str, Tensor]:
         noise = self.target_noise * self._noise(batch.action.shape)
         return {"next_noise": noise.clamp(-self.target_noise_clip, self.target_noise_clip)}
 
@@ -121,8 +121,10 @@ class TD3(RememberingInReplay, TwinCritic):
         with torch.no_grad():
             action = self.target_actor(batch.next_obs).tanh() + batch.extras["next_noise"]
             later = self.target(batch.next_obs, action.clamp(-1, 1))[..., 0].amin(dim=0)
-        q = self.critics.forward(batch.obs, batch.action)[..., 0]
-        errors = batch.reward + batch.discount * later - q
+            target = batch.reward + batch.discount * later
+        action = self.smoothed_actions(batch, target, self.target_value)
+        q = self.critics.forward(batch.obs, action)[..., 0]
+        errors = target - q
         loss = (batch.weight * errors.square().sum(dim=0)).mean()
         return Loss(loss, errors.abs().mean(dim=0), {"q": q})
 

@@ -74,3 +74,22 @@ def test_after_a_warm_start_the_actor_waits_for_the_critics():
         run = train(steps, warm_start=str(first / "last.ckpt"), critic_head_start=128)
         changed = {k.split(".")[0] for k, x in runs.weight_bytes(run).items() if x != before[k]}
         assert changed & {"critics", "actor"} == learners
+
+
+def smoothed(model, action, error, slope):
+    """Return how far each entry moves under noise of 0.4, for a value with that `slope`."""
+    batch = rl.Batch(torch.zeros(len(action), 1), action, *torch.ones(5, len(action)))
+    batch.extras = {"smoothing_noise": torch.full((len(action), 1), 0.4)}
+    target = slope * action[:, -1] + error
+    return model.smoothed_actions(batch, target, lambda _, x: slope * x[:, -1]) - action
+
+
+@pytest.mark.parametrize(("error", "moved"), [(0, 0), (1, 0.2 * 1 / 2), (100, 0.4)])
+def test_actions_are_smoothed_only_as_far_as_the_critics_errors_hide_it(error, moved):
+    assert smoothed(rl.SAC(), torch.zeros(4, 1), error, slope=2).numpy() == approx(moved)
+
+
+def test_smoothing_keeps_discrete_parts_and_bounds_and_logged_actions_beyond_them():
+    action = torch.tensor([[3, 0.9], [0, 5.0], [1, -1.0]])
+    expected = np.array([[0, 0.1], [0, 0], [0, 0.4]])
+    assert smoothed(rl.TD3(), action, error=100, slope=1).numpy() == approx(expected, abs=1e-6)

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.algorithms.parts.corrected_returns import CorrectsReturns
+from lightning_rl.algorithms.parts.smoothing import Smoothing
 from lightning_rl.core.actions import continuous_count
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions
@@ -19,7 +19,7 @@ from lightning_rl.settings import checks
 _MOST_HELD_ACTIONS = 3
 
 
-class TwinCritic(CorrectsReturns, ActorCritic):
+class TwinCritic(CorrectsReturns, Smoothing):
     """Begins with random actions that it holds, since fresh noise at each step goes nowhere.
 
     Args:
@@ -30,7 +30,7 @@ class TwinCritic(CorrectsReturns, ActorCritic):
             holding a throttle gets somewhere, while holding many joints throws a body over.
     """
 
-    adjustable = (*ActorCritic.adjustable, "correct_returns", "epsilon")
+    adjustable = (*Smoothing.adjustable, "correct_returns", "epsilon")
     rank_attributes: ClassVar = {"held": "explorer.held"}
 
     def __init__(
