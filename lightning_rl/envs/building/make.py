@@ -255,6 +255,8 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
     elif env_id.startswith(optional_packages.OPEN_SPIEL_PREFIX):
         adapter = importlib.import_module("lightning_rl.envs.games.open_spiel").OpenSpiel
         single = partial(adapter, env_id.removeprefix(optional_packages.OPEN_SPIEL_PREFIX))
+    elif env_id == optional_packages.BOXING_DUEL:
+        single = importlib.import_module("lightning_rl.envs.games.boxing_duel").BoxingDuel
     elif env_id in gym.registry:
         spec = gym.spec(env_id)
         is_only_batched = spec.entry_point is None or is_maniskill_id(spec)
@@ -264,7 +266,7 @@ def _maker(config: EnvConfig) -> Callable[..., Any]:
         source = optional_packages.as_dm_env(spec) if spec.namespace == "bsuite" else env_id
         single = partial(gym.make, source, disable_env_checker=True, **defaults)
     elif env_id in (games := optional_packages.pettingzoo_makers()):
-        single = games[env_id]
+        single = partial(games[env_id], **defaults)
     elif "." in name and all(part.isidentifier() for part in name.split(".")):
         maker: Callable[..., Any] = import_path("data.env.id", name)
         return maker
@@ -294,7 +296,7 @@ def _batched_maker(spec: Any) -> Callable[..., Any]:
 
 
 def _unknown(name: str, env_id: str) -> UsageError:
-    ids = [*gym.registry, *optional_packages.pettingzoo_makers()]
+    ids = [*gym.registry, *optional_packages.pettingzoo_makers(), optional_packages.BOXING_DUEL]
     versions = [known for known in ids if known.startswith(f"{env_id}-v")]
     nearest = versions[-1:] or difflib.get_close_matches(env_id, ids, n=1)
     registering = "add --allow_import my_module" if is_command_line.get() else "import my_module"

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.resources
 import io
 import platform
 import re
@@ -21,6 +22,7 @@ from lightning_rl.envs.games.env_pool import ENVPOOL_PREFIX
 # The mapping of bsuite's own sweep. Without one, each copy would be a different task.
 _BSUITE_MAPPING_SEED = 42
 DIAMBRA_PREFIX, OPEN_SPIEL_PREFIX = "diambra/", "open_spiel/"
+BOXING_DUEL = "boxing_duel"
 BSUITE_SETTING = re.compile(r"[a-z_]+/\d+")
 
 
@@ -103,7 +105,13 @@ _EXTRAS = (
         python=(3, 13),
     ),
     Extra("multiagent", r"mpe/.*", ("pettingzoo", "mpe2"), "pettingzoo mpe2"),
-    Extra("multiagent", r"(atari|butterfly|classic|sisl)/.*", ("pettingzoo",), "pettingzoo"),
+    Extra("multiagent", r"(butterfly|classic|sisl)/.*", ("pettingzoo",), "pettingzoo"),
+    Extra(
+        "atari-duels",
+        rf"atari/.*|{BOXING_DUEL}",
+        ("pettingzoo", "ale_py", "multi_agent_ale_py"),
+        "pettingzoo ale-py multi-agent-ale-py",
+    ),
     Extra(
         "openspiel", rf"{OPEN_SPIEL_PREFIX}.*", ("pettingzoo", "pyspiel"), "pettingzoo open-spiel"
     ),
@@ -130,6 +138,8 @@ def load_extra(env_id: str) -> dict[str, Any]:
     for extra in _EXTRAS:
         if re.fullmatch(extra.ids, env_id):
             extra.load(env_id)
+    if env_id.startswith("atari/"):  # PettingZoo's games come without the ROMs that ale-py has.
+        return {"auto_rom_install_path": str(importlib.resources.files("ale_py"))}
     draws_its_task = re.match("bsuite/(bandit|deep_sea|discounting_chain)", env_id)
     return {"mapping_seed": _BSUITE_MAPPING_SEED} if draws_its_task else {}
 

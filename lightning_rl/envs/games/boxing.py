@@ -15,6 +15,7 @@ _ADDRESSES = {"P1": (32, 34, 18), "P2": (33, 35, 19)}
 _KNOCKOUT = 100
 # A punch lands within about 30 pixels. Wider gaps all look alike.
 _GAP_STEP, _WIDEST_GAP = 2, 18
+GAP_BINS = 2 * _WIDEST_GAP + 1
 
 
 class Boxing(gym.ObservationWrapper[Any, Any, Any]):
@@ -40,7 +41,7 @@ class Boxing(gym.ObservationWrapper[Any, Any, Any]):
         numbers = {name: Box(low, high, (1,), np.int16) for name, (low, high) in bounds.items()}
         boxer = Dict({**numbers, "side": Discrete(2), "character": Discrete(2)})
         parts = {"frame": env.observation_space, "P1": boxer, "P2": boxer}
-        parts |= {f"gap_{axis}": Discrete(2 * _WIDEST_GAP + 1) for axis in self._gaps}
+        parts |= {f"gap_{axis}": Discrete(GAP_BINS) for axis in self._gaps}
         self.observation_space = Dict(list(parts.items()))
 
     def reset(self, **kwargs: Any) -> ResetResult:
@@ -61,6 +62,9 @@ class Boxing(gym.ObservationWrapper[Any, Any, Any]):
                 "character": character,
             }
         for axis in self._gaps:
-            gap = int(parts["P2"][axis][0] - parts["P1"][axis][0]) // _GAP_STEP
-            parts[f"gap_{axis}"] = _WIDEST_GAP + max(-_WIDEST_GAP, min(gap, _WIDEST_GAP))
+            parts[f"gap_{axis}"] = gap_bin(int(parts["P2"][axis][0] - parts["P1"][axis][0]))
         return parts
+
+
+def gap_bin(pixels: int) -> int:
+    return _WIDEST_GAP + max(-_WIDEST_GAP, min(pixels // _GAP_STEP, _WIDEST_GAP))
