@@ -4,18 +4,19 @@ model:
   class_path: lightning_rl.PPO
   init_args:
     critic_keys: [state]  # The critic sees the whole environment, and each agent acts on its own view.
-    gamma: 0.95
-    gae_lambda: 0.8
-    lr: 1.0e-3
-    entropy_weight: 0.005
+    roles: 8  # Agents that are all alike are slow to divide the work.
+    gamma: 0.9
+    gae_lambda: 0.3  # What follows an action is mostly the others' doing, so trust the critic.
+    lr: 2.0e-3
+    kl_limit: null
+    entropy_weight: 0.02
     hidden_sizes: [128, 128]
     activation: relu
-    epochs: 8
+    epochs: 4
 data:
-  env: {id: mpe/simple_spread-v4}
+  env: {id: mpe/simple_spread-v4, num_envs: 32}
   agents: {team: true}
-  steps_per_round: 3072
-  batch_size: 512
-  total_steps: 1000000
+  steps_per_round: 1536
+  total_steps: 700000
 evaluation:
-  every_steps: 50000
+  every_steps: 100000

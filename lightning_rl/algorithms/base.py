@@ -44,6 +44,8 @@ class Algorithm(LightningHooks, Sb3Calls):
         convolutions: The layers that read an image, each as [channels, kernel, stride]. By default
             the Nature CNN, or one small layer for a tiny grid.
         image_features: The width of a fully connected layer after each image's convolutions.
+        roles: Where agents share a policy, up to this many have their own weights in its first
+            layer. Told only its number, each is slow to learn a part that differs from the others'.
         normalize_observations: Standardise vector observations by their running statistics. "auto"
             does so where there are any, unless the `encoder` is your own.
         clip_observations: If set, standardised numbers are cut to this size. Otherwise those past
@@ -88,6 +90,7 @@ class Algorithm(LightningHooks, Sb3Calls):
         channels: str = "auto",
         convolutions: Sequence[Sequence[int]] | None = None,
         image_features: int | None = None,
+        roles: int = 1,
         normalize_observations: bool | str = AUTO,
         clip_observations: float | None = None,
         normalize_images: bool | str = AUTO,
@@ -105,6 +108,7 @@ class Algorithm(LightningHooks, Sb3Calls):
         self._encoder = encoder
         self.channel_order = checks.choice("model.channels", channels, CHANNEL_ORDERS)
         self._images = ImagePlan(convolutions, image_features, normalize_images, self.layer_norm)
+        self._roles = checks.count("model.roles", roles)
         given = {"normalize_observations": normalize_observations}
         given |= {"normalize_rewards": normalize_rewards}
         scaling = weights.scaling_for(given, warm_start)
@@ -131,6 +135,7 @@ class Algorithm(LightningHooks, Sb3Calls):
         else:
             custom = self.own_encoder(space)
         is_apt = custom is None and has_vectors(space, self.channel_order)
+        agents = 1 if self.spaces.agents is None else len(self.spaces.agents.names)
         return Encoder(
             self.spaces.observation,
             channels=self.channel_order,
@@ -141,6 +146,7 @@ class Algorithm(LightningHooks, Sb3Calls):
             images=self._images,
             custom=custom,
             unseen=unseen,
+            roles=min(self._roles, agents) if for_acting or not self.critic_keys else 1,
         )
 
     def own_encoder(self, space: gym.Space[Any]) -> nn.Module | None:

@@ -67,27 +67,28 @@ class QMIX(ValueLearner):
         mixer_size: The units of the mixer's hidden layer.
 
     Examples:
-        >>> model = rl.QMIX(gamma=0.9)
+        >>> model = rl.QMIX(gamma=0.99)
     """
 
     action_spaces = (Discrete,)
     critic_keys = (STATE,)
     default_pace: ClassVar = ValueLearner.default_pace | {"steps_per_round": 128}
-    default_num_envs, default_total_steps = 8, 500_000
+    default_num_envs, default_total_steps = 8, 700_000
 
     online: TeamQ
 
     def __init__(
         self,
         *,
-        gamma: float = 0.95,
+        gamma: float = 0.9,
         epsilon: ScheduleLike = Schedule(1.0, 0.05, steps=50_000),
         target_sync_steps: int = 1000,
         mixer_size: int = 32,
+        roles: int = 8,
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            gamma=gamma, epsilon=epsilon, target_sync_steps=target_sync_steps, **kwargs
+            gamma=gamma, epsilon=epsilon, target_sync_steps=target_sync_steps, roles=roles, **kwargs
         )
         self.mixer_size = checks.count("model.mixer_size", mixer_size)
 

@@ -15,6 +15,8 @@ from lightning_rl.core.entities import DEFAULT_MAX_ENTITIES, Entities
 from lightning_rl.core.errors import UsageError
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+# The key of a learner's observation that says which of several agents it is.
+AGENT = "agent"
 _OWN_SPACES = ("observations", "actions")
 
 

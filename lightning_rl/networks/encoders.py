@@ -13,7 +13,7 @@ from lightning_rl.core import nested
 from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, describe
-from lightning_rl.core.spaces import example_observation, leaf_spaces, without_keys
+from lightning_rl.core.spaces import AGENT, example_observation, leaf_spaces, without_keys
 from lightning_rl.networks.entities import EntityEncoder, EntityMoments, SetsInContext
 from lightning_rl.networks.scaling.normalizer import (
     Brightness,
@@ -42,6 +42,8 @@ class Encoder(nn.Module):
         images: The layers that read each image.
         custom: A module to use instead of the one chosen from the space.
         unseen: Keys of a Dict that it leaves out. An observation need not have them.
+        roles: With several, each has features of its own, which are 0 in the others' rows. A row's
+            role is its agent's number, modulo this.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Encoder(nn.Module):
         images: ImagePlan | None = None,
         custom: nn.Module | None = None,
         unseen: Collection[str] = (),
+        roles: int = 1,
     ) -> None:
         super().__init__()
         space = without_keys(space, unseen)
@@ -69,7 +72,7 @@ class Encoder(nn.Module):
         self.is_custom = custom is not None
         if custom is None:
             custom = _default_encoder(space, channels, normalize is True, images)
-        self.stages = nn.ModuleList([*stages, custom])
+        self.stages = nn.ModuleList([*stages, custom if roles == 1 else ByRole(custom, roles)])
         # A float32 vector is its own features, and acting should not pay for a call that says so.
         is_vector = isinstance(space, Box) and len(space.shape) == 1 and space.dtype == np.float32
         self._stages = [x for x in self.stages if not (is_vector and isinstance(x, Flatten))]
@@ -158,6 +161,20 @@ class Concatenate(nn.Module):
     def forward(self, obs: nested.Tree) -> Tensor:
         pairs = zip(self.parts, nested.leaves(obs), strict=True)
         return torch.cat([part(leaf) for part, leaf in pairs], dim=1)
+
+
+class ByRole(nn.Module):
+    """Spreads features [B, F] over [B, roles * F], so the next layer has weights for each role."""
+
+    def __init__(self, reader: nn.Module, roles: int) -> None:
+        super().__init__()
+        self.reader, self._roles = reader, roles
+
+    def forward(self, obs: nested.Tree) -> Tensor:
+        features, role = self.reader(obs), obs[AGENT].reshape(-1, 1, 1).long() % self._roles
+        is_own = role == torch.arange(self._roles, device=role.device)[:, None]
+        spread: Tensor = is_own * features[:, None] * self._roles**0.5  # Keeps their mean square.
+        return spread.flatten(1)
 
 
 def _default_encoder(

@@ -14,8 +14,8 @@ from lightning_rl.core.actions import action_shape, discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions
-from lightning_rl.core.spaces import Spaces
-from lightning_rl.envs.agents.seats import AGENT, STATE, Seats
+from lightning_rl.core.spaces import AGENT, Spaces
+from lightning_rl.envs.agents.seats import STATE, Seats
 from lightning_rl.envs.reading.readers import BadOutput, observation_reader
 from lightning_rl.training.agents.contestants import seats_of
 from lightning_rl.training.learner import Learner

@@ -119,7 +119,7 @@ def test_the_commands_take_several_agents(nim, capsys):
 
 @pytest.mark.slow
 def test_an_export_is_one_agents_policy():
-    run = train(small_ppo(critic_keys=["state"], lr=0.05), Relay, total_steps=96)
+    run = train(small_ppo(critic_keys=["state"], roles=8, lr=0.05), Relay, total_steps=96)
     main(["export", "--ckpt_path", str(run / "last.ckpt"), "--agent", "runner", "--out", "a.onnx"])
     obs = np.random.default_rng(0).normal(0, 4, (50, 2)).astype(np.float32)
     (actions,) = onnxruntime.InferenceSession("a.onnx").run(["action"], {"observation": obs})

@@ -12,11 +12,11 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from lightning_rl.core import nested
 from lightning_rl.core.actions import action_parts, action_shape, discrete_counts
 from lightning_rl.core.errors import UsageError
-from lightning_rl.core.spaces import Roster, leaf_spaces
+from lightning_rl.core.spaces import AGENT, Roster, leaf_spaces
 from lightning_rl.envs.records import View
 
-# The keys of a learner's observation, and those of a table's.
-AGENT, OBSERVATION, STATE = "agent", "observation", "state"
+# The keys of a learner's observation beside AGENT, and those of a table's.
+OBSERVATION, STATE = "observation", "state"
 SEEN, LEGAL, STATUS = "seen", "legal", "status"
 # An agent's status. It is TERMINATED or TRUNCATED for one tick, and GONE after that.
 ABSENT, WAITS, STARTS, MOVES, TERMINATED, TRUNCATED, GONE = range(7)
