@@ -42,6 +42,8 @@ def test_every_algorithm_trains_resumes_and_waits_once_an_item():
     assert straight == evaluated == resumed and len({x["return"] for x in straight}) > 20
     for found in report["rollouts"]:  # The rollout, its values, those after it, and the updates.
         assert len(found.get("waits", ())) == 4, found
+    # Entities are known to need the host. Others show it in the first of each round's 8 ticks.
+    assert report["drawn_ahead"] == [0, 2 * (8 + 1)]
     assert not report["left_deterministic"]
     assert report["auto"] == ["cpu", "cuda", "cuda"]
     assert "cpu, 32-true) on CartPole-v1" in result.stdout

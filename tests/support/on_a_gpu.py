@@ -9,19 +9,24 @@ import sys
 import traceback
 import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 IS_EMULATED = __name__ == "__main__" and len(sys.argv) > 1
 if IS_EMULATED:
     ctypes.CDLL(sys.argv[1])
 
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 import pytorch_lightning as pl  # noqa: E402
 import torch  # noqa: E402
+from gymnasium import spaces  # noqa: E402
+from gymnasium.vector.utils import batch_space  # noqa: E402
 
 import lightning_rl as rl  # noqa: E402
 from examples.torch_env import CartPoles  # noqa: E402
-from tests.support import batched, runs, tiny_envs  # noqa: E402
+from tests.support import batched, overheads, runs, tiny_envs  # noqa: E402
 from tests.support.algorithms import REAL_TASKS, ROSTER, small_dqn  # noqa: E402
 from tests.support.features import FEATURES  # noqa: E402
 
@@ -160,28 +165,72 @@ class RoundWaits(rl.Listener):
         self.block.close()
 
 
-def rollouts_on_the_gpu(algorithm):
+class Watching(rl.Listener):
     """A watcher of ticks makes the same run go step by step."""
 
-    class Watching(rl.Listener):
-        def on_tick(self, trainer, render):
-            pass
+    def on_tick(self, trainer, render):
+        pass
 
-    def train(run_dir, *callbacks, simulator=CartPoles):
-        env = rl.EnvConfig(factory=simulator, num_envs=8, kwargs={"device": "cuda:0"})
-        settings = {"epsilon": 0.5} if algorithm is rl.PQN else {}
-        model = algorithm(hidden_sizes=[8], epochs=1, **settings)
-        given = {"run_dir": f"{algorithm.__name__}/{run_dir}", "ckpt_path": "last"}
-        given |= {"trainer": {"accelerator": "cuda"}, "callbacks": callbacks}
-        return runs.train(model, env, total_steps=256, steps_per_round=64, batch_size=64, **given)
 
+def train_on(simulator, algorithm, run_dir, *callbacks, steps=256):
+    env = rl.EnvConfig(factory=simulator, num_envs=8, kwargs={"device": "cuda:0"})
+    settings = {"epsilon": 0.5} if algorithm is rl.PQN else {}
+    model = algorithm(hidden_sizes=[8], epochs=1, **settings)
+    given = {"run_dir": f"{simulator.__name__}/{algorithm.__name__}/{run_dir}", "ckpt_path": "last"}
+    given |= {"trainer": {"accelerator": "cuda"}, "callbacks": callbacks}
+    return runs.train(model, env, total_steps=steps, steps_per_round=64, batch_size=64, **given)
+
+
+def rollouts_on_the_gpu(algorithm):
+    train = partial(train_on, CartPoles, algorithm)
     straight, stepwise = train("straight", waits := RoundWaits()), train("stepwise", Watching())
     assert runs.episodes(straight) == runs.episodes(stepwise) != []
     train("resumed", runs.StopAfter(2))
     runs.assert_same_run(straight, train("resumed"))
     with pytest.raises(rl.RunError, match="at step 81"):
-        train("failing", simulator=Failing)
+        train_on(Failing, algorithm, "failing")
     return {"waits": waits.found[1]}
+
+
+class Reshaped(CartPoles):
+    """Shows its state as `shown` does, in a `space` of its own."""
+
+    def __init__(self, num_envs, device):
+        super().__init__(num_envs, device)
+        self.single_observation_space = self.space(self.single_observation_space)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+    def reset(self, **kwargs):
+        return self.shown(super().reset(**kwargs)[0]), {}
+
+    def step(self, actions):
+        obs, *rest, info = super().step(actions)
+        return self.shown(obs), *rest, {"final_obs": self.shown(info["final_obs"])}
+
+
+class AsEntities(Reshaped):
+    def space(self, box):
+        return spaces.Sequence(box, stack=True)
+
+    def shown(self, state):
+        return tuple(state[:, None])
+
+
+class PartlyOnHost(Reshaped):
+    def space(self, box):
+        return spaces.Dict({"state": box, "wind": box})
+
+    def shown(self, state):
+        return {"state": state, "wind": np.zeros(state.shape, np.float32)}
+
+
+def falling_back(simulator):
+    """Return how many ticks' noise was drawn ahead, in a run that must be the stepwise one."""
+    train = partial(train_on, simulator, rl.PPO, steps=128)
+    with patch.object(rl.PPO, "acting_noise", autospec=True, side_effect=rl.PPO.acting_noise) as x:
+        straight = train("straight")
+    assert runs.weight_bytes(straight) == runs.weight_bytes(train("stepwise", Watching()))
+    return x.call_count
 
 
 def attempt(function, *arguments):
@@ -192,6 +241,8 @@ def attempt(function, *arguments):
 
 
 if __name__ == "__main__":
+    overheads.cut()
+    overheads.spare_lasting_objects()
     with device.emulated() if IS_EMULATED else nullcontext():
         report = {case: attempt(train_and_resume, case, *x) for case, x in CASES.items()}
         report |= {case: attempt(with_feature, case, x) for case, x in FEATURES.items()}
@@ -199,6 +250,7 @@ if __name__ == "__main__":
         defaults = [(rl.DQN(), "CartPole-v1"), (rl.DQN(), PIXELS), (wide, "Pendulum-v1")]
         report["simulator"] = attempt(simulator_on_the_gpu)
         report["rollouts"] = [attempt(rollouts_on_the_gpu, x) for x in (rl.PPO, rl.PQN)]
+        report["drawn_ahead"] = [attempt(falling_back, x) for x in (AsEntities, PartlyOnHost)]
         report["left_deterministic"] = torch.are_deterministic_algorithms_enabled()
         report["auto"] = [attempt(device_by_default, *x) for x in defaults]
     Path("report.json").write_text(json.dumps(report))

@@ -12,7 +12,9 @@ from torch import Tensor
 
 from lightning_rl.core import nested
 from lightning_rl.core.actions import is_mixed
+from lightning_rl.core.entities import Entities
 from lightning_rl.core.records import Actions, Steps
+from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.envs.reading.batched import AsNumpy, declared_mode, layers
 from lightning_rl.envs.runners.batched import VectorRunner
 from lightning_rl.functional.members import tensor_decoder
@@ -35,19 +37,21 @@ class OnDevice(Lockstep):
         spaces, env = data_of(trainer).spaces, self._env
         decides = env.schedules or env.max_restarts or env.step_timeout
         self._is_free = not (decides or self._watchers or self._counts_episodes)
-        self._is_free &= not is_mixed(spaces.action)
+        leaves = nested.leaves(leaf_spaces(spaces.observation))
+        is_padded = any(isinstance(x, Entities) for x in leaves)  # The host does that.
+        self._is_free &= not (is_mixed(spaces.action) or is_padded)
         if self._is_free:
             self._decode = tensor_decoder(spaces.action, spaces.action_range, self._learner.device)
 
     def collect(self, actor: Actor, quota: Quota) -> Steps:
         if (simulator := self._simulator()) is None:
             return super().collect(actor, quota)
+        quota.ticks = quota.ticks_left
         with self._dataset.stopwatch.timing("environment"):
-            actions, results = _on_host(self._play(simulator.env, quota.ticks_left))
-        quota.ticks = len(actions)
+            actions, results = _on_host(self._play(simulator.env, quota.ticks))
         simulator.played.extend(results)
-        chosen = iter(actions)
-        return self._step_by(lambda view: Actions(next(chosen)), quota)
+        chosen = map(Actions, actions)
+        return self._step_by(lambda view: next(chosen, None) or actor(view), quota)
 
     def _simulator(self) -> AsNumpy | None:
         """A wrapper's last observations are checked at each step, so it must have none."""
@@ -64,8 +68,8 @@ class OnDevice(Lockstep):
         """Return the actions and what each step gave. A failure is the last of those."""
         learner, actions, results = self._learner, [], []
         obs = first = learner.tensors(self._runner.view.obs)
-        noises = np.stack([learner.acting_noise(self._env.num_envs) for _ in range(ticks)])
-        for noise in learner.tensors(noises):
+        undrawn = learner.rng.bit_generator.state
+        for noise in learner.tensors(self._noises(ticks)):
             actions.append(learner.act_in_tensors(nested.map_leaves(torch.clone, obs), noise))
             try:
                 results.append(nested.map_leaves(_kept, simulator.step(self._decode(actions[-1]))))
@@ -75,8 +79,14 @@ class OnDevice(Lockstep):
             try:
                 obs = nested.join([first, results[-1][0]], _in_form)
             except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
-                break  # The runner reads it, or says what is wrong with it.
+                # The runner reads it or says what is wrong, and later steps draw their own noise.
+                learner.rng.bit_generator.state = undrawn
+                self._noises(len(actions))
+                break
         return tuple(actions), tuple(results)
+
+    def _noises(self, ticks: int) -> np.ndarray:
+        return np.stack([self._learner.acting_noise(self._env.num_envs) for _ in range(ticks)])
 
 
 def _in_form(pair: Sequence[Tensor]) -> Tensor:
