@@ -5,15 +5,17 @@ says nothing of speed, Triton or NCCL. `device.cpp` must be loaded before torch 
 """
 
 import copy
+import functools
+import inspect
+import itertools
 import traceback
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest.mock import patch
 
 import torch
 import torch._dynamo  # Its import asks about CUDA, and must get the true answer.
 from torch.nn.functional import linear
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten, GPU = torch.ops.aten, torch.device("cuda:0")
 COPIES = (aten._to_copy.default, aten.copy_.default)
@@ -64,37 +66,64 @@ class OnGpu(torch.Tensor):
 class Everything(TorchDispatchMode):
     """Also sees the operations that make a tensor from nothing."""
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # Nothing is compiled here, and each operation would pay for the check.
+
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         return dispatch(operation, args, kwargs or {})
 
 
 def dispatch(operation, args, kwargs):
-    tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    tensors = []
+    inner = unwrapped(args, tensors)
+    options = {name: unwrapped(x, tensors) for name, x in kwargs.items()}
     on_host = [x for x in tensors if not isinstance(x, OnGpu)]
     target = getattr(kwargs.get("device"), "type", None)
     if len(on_host) == len(tensors) and target != "cuda":
         return operation(*args, **kwargs)
-    if len(on_host) < len(tensors):
+    if len(on_host) < len(tensors) and (on_host or operation in FUSED):
         check_devices(operation, args, on_host)
     is_async = kwargs.get("non_blocking") or (len(args) > 2 and args[2] is True)
-    is_upload = operation in COPIES and on_host and not is_async
+    is_upload = on_host and operation in COPIES and not is_async
     if target == "cpu" or operation in READ_VALUES or is_upload or has_mask(operation, args):
         note_wait()
 
-    inner, options = tree_map_only(OnGpu, lambda x: x.memory, (args, kwargs))
     if operation is aten.rand.default:
         operation, options = aten.rand.generator, options | {"generator": generator}
-    with torch.autocast("cpu", enabled=False):
+    is_cast = torch.is_autocast_enabled("cpu")
+    with torch.autocast("cpu", enabled=False) if is_cast else nullcontext():
         result = operation(*inner, **options | ({"device": "cpu"} if target else {}))
     if target == "cpu":
         return result
-    changed = {id(getattr(x, "memory", x)): x for x in tensors if operation._schema.is_mutable}
-    result = tree_map_only(
-        torch.Tensor, lambda x: changed[id(x)] if id(x) in changed else OnGpu(x), result
+    is_mutable, is_view = traits(operation)
+    result = wrapped(result, {id(getattr(x, "memory", x)): x for x in tensors if is_mutable})
+    return return_and_correct_aliasing(operation, args, kwargs, result) if is_view else result
+
+
+@functools.cache
+def traits(operation):
+    return (
+        operation._schema.is_mutable,
+        operation.is_view or torch.Tag.inplace_view in operation.tags,
     )
-    if operation.is_view or torch.Tag.inplace_view in operation.tags:
-        return return_and_correct_aliasing(operation, args, kwargs, result)
-    return result
+
+
+def unwrapped(value, tensors):
+    """Also adds each tensor to `tensors`. Torch's pytrees would cost more than the operation."""
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return value.memory if isinstance(value, OnGpu) else value
+    return [unwrapped(x, tensors) for x in value] if type(value) in (list, tuple) else value
+
+
+def wrapped(value, changed):
+    """`changed` has the operation's own arguments, by the id of their memory."""
+    if isinstance(value, torch.Tensor):
+        return changed[id(value)] if id(value) in changed else OnGpu(value)
+    return (
+        type(value)(wrapped(x, changed) for x in value) if type(value) in (list, tuple) else value
+    )
 
 
 def check_devices(operation, args, on_host):
@@ -115,8 +144,11 @@ def has_mask(operation, args):
 
 
 def note_wait():
-    ours = [x for x in traceback.extract_stack() if "/lightning_rl/" in x.filename]
-    waits.append(" < ".join(f"{x.name}:{x.lineno}" for x in ours[:-4:-1]))
+    frames = traceback.walk_stack(inspect.currentframe())
+    ours = (
+        f"{x.f_code.co_name}:{n}" for x, n in frames if "/lightning_rl/" in x.f_code.co_filename
+    )
+    waits.append(" < ".join(itertools.islice(ours, 3)))
 
 
 @contextmanager
