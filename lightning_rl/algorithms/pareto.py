@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -26,7 +27,7 @@ from lightning_rl.networks.scaling.objective_scale import ObjectiveScale
 from lightning_rl.networks.scaling.reward_scales import RewardScale
 from lightning_rl.networks.table import Table, whole_ranges
 from lightning_rl.networks.target import Target
-from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
+from lightning_rl.schedules import Clock, Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
 from lightning_rl.system.transfers import fetch
 from lightning_rl.training.update.losses import Loss, LossSpec
@@ -38,6 +39,58 @@ _REACH = 1.3
 # Promised returns that lie closer than this, in spans, count as one.
 _ALIKE = 0.02
 _MOST_MARKS = 512
+
+
+@dataclass
+class _NetworkHead:
+    """Gives returns in spans from the baseline, and learns them from a target network's."""
+
+    online: QNetwork
+    target: Target
+    kind: str
+    double: bool
+    optimizer: OptimizerSpec
+    table = None
+
+    def next_outputs(self, obs: Tree) -> tuple[Tensor, Tensor]:
+        """Return the outputs that pick what follows, and those that score it."""
+        network: Any = self.target.network
+        own, later = self.online.by_atom(obs), network.by_atom(obs)
+        return own if self.double else later, later
+
+    def extras(self, batch: Batch, clock: Clock, spans: Tensor) -> dict[str, Tensor]:
+        return {}
+
+    def loss(self, taken: Tensor, batch: Batch) -> Loss:
+        target = batch.extras["target"]
+        losses = TD_LOSSES[self.kind](taken, target).mean(dim=(1, 2))
+        return Loss((batch.weight * losses).mean(), (target - taken).abs().mean(dim=(1, 2)))
+
+
+@dataclass
+class _TableHead:
+    """Gives returns in the game's units, or a change of scale would spoil its rare entries."""
+
+    table: Table
+    lr: Schedule
+    optimizer = OptimizerSpec("sgd", 1.0)
+
+    def follow(self, *_: Any) -> None:
+        """A table is its own target."""
+
+    def next_outputs(self, obs: Tree) -> tuple[Tensor, Tensor]:
+        return (outputs := self.table.by_atom(obs)), outputs
+
+    def extras(self, batch: Batch, clock: Clock, spans: Tensor) -> dict[str, Tensor]:
+        wanted = batch.weight * torch.where(self.table.has_chance(batch), self.lr.at(clock), 1e6)
+        return {"wanted": wanted, "spans": spans.expand_as(batch.reward)}
+
+    def loss(self, taken: Tensor, batch: Batch) -> Loss:
+        """Its gradient is each entry's step."""
+        errors = batch.extras["target"] - taken
+        shares = self.table.shares(batch, batch.extras["wanted"])
+        loss = (shares * errors.square().sum(dim=(1, 2))).sum() / 2
+        return Loss(loss, (errors.abs().mean(dim=1) / batch.extras["spans"]).mean(dim=1))
 
 
 class Pareto(RememberingInReplay, ValueLearner):
@@ -72,8 +125,14 @@ class Pareto(RememberingInReplay, ValueLearner):
     value_metrics = ()
     default_num_envs, default_total_steps = 4, 50_000
     adjustable = (*ValueLearner.adjustable, "reference_point", "table_lr")
-    rank_attributes: ClassVar = {"held": "explorer.held", "aims": "_next_aims"}
+    rank_attributes: ClassVar = {
+        "held": "explorer.held",
+        "aims": "_next_aims",
+        "outcomes": "_head.table.stored_outcomes",
+    }
     online: QNetwork | Table
+    target: Any
+    _head: _NetworkHead | _TableHead
     wishes: Tensor
 
     def __init__(
@@ -126,14 +185,18 @@ class Pareto(RememberingInReplay, ValueLearner):
         self.register_buffer(
             "wishes", torch.tensor(_REACH * directions(count, self.objectives)).float()
         )
-        self.online = self._network(spaces.observation, self.aims * self.objectives)
-        if not isinstance(self.online, Table):
-            self.target = Target(self.online)
-
-    def _network(self, space: gym.Space[Any], size: int) -> QNetwork | Table:
-        ranges, is_plain = whole_ranges(space), self.memory is None and self._encoder is None
+        size, ranges = self.aims * self.objectives, whole_ranges(spaces.observation)
+        is_plain = self.memory is None and self._encoder is None
         if ranges is not None and is_plain and math.prod(ranges[1]) <= self.most_table_rows:
-            return Table(ranges, self.actions, size, self.objectives)
+            self.online = Table(ranges, self.actions, size, self.objectives)
+            self.target = self._head = _TableHead(self.online, self.table_lr)
+        else:
+            self.online = self._network(size)
+            self.target = Target(self.online)
+            learning = self.loss, self.double_q, self.optimizer_spec
+            self._head = _NetworkHead(self.online, self.target, *learning)
+
+    def _network(self, size: int) -> QNetwork:
         network = QNetwork(
             self.make_encoder(),
             self.hidden_sizes,
@@ -187,8 +250,7 @@ class Pareto(RememberingInReplay, ValueLearner):
         return Actions(np.where(explores, best_legal(scores, action_mask), action))
 
     def as_learned(self, batch: Batch) -> Batch:
-        """A table keeps the game's units, or a change of scale would spoil its rare entries."""
-        return batch if isinstance(self.online, Table) else super().as_learned(batch)
+        return super().as_learned(batch) if self._head.table is None else batch
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         assert self.spaces is not None
@@ -196,71 +258,29 @@ class Pareto(RememberingInReplay, ValueLearner):
         obs, mask, rows = batch.next_obs, batch.next_action_mask, slice(None)
         if isinstance(obs, Tensor) and obs.is_cpu and mask is None and self._is_finite:
             obs, rows = obs.unique(dim=0, return_inverse=True)  # Choosing is most of an update.
-        later, extras = self._outputs(self.online, obs), {}
-        picker = self._in_spans(later)
-        if isinstance(self.online, Table):
-            rate = self.table_lr.at(self.clock)
-            extras["wanted"] = batch.weight * torch.where(self.online.has_chance(batch), rate, 1e6)
-            extras["spans"] = self._tensor(self._spans).expand_as(batch.reward)
-        else:
-            later = self._outputs(self.target.network, obs)
-            picker = picker if self.double_q else later
-        later = _at(later, self._places(picker, mask))[rows]
+        picker, later = map(self._by_aim, self._head.next_outputs(obs))
+        later = _at(later, self._places(self._in_spans(picker), mask))[rows]
+        extras = self._head.extras(batch, self.clock, self._tensor(self._spans))
         return extras | {"target": batch.reward[:, None] + batch.discount[:, None, None] * later}
 
     def losses(self) -> dict[str, LossSpec]:
-        if isinstance(self.online, Table):
-            spec = LossSpec(self.table_loss, self.online.parameters(), OptimizerSpec("sgd", 1.0))
-        else:
-            spec = LossSpec(self.q_loss, self.online.parameters(), self.optimizer_spec)
-        return {"q": spec}
+        return {"q": LossSpec(self.q_loss, self.online.parameters(), self._head.optimizer)}
 
     def q_loss(self, batch: Batch) -> Loss:
-        taken, target = self._taken(batch), batch.extras["target"]
-        losses = TD_LOSSES[self.loss](taken, target).mean(dim=(1, 2))
-        return Loss((batch.weight * losses).mean(), (target - taken).abs().mean(dim=(1, 2)))
+        outputs = self._by_aim(self.online.by_atom(batch.obs))
+        taken = outputs[torch.arange(len(outputs), device=outputs.device), batch.action]
+        return self._head.loss(taken, batch)
 
-    def table_loss(self, batch: Batch) -> Loss:
-        """Its gradient is each entry's step."""
-        errors = batch.extras["target"] - self._taken(batch)
-        shares = cast(Table, self.online).shares(batch, batch.extras["wanted"])
-        loss = (shares * errors.square().sum(dim=(1, 2))).sum() / 2
-        return Loss(loss, (errors.abs().mean(dim=1) / batch.extras["spans"]).mean(dim=1))
-
-    def rank_state(self) -> dict[str, Any]:
-        state = super().rank_state()
-        if isinstance(self.online, Table):
-            state["outcomes"] = self.online.outcomes.numpy(force=True)
-        return state
-
-    def load_rank_state(self, state: dict[str, Any]) -> None:
-        super().load_rank_state(state)
-        if isinstance(self.online, Table):
-            self.online.outcomes = torch.tensor(state["outcomes"])
-
-    def after_collect(self) -> None:
-        if not isinstance(self.online, Table):
-            super().after_collect()
-
-    def after_update(self) -> None:
-        if not isinstance(self.online, Table):
-            super().after_update()
-
-    def _outputs(self, network: Any, obs: Tree) -> Tensor:
+    def _by_aim(self, outputs: Tensor) -> Tensor:
         """Return [B, actions, aims, K]."""
-        outputs: Tensor = network.by_atom(obs).unflatten(2, (self.aims, self.objectives))
-        return outputs
-
-    def _taken(self, batch: Batch) -> Tensor:
-        outputs = self._outputs(self.online, batch.obs)
-        return outputs[torch.arange(len(outputs), device=outputs.device), batch.action]
+        return torch.unflatten(outputs, 2, (self.aims, self.objectives))
 
     def _returns(self, obs: Tree) -> Tensor:
-        return self._in_spans(self._outputs(self.online, obs))
+        return self._in_spans(self._by_aim(self.online.by_atom(obs)))
 
     def _in_spans(self, outputs: Tensor) -> Tensor:
         """Return them counted from the baseline, as a network's are already."""
-        if not isinstance(self.online, Table):
+        if self._head.table is None:
             return outputs
         return (outputs - self._tensor(np.ravel(self.value_baseline))) / self._tensor(self._spans)
 

@@ -48,6 +48,14 @@ class Table(nn.Module):
         self.rows = nn.Parameter(torch.zeros(math.prod(counts), actions * size))
         self.outcomes = torch.full((2, len(self.rows) * actions, objectives + 1), -torch.inf)
 
+    @property
+    def stored_outcomes(self) -> np.ndarray:
+        return self.outcomes.numpy(force=True)
+
+    @stored_outcomes.setter
+    def stored_outcomes(self, outcomes: np.ndarray) -> None:
+        self.outcomes = torch.tensor(outcomes)
+
     def by_atom(self, obs: Tensor) -> Tensor:
         return torch.unflatten(F.embedding(self._row_of(obs), self.rows), 1, (self._actions, -1))
 
