@@ -155,12 +155,12 @@ class OnPolicyAlgorithm(Algorithm):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        for policy in self.policies:
-            cast(OnPolicyAlgorithm, policy)._take_gamma()
+        self._take_gamma()
 
     def _take_gamma(self) -> None:
         """The scales follow, or an offset in the rewards would no longer cancel."""
-        self.gamma = self._gammas.at(self.clock)
+        for policy in self.policies:
+            policy.gamma = self._gammas.at(self.clock)
         for scale in self.modules():
             if isinstance(scale, RewardScale):
                 scale.discount_by(self.gamma)

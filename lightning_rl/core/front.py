@@ -1,14 +1,13 @@
 """The trade-offs between several objectives that a policy has been seen to reach."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lightning_rl.core.errors import UsageError
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 # The weight of the shortfalls' sum beside the largest, which only breaks ties.
 _TIE_BREAK = 1e-4
@@ -41,19 +40,15 @@ class Front:
                 f"The target {target!r} is not allowed. Give a finite return for each of the "
                 f"{self.returns.shape[1]} objectives, such as {self.returns[0].round(2).tolist()}."
             )
-        shortfalls = (wanted - self.returns) / self._spans
-        return int(self.aims[(shortfalls.max(1) + _TIE_BREAK * shortfalls.sum(1)).argmin()])
+        return int(self.aims_at(torch.tensor(wanted)[None]))
 
-    def aims_at(self, targets: "Tensor") -> "Tensor":
-        """`aim_at` for a tensor [N, K]."""
-        returns, spans, aims = map(targets.new_tensor, (self.returns, self._spans, self.aims))
+    def aims_at(self, targets: Tensor) -> Tensor:
+        """`aim_at` for a tensor [N, K], which is not checked."""
+        ranges = np.ptp(self.returns, axis=0)
+        arrays = self.returns, np.where(ranges > 0, ranges, 1), self.aims
+        returns, spans, aims = map(targets.new_tensor, arrays)
         shortfalls = (targets[:, None] - returns) / spans
         return aims.long()[(shortfalls.amax(2) + _TIE_BREAK * shortfalls.sum(2)).argmin(1)]
-
-    @property
-    def _spans(self) -> np.ndarray:
-        spans = np.ptp(self.returns, axis=0)
-        return np.where(spans > 0, spans, 1)
 
     def to_plain(self) -> dict[str, Any]:
         return {name: np.asarray(x).tolist() for name, x in vars(self).items()}

@@ -5,6 +5,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_rl.system.transfers import is_on_host
+
 # The weight of a return's sum beside its largest shortfall. It makes a dominated return lose.
 _AUGMENTATION = 0.03
 # The exact hypervolume takes time that is exponential in K.
@@ -74,8 +76,7 @@ def best_for_aims(returns: Tensor, aims: Tensor, is_legal: Tensor | None) -> Ten
     returns = returns.mT.contiguous()
     gaps = returns.amax(dim=2, keepdim=True) - returns
     gaps = gaps + _AUGMENTATION * gaps.sum(dim=1, keepdim=True)
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    if gaps.is_cpu and not is_traced:  # Several times as fast, as it stores no shortfalls.
+    if is_on_host(gaps):  # Several times as fast, as it stores no shortfalls.
         arrays = (x.float().contiguous().numpy(force=True) for x in (gaps, aims))
         return torch.from_numpy(_least_shortfalls(*arrays))
     return (gaps[:, None] + aims[..., None]).amax(dim=2).argmin(dim=2)

@@ -9,10 +9,8 @@ import numba
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from lightning_rl.networks.lookup import is_index
-from lightning_rl.networks.scaling.normalizer import is_plain
 
 SPIKE_INPUTS = 8
 # In deviations, for standardised inputs.
@@ -23,17 +21,9 @@ def with_spike_inputs(x: Tensor) -> Tensor:
     """Map [..., F] to [..., F + SPIKE_INPUTS]. One-hot indices have no spikes, and stay."""
     if is_index(x):
         return x
-    # Two calls in place of ten.
-    if x.dtype == torch.float32 and is_plain(x) and _has_no_spike(x.numpy()):
-        return F.pad(x, (0, SPIKE_INPUTS))
     size = (x.detach().abs().amax(dim=-1, keepdim=True) / _SMALLEST).clamp(min=1)
     shares = 2 * size.log2() - torch.arange(SPIKE_INPUTS, device=x.device)
     return torch.cat([x, size * shares.clamp(0, 1)], dim=-1)
-
-
-@numba.njit(cache=True)
-def _has_no_spike(x: np.ndarray) -> bool:
-    return bool((np.abs(x) <= _SMALLEST).all())
 
 
 @numba.njit(cache=True)

@@ -7,6 +7,11 @@ import torch
 from torch import Tensor
 
 
+def is_on_host(tensor: Tensor) -> bool:
+    """Whether its numbers are at hand for a loop over an array. In a traced graph they are not."""
+    return tensor.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, a copy need not wait for the work that is queued on the GPU."""
     if device.type != "cuda":

@@ -4,7 +4,6 @@ import argparse
 import importlib.util
 import json
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,10 +62,7 @@ def launch_tune(args: argparse.Namespace) -> None:
         runs = study.run_again(best, seeds, slots, show)
 
     allowed = [*args.allow_import, *(code.module for code in named_code(config))]
-    has_env = (config["evaluation"]["env"] or {}).get("id", config["data"]["env"]["id"]) != NO_ENV
-    is_self_play = (config["data"].get("agents") or {}).get("pool_share")
-    judge = partial(_score, allowed=allowed) if has_env and not is_self_play else _last_estimate
-    scores = {number: list(map(judge, members)) for number, members in runs.items()}
+    scores = {number: [_score(x, config, allowed) for x in own] for number, own in runs.items()}
     rows = search_report.write_finalists(best, scores, folder)
     say(aligned(rows))
     complete = {number: x for number, x in scores.items() if None not in x}
@@ -131,17 +127,17 @@ def _built(args: argparse.Namespace, values: dict[str, Any]) -> RunCLI:
         return RunCLI(merged_config(given_layers(given, {})[0], overrides))
 
 
-def _score(member: sweep.Member, allowed: list[str]) -> float | None:
-    """Greedy play of the last checkpoint, on the evaluation's environment but not its episodes."""
+def _score(member: sweep.Member, config: dict[str, Any], allowed: list[str]) -> float | None:
+    """Greedy play of the last checkpoint, on the evaluation's environment but not its episodes.
+
+    Where play cannot tell, it is the run's own last estimate, rating or hypervolume.
+    """
     if not member.is_finished():
         return None
+    saved = member.saved()
+    has_env = (config["evaluation"]["env"] or {}).get("id", config["data"]["env"]["id"]) != NO_ENV
+    is_self_play = (config["data"].get("agents") or {}).get("pool_share")
     policy = load_policy(member.folder / LAST, allow_import=allowed)
-    if policy.module.aims:
-        return _last_estimate(member)
-    env = member.saved()["config"]["evaluation"]["env"]
-    return policy.score(range(_TEST_EPISODES), env=env).merit
-
-
-def _last_estimate(member: sweep.Member) -> float | None:
-    """The last rating or hypervolume, or the value if held-out episodes cover what it does."""
-    return member.saved().get(MERIT_KEY) if member.is_finished() else None
+    if not has_env or is_self_play or policy.module.aims:
+        return saved.get(MERIT_KEY)
+    return policy.score(range(_TEST_EPISODES), env=saved["config"]["evaluation"]["env"]).merit

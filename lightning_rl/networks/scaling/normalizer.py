@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_rl.core import nested
 from lightning_rl.system import torch_private
-from lightning_rl.system.transfers import send
+from lightning_rl.system.transfers import is_on_host, send
 
 # Beyond this many deviations a number grows by its logarithm, so a spike is neither lost nor huge.
 _KNEE = 10.0
@@ -78,7 +78,9 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        if is_plain(x) and (standard := self.forward_arrays(x.numpy())) is not None:
+        # One loop replaces a dozen calls.
+        can_loop = is_on_host(x) and not x.requires_grad and x.dtype != torch.bfloat16
+        if can_loop and (standard := self.forward_arrays(x.numpy())) is not None:
             return torch.from_numpy(standard).view(x.shape)
         gain = torch.where(self._has_varied(), self.variance.rsqrt(), 0)
         return self._limited(((x.to(self.mean) - self.mean) * gain).float())
@@ -207,12 +209,6 @@ class Brightness(nn.Module):
         # Ranks can only add, and this norm is near enough to the largest of their peaks.
         peak = sum_over_ranks(torch.tensor(own, dtype=torch.float64) ** 8) ** (1 / 8)
         self.peak.copy_(self.peak.maximum(send(peak.float(), self.peak.device)))
-
-
-def is_plain(x: Tensor) -> bool:
-    """Whether nothing records what is done to `x`, so that one loop can replace a dozen calls."""
-    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing() or x.requires_grad
-    return not is_recorded and x.is_cpu and x.dtype != torch.bfloat16
 
 
 @numba.njit(cache=True)

@@ -15,6 +15,7 @@ from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import leaf_spaces
 from lightning_rl.settings import checks
+from lightning_rl.system.transfers import is_on_host
 
 CHANNEL_ORDERS = ("auto", "first", "last", "none")
 _SMALLEST_SIDE = 5
@@ -122,8 +123,7 @@ def as_images(x: Tensor, shape: ImageShape, scale: float) -> Tensor:
     x = x.reshape(-1, shape.channels, shape.height, shape.width)
     # Convolutions are fastest with the channels innermost, and torch is slow to put a few there.
     are_few = 1 < shape.channels <= _MOST_LOOPED_CHANNELS and not shape.channels_last
-    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    if are_few and x.is_cpu and x.dtype == torch.uint8 and not is_recorded:
+    if are_few and x.dtype == torch.uint8 and is_on_host(x):
         images = torch.empty_like(x, dtype=torch.float32, memory_format=torch.channels_last)
         planes, pixels = x.flatten(2).numpy(), images.permute(0, 2, 3, 1).flatten(1).numpy()
         _interleave(planes, pixels, tuple(range(shape.channels)), np.float32(scale))
