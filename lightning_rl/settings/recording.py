@@ -29,18 +29,22 @@ def init_parameters(cls: type) -> dict[str, inspect.Parameter]:
     for base in cls.__mro__[:-1]:
         if "__init__" not in vars(base):
             continue
-        function = vars(base)["__init__"]
-        try:
-            signature = inspect.signature(function, eval_str=True)
-        except NameError:  # An annotation that exists only for type checkers.
-            signature = inspect.signature(function)
-        parameters = list(signature.parameters.values())[1:]
+        parameters = _parameters_of(vars(base)["__init__"])
         for parameter in parameters:
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 found.setdefault(parameter.name, parameter)
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     return found
+
+
+@functools.lru_cache(256)  # A run asks dozens of times.
+def _parameters_of(method: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        signature = inspect.signature(method, eval_str=True)
+    except NameError:  # An annotation that exists only for type checkers.
+        signature = inspect.signature(method)
+    return list(signature.parameters.values())[1:]
 
 
 def is_ours(cls: type) -> bool:

@@ -25,6 +25,7 @@ import cloudpickle
 _ROOT = str(Path(__file__).resolve().parents[2])
 _ENVIRONMENT = os.environ.copy()  # From before any test has changed it.
 _MODULES = ("lightning_rl", "lightning_rl.__main__", "torch.distributed.run")
+_IMPORTED = ("lightning_rl.cli.main", "torch._dynamo", "torch.utils.tensorboard", "pytest")
 _PR_SET_CHILD_SUBREAPER, _LONGEST_MESSAGE = 36, 2**17
 _start_afresh = subprocess.Popen._execute_child
 _server = None
@@ -126,12 +127,18 @@ def serve(descriptor):
 def _preload():
     gc.disable()
     import lightning_rl as rl
+    from lightning_rl.cli.configs import find_config
+    from lightning_rl.cli.launching.fit import RunCLI, merged_config
+    from lightning_rl.cli.parsing.yaml_reader import read_config
+    from lightning_rl.training.trainer import quiet_lightning
     from tests.support import overheads
 
     for name in rl.__all__:
         getattr(rl, name)
-    for module in ("lightning_rl.cli.main", "torch._dynamo", "torch.utils.tensorboard"):
+    for module in _IMPORTED:
         importlib.import_module(module)
+    with quiet_lightning():  # This builds the parsers.
+        RunCLI(merged_config([read_config(find_config("dqn"))], []))
     buffer = rl.PrioritizedReplayBuffer(2, gamma=0.9, n_step=1, seed=0)  # This loads numba.
     buffer.add([0.0], [0], [0.0], [0.0], [False], [False])
     buffer.sample(1)

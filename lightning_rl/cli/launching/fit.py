@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import jsonargparse
 import pytorch_lightning as pl
@@ -51,6 +51,8 @@ _VERBATIM_DATA = ("env", "dataset", "columns", "observation_space", "action_spac
 class RunCLI(LightningCLI):
     """Builds the model, the data and the callbacks from a checked config, and any `objects`."""
 
+    _shared_parser: ClassVar[LightningArgumentParser | None] = None
+
     def __init__(self, config: Config, objects: Objects | None = None) -> None:
         self._objects = defaultdict(dict, objects or {})
         # Wrappers and encoders look like LightningCLI's class specs, but are built later.
@@ -70,6 +72,13 @@ class RunCLI(LightningCLI):
             load_from_checkpoint_support=False,
             parser_kwargs={"exit_on_error": False},
         )
+
+    def setup_parser(self, *args: Any, **kwargs: Any) -> None:
+        """It is slow to build and always the same, and a sweep checks every member's config."""
+        if RunCLI._shared_parser is None:
+            super().setup_parser(*args, **kwargs)
+            RunCLI._shared_parser = self.parser
+        self.parser = RunCLI._shared_parser
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for section, callback in CALLBACK_SECTIONS.items():
