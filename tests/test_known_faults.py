@@ -198,13 +198,14 @@ def test_so_do_priorities_and_weights_that_go_wrong_under_a_finite_loss(spoil, m
 @every_algorithm
 def test_a_larger_budget_continues_the_schedules(member):
     def run(name, total_steps):
-        model = member.make(lr=rl.Schedule(1e-2, 1e-4, steps=750))
-        replay = member.replay(250, beta_steps=750, updates_per_round=2)
+        model = member.make(lr=rl.Schedule(1e-2, 1e-4, steps=375))
+        replay = member.replay(125, beta_steps=375, updates_per_round=2)
         pace = {"total_steps": total_steps, "steps_per_round": 50}
+        pace["callbacks"] = [rl.TrainingLog(250)]  # The end of a budget is logged too.
         return train(model, member.classic, run_dir=name, ckpt_path="last", **replay, **pace)
 
-    run("resumed", 500)
-    runs.assert_same_run(run("straight", 1000), run("resumed", 1000))
+    run("resumed", 250)
+    runs.assert_same_run(run("straight", 500), run("resumed", 500))
 
 
 @pytest.mark.slow

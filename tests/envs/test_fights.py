@@ -142,6 +142,7 @@ def test_on_the_mock_too_the_fighters_follow_the_side_and_the_team(arena, role, 
 def test_ppo_kof98_trains_saves_resumes_and_tests_on_the_mock(arena, capsys):
     line = ("fit", "--config", "ppo_kof98", *runs.BRIEF, "--data.env.kwargs.mock", "true")
     line += ("--model.epochs", "1", "--evaluation.every_steps", "32", "--logging.every_steps", "32")
+    line += ("--evaluation.deterministic", "true")  # Weighing draws would play thousands of steps.
     for run, steps in [("stopped", "32"), ("stopped", "64"), ("straight", "64")]:
         assert (
             main([*line, "--run_dir", run, "--ckpt_path", "last", "--data.total_steps", steps]) == 0

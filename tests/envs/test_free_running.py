@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -58,9 +59,10 @@ def train_delayed(workers, run_dir, mean=0.0, callbacks=()):
 def test_the_run_depends_neither_on_delays_nor_on_workers_nor_on_a_kill():
     here = train_delayed(0, "here")
     line = "from tests.envs.test_free_running import *; train_delayed(2, 'moved', 0.004, [Kill()])"
-    runs.run_program("-c", line, program=runs.FRESH, status=-signal.SIGKILL)
+    Path("killed.py").write_text(line)
+    runs.run_program("killed.py", program=[sys.executable], status=-signal.SIGKILL)
     assert 0 < runs.clock("moved")["steps"] < 200
-    assert len(orphans := Path("children").read_text().split()) >= 2
+    assert len(orphans := Path("children").read_text().split()) >= 3
     moved = train_delayed(8, "moved", mean=0.001)
     runs.assert_same_run(here, moved)
     assert not [

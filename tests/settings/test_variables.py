@@ -7,7 +7,6 @@ import zipfile
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -15,41 +14,15 @@ import yaml
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
-from tests.support import runs, tiny_envs
+from tests.support import runs
+from tests.support.remote import received
 
 DUMMY, OTHER = "dummy-4f9a1c77e2", "dummy-rotated-0b3d"
 REFERENCE, ALLOW = "${oc.env:TOKEN}", "LIGHTNING_RL_ALLOW_VARIABLES"
 TOKEN = ("--data.env.kwargs.token", REFERENCE)
-LINE = ("fit", *runs.SHORT, "--data.env.id", f"{__name__}.Remote", "--data.total_steps", "160")
+LINE = ("fit", *runs.SHORT, "--data.env.id", "tests.support.remote.Remote")
+LINE += ("--data.total_steps", "160")
 LINE += ("--checkpoint.every_steps", "128", "--run_dir", "run", "--ckpt_path", "last")
-# Every token that has reached one of these classes.
-received = []
-
-
-class Remote(tiny_envs.Tiny):
-    """Keeps its token in its state, as text, as a key and as bytes."""
-
-    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
-
-    def __init__(self, token=None, host="home", fails="", render_mode=None):
-        super().__init__()
-        received.append(token)
-        self.token, self.fails, self.render_mode = token, fails, render_mode
-        if fails == "init":
-            raise ConnectionError(f"{token} was refused")
-
-    def reset(self, **kwargs):
-        self.session = {f"https://{self.token}@home": f"Bearer {self.token}".encode()}
-        return super().reset(**kwargs)
-
-    def move(self, action):
-        if self.fails == "step":
-            raise ConnectionError(f"{self.token} has expired")
-        assert self.session == {f"https://{self.token}@home": f"Bearer {self.token}".encode()}
-        return float(action), self.time >= 6
-
-    def render(self):
-        return np.zeros((8, 8, 3), np.uint8)
 
 
 class Signed(gym.Wrapper):

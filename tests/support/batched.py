@@ -2,7 +2,6 @@
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
@@ -61,17 +60,23 @@ class SavedLoops(Loops):
         vars(self).update(state)
 
 
+def _tensor(array):
+    import torch  # Any worker that makes one of these simulators would spend seconds on it.
+
+    return torch.from_numpy(array)
+
+
 class InTensors(VectorWrapper):
     """Takes and gives only tensors, with text in its `info`."""
 
     def reset(self, *, seed=None, options=None):
         options = options and {"reset_mask": options["reset_mask"].numpy()}
-        return torch.from_numpy(self.env.reset(seed=seed, options=options)[0]), {"level": "one"}
+        return _tensor(self.env.reset(seed=seed, options=options)[0]), {"level": "one"}
 
     def step(self, actions):
         *columns, info = self.env.step(actions.numpy())
-        info = {key: torch.from_numpy(x) for key, x in info.items()}
-        return *map(torch.from_numpy, columns), info | {"level": "one"}
+        info = {key: _tensor(x) for key, x in info.items()}
+        return *map(_tensor, columns), info | {"level": "one"}
 
 
 def tensor_loops(num_envs, **kwargs):

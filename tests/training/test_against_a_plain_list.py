@@ -45,7 +45,8 @@ def window(steps, start, n_step):
 
 
 def assert_same_tree(found, expected):
-    np.testing.assert_equal(nested.leaves(found), nested.leaves(expected))
+    for pair in zip(nested.leaves(found), nested.leaves(expected), strict=True):
+        assert np.array_equal(*pair)
 
 
 class RandomEnv(gym.Env):

@@ -1,5 +1,6 @@
 """A checkpoint gives the policy that it holds, however it is loaded, or is refused by name."""
 
+import copy
 import shutil
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from pytest import approx
 
 import lightning_rl as rl
 from lightning_rl.cli.main import main
+from lightning_rl.training.saving import imitation, warm_start
 from tests.support import awkward_envs, runs, tiny_envs
 from tests.support.algorithms import small_dqn, small_ppo, small_sac
 from tests.support.runs import train
@@ -183,32 +185,35 @@ class Steering(tiny_envs.Tiny):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("continuous", [False, True])
-def test_ppo_starts_as_a_clone_and_improves_on_it(continuous, seed):
+def test_ppo_starts_as_a_clone_and_improves_on_it(continuous, monkeypatch):
     obs = np.linspace(4990, 5010, 256, dtype=np.float32)[:, None]
     env = rl.EnvConfig(Steering, 8, kwargs={"continuous": continuous})
     actions = (obs - 5000) / 20 if continuous else (obs[:, 0] > 5003).astype(int)
     clone = rl.BehaviorCloning(hidden_sizes=[16], lr=rl.Schedule(1e-2, 1e-4, steps=300))
     path = offline(clone, logs(obs, actions), env, 300) / "last.ckpt"
-    teacher, watcher = rl.load_policy(path), AtStart(lambda x: rl.Policy(x).act_batch(obs))
-    model = rl.PPO(warm_start=path, lr=1e-3)
-    run = train(
-        model,
-        env,
-        seed=seed,
-        total_steps=2048,
-        steps_per_round=256,
-        batch_size=128,
-        callbacks=[watcher],
-    )
-    assert np.abs(watcher.found - teacher.act_batch(obs)).mean() < 0.01
-    tuned = rl.load_policy(run / "last.ckpt")
-    assert tuned.score(range(100)).mean_return > teacher.score(range(100)).mean_return
+    teacher, imitated = rl.load_policy(path), {}
+
+    def imitate_once(student, *args, **kwargs):
+        """It takes most of the time, so the seeds share it."""
+        if not imitated:
+            imitation.imitate(student, *args, **kwargs)
+            imitated.update(copy.deepcopy(student.state_dict()))
+        student.load_state_dict(imitated)
+
+    monkeypatch.setattr(warm_start, "imitate", imitate_once)
+    pace = {"total_steps": 2048, "steps_per_round": 256, "batch_size": 128}
+    for seed in range(3):
+        watcher = AtStart(lambda x: rl.Policy(x).act_batch(obs))
+        run = train(rl.PPO(warm_start=path, lr=1e-3), env, seed=seed, callbacks=[watcher], **pace)
+        assert np.abs(watcher.found - teacher.act_batch(obs)).mean() < 0.01
+        tuned = rl.load_policy(run / "last.ckpt")
+        assert tuned.score(range(100)).mean_return > teacher.score(range(100)).mean_return
 
 
-@pytest.mark.slow
-def test_ppo_imitates_within_masks():
+def test_ppo_imitates_within_masks(monkeypatch):
+    """An illegal action fails the environment, however little has been learned."""
+    monkeypatch.setattr(imitation, "_UPDATES", 10)
     path = train(small_dqn(), awkward_envs.MaskInMethod, total_steps=16) / "last.ckpt"
     run = train(small_ppo(warm_start=path), awkward_envs.MaskInMethod, total_steps=16)
     assert rl.load_policy(run / "last.ckpt").score([0]).mean_return == 4

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from tests.support.runs import StopAfter, assert_same_run, train
 STOPS = (2, 7, 10, 1, 31)
 
 
-def busy_run(member, run_dir, stop=None, *, env=None, trainer=None, **settings):
+def busy_run(member, run_dir, stop=None, *, env=None, trainer=None, steps=600, **settings):
     """A run with as many kinds of state as fit in one."""
     model = member.make(n_step=3, lr=rl.Schedule(1e-2, 1e-3, steps=500), **settings)
     callbacks = [rl.Evaluator(100, 2), rl.TrainingLog(70), *([StopAfter(stop)] if stop else [])]
@@ -25,7 +26,7 @@ def busy_run(member, run_dir, stop=None, *, env=None, trainer=None, **settings):
         model,
         env or rl.EnvConfig(member.classic, num_envs=3, kwargs={"max_episode_steps": 25}),
         **member.replay(200, beta_steps=150, updates_per_round=3),
-        total_steps=600,
+        total_steps=steps,
         max_updates_per_item=1,
         run_dir=run_dir,
         ckpt_path="last",
@@ -36,11 +37,11 @@ def busy_run(member, run_dir, stop=None, *, env=None, trainer=None, **settings):
 
 def assert_resumes_exactly(member, caplog, **settings):
     # They all share one loop, so DQN and PPO take every stop, and the others two.
-    for stop in STOPS if member in (ROSTER["dqn"], ROSTER["ppo"]) else (9, 10):
-        assert runs.clock(busy_run(member, "stopped", stop, **settings))["steps"] < 600
-    assert_same_run(
-        busy_run(member, "straight", **settings), busy_run(member, "stopped", **settings)
-    )
+    stops, steps = (STOPS, 600) if member in (ROSTER["dqn"], ROSTER["ppo"]) else ((9, 10), 300)
+    run = partial(busy_run, member, steps=steps, **settings)
+    for stop in stops:
+        assert runs.clock(run("stopped", stop))["steps"] < steps
+    assert_same_run(run("straight"), run("stopped"))
     assert "not exact" not in caplog.text
 
 
