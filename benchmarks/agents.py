@@ -16,9 +16,9 @@ import torch
 
 import lightning_rl as rl
 
-# Each task's id, its budget, and the score to pass.
+# Each task's id, its budget if not the config's, and the score to pass.
 TASKS = {
-    "spread": ("mpe/simple_spread-v4", 700_000, -14.0),
+    "spread": ("mpe/simple_spread-v4", None, -14.0),
     "speaker_listener": ("mpe/simple_speaker_listener-v4", 150_000, -16.7),
 }
 EPISODES, QUIET = 400, {"enable_progress_bar": False, "accelerator": "cpu"}

@@ -1,8 +1,8 @@
 """The config self_play, with only the game and the budget changed, against exact or strong play.
 
-python -m benchmarks.self_play [--games tictactoe kuhn leduc connect_four] [--seeds 1 2 3]
+python -m benchmarks.self_play [--games tictactoe kuhn leduc connect_four boxing] [--seeds 1 2 3]
 
-It scores last.ckpt as it is served. A run that is already in --out is not trained again.
+Boxing has a config of its own. It scores last.ckpt as it is served. A run in --out is continued.
 """
 
 import argparse
@@ -17,9 +17,10 @@ import pyspiel
 import torch
 
 import lightning_rl as rl
-from lightning_rl.cli.main import main as command
 from lightning_rl.envs.games.open_spiel import OpenSpiel
+from lightning_rl.serving.match import match
 
+QUARTER, BOUTS, ON_CPU = "quarter.ckpt", range(5), {"accelerator": "cpu"}
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
 
@@ -91,24 +92,38 @@ def against_search(policy: rl.Policy, games: int = 100) -> dict[str, float]:
     return {"share_won": wins / games}
 
 
+def bouts(policy: rl.Policy) -> dict[str, float]:
+    """At Boxing, five in each corner against random play, and against itself at a quarter."""
+    last, early = (str(Path(policy.run_dir, name)) for name in ("last.ckpt", QUARTER))
+    of_random, of_early = (
+        match([last, rival], BOUTS).duels[last, rival].episodes for rival in ("random", early)
+    )
+    return {
+        "lead_over_random": float(np.mean([x.total for x in of_random])),
+        "bouts_won_against_early_self": sum(x.total > 0 for x in of_early),
+    }
+
+
 # The id, the budget and the judge.
 GAMES = {
     "tictactoe": ("classic/tictactoe-v3", 150_000, chances_of_losing),
     "kuhn": ("open_spiel/kuhn_poker", 400_000, partial(exploitability, "kuhn_poker")),
     "leduc": ("open_spiel/leduc_poker", 500_000, partial(exploitability, "leduc_poker")),
-    "connect_four": ("classic/connect_four-v3", 10_000_000, against_search),
+    "connect_four": ("classic/connect_four-v3", 3_000_000, against_search),
+    "boxing": ("boxing_duel", 800_000, bouts),
 }
 
 
 def measure(name: str, seed: int, steps: int | None, out: Path) -> dict[str, float]:
     env, budget, judge = GAMES[name]
     run, start = out / f"{name}_{seed}", time.process_time()
-    line = ["--config=self_play", f"--data.env.id={env}", f"--data.total_steps={steps or budget}"]
-    line += [f"--seed_everything={seed}", f"--run_dir={run}", "--ckpt_path=last"]
-    if status := command(["fit", *line, "--trainer.accelerator=cpu"]):
-        raise SystemExit(status)
+    config, budget = "self_play_boxing" if name == "boxing" else "self_play", steps or budget
+    train = partial(rl.train, config, env, seed=seed, run_dir=run, ckpt_path="last", trainer=ON_CPU)
+    if name == "boxing" and not (run / QUARTER).exists():
+        train(budget // 4).save(run / QUARTER)
+    policy = train(budget)
     seconds = time.process_time() - start
-    return judge(rl.load_policy(run / "last.ckpt")) | {"cpu_seconds": seconds}
+    return judge(policy) | {"cpu_seconds": seconds}
 
 
 def main() -> None:

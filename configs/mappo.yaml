@@ -17,6 +17,6 @@ data:
   env: {id: mpe/simple_spread-v4, num_envs: 32}
   agents: {team: true}
   steps_per_round: 1536
-  total_steps: 700000
+  total_steps: 1200000
 evaluation:
   every_steps: 100000

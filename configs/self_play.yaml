@@ -5,7 +5,7 @@ model:
   init_args:
     # As in magnetic mirror descent: short steps, and a strong pull towards uniform play. Without
     # that pull, best responses chase each other in a circle.
-    entropy_weight: {start: 0.25, end: 0.07, steps: 300000, shape: exponential}
+    entropy_weight: {start: 0.2, end: 0.02, steps: 1000000, shape: exponential}
     normalize_advantages: false  # Or the pull would fade as more of the games are drawn.
     gamma: 0.995
     epochs: 2
@@ -17,4 +17,4 @@ data:
   agents: {pool_share: 0.2}
   steps_per_round: 2048
   total_steps: 200000
-evaluation: {every_steps: 50000}
+evaluation: {every_steps: 100000}

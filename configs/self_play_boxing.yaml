@@ -13,5 +13,5 @@ data:
   env: {id: boxing_duel, num_envs: 16}
   agents: {pool_share: 0.5, pool_every_steps: 100000, pool_size: 4}
   steps_per_round: 2048
-  total_steps: 1000000
-evaluation: {every_steps: 500000, episodes: 1}
+  total_steps: 800000
+evaluation: {every_steps: 400000, episodes: 1}

@@ -1,7 +1,7 @@
 """Critics that cannot tell one noisy outcome from the next by its action."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -48,7 +48,7 @@ class Smoothing(ActorCritic):
     ) -> Tensor:
         """Return the actions at which to fit the critics, whose `value` [B] aims at `target`."""
         if (widest := batch.extras.get(_NOISE)) is None:
-            return batch.action
+            return cast(Tensor, batch.action)
         fields = batch.obs, batch.action, widest, target, batch.weight
         obs, action, noise, target, weight = nested.map_leaves(lambda x: x[:_PROBED_ROWS], fields)
         both = nested.join([(obs, action), (obs, _moved(action, noise))], torch.cat)
