@@ -77,7 +77,7 @@ def test_replay_holds_a_row_for_each_tick_with_who_acted():
     batch = model.trainer.datamodule.buffer.get(list(range(4)))
     assert batch.obs["acts"].tolist() == [[1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 1, 1]]
     assert batch.next_obs["acts"][:3].tolist() == batch.obs["acts"][1:].tolist()
-    assert batch.discount.tolist() == pytest.approx([0.95, 0.95, 0.95, 0])
+    assert batch.discount.tolist() == pytest.approx([0.9, 0.9, 0.9, 0])
     assert batch.reward.tolist() == [0, 0, 0, 4 * (batch.action[0, 0] == 2)]
 
 
