@@ -109,7 +109,7 @@ GAMES = {
     "tictactoe": ("classic/tictactoe-v3", 150_000, chances_of_losing),
     "kuhn": ("open_spiel/kuhn_poker", 400_000, partial(exploitability, "kuhn_poker")),
     "leduc": ("open_spiel/leduc_poker", 500_000, partial(exploitability, "leduc_poker")),
-    "connect_four": ("classic/connect_four-v3", 3_000_000, against_search),
+    "connect_four": ("classic/connect_four-v3", 1_500_000, against_search),
     "boxing": ("boxing_duel", 800_000, bouts),
 }
 
