@@ -127,11 +127,11 @@ GENERAL = {
 
 _cheetah = (
     "--data.env.id=HalfCheetah-v4 --data.total_steps=100000 --evaluation.every_steps=10000 "
-    "--evaluation.episodes=3 --model.average_updates=null --model.clip_observations=10 "
-    "--model.critic_smoothing=0"
+    "--evaluation.episodes=3 --model.average_updates=null --model.clip_observations=10"
 )
 _scaled = f"{_cheetah} --model.normalize_observations=true --data.warmup_steps=5000"
 _scaled += " --model.normalize_rewards=false --model.n_step=1 --model.epsilon=0"
+_scaled += " --model.critic_smoothing=0"
 _plain_sac = f"{_scaled} --model.temperature=0.2 --model.act_on_mean=false"
 _sac = Row("sac", published="6,156", episodes=10, flags=_plain_sac)
 _ppo = Row("ppo_mujoco", episodes=10)

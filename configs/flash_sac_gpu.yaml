@@ -13,7 +13,6 @@ model:
     # The rest keeps to the plain method, without the class's refinements.
     normalize_observations: false
     average_updates: null
-    critic_smoothing: 0.0
 data:
   env: {id: HalfCheetah-v5, num_envs: 1}
   buffer:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_rl.algorithms.parts.smoothing import Smoothing
+from lightning_rl.algorithms.actor_critic import ActorCritic
 from lightning_rl.algorithms.remembering import RememberingInReplay
 from lightning_rl.core import nested
 from lightning_rl.core.actions import continuous_count
@@ -30,7 +30,7 @@ from lightning_rl.training.update.losses import Loss, LossSpec
 _LARGEST_VALUE = 5.0
 
 
-class FlashSAC(RememberingInReplay, Smoothing):
+class FlashSAC(RememberingInReplay, ActorCritic):
     """SAC on residual networks with batch and weight normalisation, and categorical critics.
 
     Each critic has one more output, which leaves the entropy out, so `value` is of rewards alone.
@@ -56,8 +56,8 @@ class FlashSAC(RememberingInReplay, Smoothing):
         >>> model = rl.FlashSAC(critic_width=256, actor_width=128, blocks=2)
     """
 
-    default_pace: ClassVar = Smoothing.default_pace | {"warmup_steps": 2000}
-    adjustable = (*Smoothing.adjustable, "target_std")
+    default_pace: ClassVar = ActorCritic.default_pace | {"warmup_steps": 2000}
+    adjustable = (*ActorCritic.adjustable, "target_std")
     rank_attributes: ClassVar = {"held": "held_noise.held"}
 
     support: Tensor
@@ -162,8 +162,8 @@ class FlashSAC(RememberingInReplay, Smoothing):
                 predict(self.actor_head, predict(self.actor_encoder, batch.next_obs))
             )
             next_action, log_density = squashed_sample(normals, batch.extras["next_noise"])
-            states = _both_states(batch)
-            later = self.target(states, torch.cat([batch.action, next_action]))[:, rows:]
+            inputs = _both_states(batch), torch.cat([batch.action, next_action])
+            later = self.target(*inputs)[:, rows:]
             first, second = later[..., :-1].softmax(dim=2)
             is_lower = self._mean(first) <= self._mean(second)
             target = categorical_target(
@@ -173,8 +173,7 @@ class FlashSAC(RememberingInReplay, Smoothing):
                 support=self.support,
             )
             plain_target = batch.reward + batch.discount * later[..., -1].mean(dim=0)
-        action = self.smoothed_actions(batch, plain_target, self._value_of)
-        outputs = self.critics.forward(states, torch.cat([action, next_action]))[:, :rows]
+        outputs = self.critics.forward(*inputs)[:, :rows]
         log_p = outputs[..., :-1].log_softmax(dim=2)
         loss, divergence = categorical_loss(log_p.mean(dim=0), target, weight=batch.weight)
         loss = loss + (batch.weight * (plain_target - outputs[..., -1]).square()).mean()
@@ -185,10 +184,6 @@ class FlashSAC(RememberingInReplay, Smoothing):
 
     def make_reward_scale(self, spaces: Spaces) -> RewardScale:
         return BoundingScale(self.gamma, _LARGEST_VALUE)
-
-    def _value_of(self, obs: Tree, action: Tensor) -> Tensor:
-        values: Tensor = predict(self.critics, obs, action)[..., -1]
-        return values.mean(dim=0)
 
     def _normals(self, obs: Tree) -> Tensor:
         return _bounded(self.actor_head.forward(self.actor_encoder.forward(obs)))
