@@ -22,13 +22,15 @@ from lightning_rl.system.text import aligned
 
 CAR = "--config=w_learning_mountaincar"
 PLAIN_DQN = ["--model.class_path=DQN", "--model.longest_hold=1", "--model.correct_returns=false"]
+PLAIN, NO_TIES = [CAR, "--model.average_updates=null"], "--model.tie_share=0"
 CARS = {
     "w_learning": [CAR],
-    "one_step": [CAR, "--model.n_step=1"],
-    "frozen_w": [CAR, "--model.train_w=false"],
-    "summed_dqn": [CAR, *PLAIN_DQN],
+    "plain": [*PLAIN, NO_TIES],
+    "one_step": [*PLAIN, NO_TIES, "--model.n_step=1"],
+    "frozen_w": [*PLAIN, NO_TIES, "--model.train_w=false"],
+    "summed_dqn": [*PLAIN, *PLAIN_DQN],
     "huber_dqn": [
-        *(CAR, *PLAIN_DQN, "--data.env.reward_weights=[0, 1, 0]"),
+        *(*PLAIN, *PLAIN_DQN, "--data.env.reward_weights=[0, 1, 0]"),
         *("--model.n_step=1", "--model.loss=huber"),
     ],
     # The paper makes an update at every step, for up to 5 million steps.

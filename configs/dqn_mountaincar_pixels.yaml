@@ -14,15 +14,6 @@ model:
     dueling: true
     target_sync_steps: 500
     compile: auto
-    # The rest keeps to the plain method, without the class's refinements.
-    loss: huber
-    max_grad_norm: 10.0
-    normalize_rewards: false
-    clip_observations: 10.0
-    average_updates: null
-    correct_returns: false
-    normalize_layers: false
-    longest_hold: 1
 data:
   env:
     id: mo-mountaincar-v0
@@ -42,7 +33,7 @@ data:
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
     init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 25000, normalize_weights: batch}
-  total_steps: 200000
+  total_steps: 40000
   warmup_steps: 2000
   steps_per_round: 32
   updates_per_round: 4

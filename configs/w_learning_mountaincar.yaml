@@ -16,12 +16,13 @@ model:
     double: true
     dueling: true
     target_sync_steps: 500
+    tie_share: 0.1
+    average_updates: 2000
     compile: auto
     # The rest keeps to the plain method, without the class's refinements.
     max_grad_norm: 10.0
     normalize_rewards: false
     clip_observations: 10.0
-    average_updates: null
     normalize_layers: false
 data:
   env:

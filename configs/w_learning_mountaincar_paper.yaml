@@ -17,6 +17,7 @@ model:
     target_tau: 1.0e-3
     compile: auto
     # The rest keeps to the plain method, without the class's refinements.
+    tie_share: 0.0
     normalize_observations: false
     normalize_rewards: false
     average_updates: null

@@ -16,12 +16,13 @@ model:
     double: true
     dueling: true
     target_sync_steps: 500
+    tie_share: 0.1
+    average_updates: 2000
     compile: auto
     # The rest keeps to the plain method, without the class's refinements.
     max_grad_norm: 10.0
     normalize_rewards: false
     clip_observations: 10.0
-    average_updates: null
     normalize_layers: false
 data:
   env:
@@ -42,7 +43,7 @@ data:
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
     init_args: {capacity: 100000, alpha: 0.6, beta: 0.4, beta_steps: 25000, normalize_weights: batch}
-  total_steps: 200000
+  total_steps: 60000
   warmup_steps: 2000
   steps_per_round: 32
   updates_per_round: 4

@@ -15,6 +15,7 @@ model:
     target_sync_steps: 1000
     compile: auto
     # The rest keeps to the plain method, without the class's refinements.
+    tie_share: 0.0
     max_grad_norm: 10.0
     normalize_observations: false
     normalize_rewards: false

@@ -16,12 +16,18 @@ from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Actions, Batch
 from lightning_rl.core.spaces import Spaces, require_objectives
 from lightning_rl.functional.exploration import HeldExploration, best_legal
-from lightning_rl.functional.q_learning import TD_LOSSES, best_action, td_target, value_of
+from lightning_rl.functional.q_learning import (
+    TD_LOSSES,
+    best_action,
+    nominations,
+    td_target,
+    value_of,
+)
 from lightning_rl.networks.ensemble import Ensemble
 from lightning_rl.networks.target import Target, predict
 from lightning_rl.schedules import Schedule, ScheduleLike, as_schedule
 from lightning_rl.settings import checks
-from lightning_rl.system.transfers import fetch
+from lightning_rl.system.transfers import fetch_any
 from lightning_rl.training.saving.warm_start import load_members
 from lightning_rl.training.update.losses import Loss, LossSpec
 
@@ -37,6 +43,9 @@ class WLearning(RememberingInReplay, ValueLearner):
         n_step: Rewards summed before a target bootstraps. An objective's window ends where it
             was overruled.
         explore_steps: A random action is held for 1 to this many steps. The paper holds none.
+        tie_share: Actions within this share of an objective's range of Q from its best are alike
+            to it, and it nominates the one with the highest sum over all objectives. With 0, as in
+            the paper, its network's errors choose between them, whatever that costs the others.
         w_epsilon: The chance that a random objective acts: a number or a schedule.
         w_target: What W_i(s) is trained towards, where y is Q_i's target: max_a Q_i(s, a) - y
             ("max_q"), or Q_i(s, a) - y for the action taken ("paper").
@@ -55,7 +64,10 @@ class WLearning(RememberingInReplay, ValueLearner):
     vector_reward = True
     default_num_envs = 4
     objective_metrics = ("won", "q", "w", "loss_q", "loss_w")
-    adjustable = (*ValueLearner.adjustable, "w_epsilon", "w_target", "w_start_steps", "w_lr")
+    adjustable = (
+        *ValueLearner.adjustable,
+        *("tie_share", "w_epsilon", "w_target", "w_start_steps", "w_lr"),
+    )
     rank_attributes: ClassVar = {"held": "explorer.held", "losses": "_latest_losses"}
 
     online: Ensemble
@@ -65,6 +77,7 @@ class WLearning(RememberingInReplay, ValueLearner):
         *,
         n_step: int = 1,
         explore_steps: int = 1,
+        tie_share: float = 0.1,
         w_epsilon: ScheduleLike = Schedule(1.0, 0.1, steps=20_000),
         w_target: str = "max_q",
         w_start_steps: int = 2000,
@@ -77,6 +90,7 @@ class WLearning(RememberingInReplay, ValueLearner):
         super().__init__(n_step=n_step, **kwargs)
         self.reads_inner_steps = False
         self.explorer = HeldExploration(checks.count("model.explore_steps", explore_steps))
+        self.tie_share = checks.number("model.tie_share", tie_share, low=0, high=1)
         self.w_epsilon = as_schedule("model.w_epsilon", w_epsilon, high=1)
         self.w_target = checks.choice("model.w_target", w_target, ("max_q", "paper"))
         self.w_start_steps = checks.count("model.w_start_steps", w_start_steps, low=0)
@@ -115,6 +129,10 @@ class WLearning(RememberingInReplay, ValueLearner):
         """Return each objective's W, as [N, K]."""
         return self.w.forward(obs).squeeze(2)
 
+    def greedy(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
+        nominated = nominations(self.online.forward(obs), action_mask, self.tie_share)
+        return value_of(nominated, self.bids(obs).argmax(dim=1))
+
     def action_scores(self, obs: Tree, action_mask: Tensor | None) -> Tensor:
         """Return the winning objective's Q, as [N, actions]."""
         winner = self.bids(obs).argmax(dim=1)[:, None, None]
@@ -133,20 +151,23 @@ class WLearning(RememberingInReplay, ValueLearner):
     def act(
         self, obs: Tree, action_mask: np.ndarray | None, episode_start: Sequence[bool]
     ) -> Actions:
-        inputs, envs = self.tensors(obs), len(episode_start)
-        q, w = fetch([self.online.forward(inputs), self.bids(inputs)])
+        (inputs, mask), envs = self.tensors((obs, action_mask)), len(episode_start)
+        values = self.online.forward(inputs)
+        q, w, nominated = fetch_any(
+            [values, self.bids(inputs), nominations(values, mask, self.tie_share)]
+        )
         if action_mask is not None:
             q = np.where(action_mask[:, None], q, -np.inf)
         any_winner = self.rng.random(envs) < self.w_epsilon.at(self.clock)
         winner = np.where(any_winner, self.rng.integers(self.objectives, size=envs), w.argmax(1))
         epsilon = self.epsilon.at(self.clock)
         any_action, noise = self.explorer.draw(self.rng, epsilon, episode_start, self.actions)
-        scores = np.where(any_action[:, None], noise, q[np.arange(envs), winner])
-        action = best_legal(scores, action_mask)
+        wanted = nominated[np.arange(envs), winner]
+        action = np.where(any_action, best_legal(noise, action_mask), wanted)
         won, explored = winner[:, None] == np.arange(self.objectives), any_winner | any_action
         extras = {f"lost.{k}": ~column for k, column in enumerate(won.T)}
         if self.n_step > 1:
-            extras |= {f"obeyed.{k}": x == action for k, x in enumerate(q.argmax(2).T)}
+            extras |= {f"obeyed.{k}": x == action for k, x in enumerate(nominated.T)}
         return Actions(
             action,
             extras=extras,

@@ -23,6 +23,18 @@ def value_of(q: Tensor, action: Tensor) -> Tensor:
     return q.gather(-1, action.unsqueeze(-1)).squeeze(-1)
 
 
+def nominations(q: Tensor, mask: Tensor | None, tie_share: float) -> Tensor:
+    """Return the legal action [B, K] that each of K objectives wants, by `q` [B, K, A].
+
+    Of those within `tie_share` of its range from its best, it takes the best for their sum.
+    """
+    legal = torch.ones_like(q, dtype=torch.bool) if mask is None else mask[:, None]
+    best = q.where(legal, -torch.inf).amax(dim=2, keepdim=True)
+    worst = q.where(legal, torch.inf).amin(dim=2, keepdim=True)
+    is_tied = legal & (best - q <= tie_share * (best - worst))
+    return best_action(q.sum(dim=1, keepdim=True).expand_as(q), is_tied)
+
+
 def td_target(
     *, reward: Tensor, discount: Tensor, picker: Tensor, scorer: Tensor, mask: Tensor | None
 ) -> Tensor:

@@ -14,6 +14,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "PPO": {"kl_limit": None},
     "PQN": {"correct_returns": False, "spike_inputs": False},
     "PIN": {"epsilon": 0.0},
+    "WLearning": {"tie_share": 0.0},
     "Smoothing": {"critic_smoothing": 0.0},
     "TwinCritic": {"epsilon": 0.0},
     "SAC": {"act_on_mean": False, "critic_head_start": 0},

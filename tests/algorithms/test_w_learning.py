@@ -94,6 +94,21 @@ def test_an_objective_is_not_charged_for_the_others_actions(n_step):
     assert values == approx(np.array([[11, 0], [9, 0], [7, 0], [5, 0]]), abs=0.1)
 
 
+class Unconcerned(tiny_envs.Tiny):
+    """One step. Objective 0 loses much by the last action, which 1 likes best, and nothing else."""
+
+    action_space, reward_space = spaces.Discrete(4), spaces.Box(-9, 9, (2,))
+
+    def move(self, action):
+        return np.array([[0.0, 0.0, 0.0, -9.0], [0.0, 1.0, 0.0, 2.0]])[:, action], True
+
+
+def test_a_winner_that_does_not_care_takes_what_suits_the_others():
+    run = runs.train(small_w_learning(lr=1e-2), Unconcerned, total_steps=640)
+    policy = rl.load_policy(run / "last.ckpt")
+    assert policy.score([0]).objectives == {"return_0": 0, "return_1": 1}
+
+
 class Jackpot(tiny_envs.Tiny):
     """One step, which pays 100 once in five times."""
 

@@ -4,7 +4,7 @@ from pytest import approx
 from torch import tensor
 
 from lightning_rl.functional.exploration import epsilon_greedy
-from lightning_rl.functional.q_learning import td_loss, td_target
+from lightning_rl.functional.q_learning import nominations, td_loss, td_target
 
 STEP = {"reward": tensor([1.0, 2.0]), "discount": tensor([0.5, 0.0])}
 ONLINE = tensor([[0.0, 3.0, 1.0], [3.0, 0.0, 0.0]])
@@ -44,6 +44,14 @@ def test_the_gradient_follows_the_weights_and_the_priority_does_not(kind, loss, 
 def test_a_column_of_weights_does_not_broadcast():
     with pytest.raises(ValueError, match=r"weight has shape \[2, 1\], expected \[2\]"):
         td_loss(tensor([1.0, 2.0]), tensor([1.0, 2.0]), weight=tensor([[1.0], [1.0]]), kind="mse")
+
+
+def test_an_objective_breaks_its_near_ties_by_the_sum_among_legal_actions():
+    q = tensor([[[0.0, -0.05, -1.0], [3.0, 4.0, 9.0]]])
+    assert nominations(q, None, 0.0).tolist() == [[0, 2]]
+    assert nominations(q, None, 0.1).tolist() == [[1, 2]]
+    # Without the third action, the first objective's whole range lies between the other two.
+    assert nominations(q, tensor([[True, True, False]]), 0.1).tolist() == [[0, 1]]
 
 
 def test_exploring_is_uniform_over_the_legal_actions():
