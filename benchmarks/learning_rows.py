@@ -44,7 +44,7 @@ CLASSICS["ppo_cartpole_batched"] = Row("ppo_cartpole_batched", range(5))
 
 _breakout = Row("rainbow_minatar", episodes=50, flags="--data.total_steps=650000")
 _brief = _breakout.but("--data.total_steps=200000 --model.lr.steps=200000")
-_towers = Row("mario_towers", range(2, 4), "", 10, "x_position", COMPILED)
+_towers = Row("mario_towers", range(4, 5), "", 10, "flag", COMPILED)
 PIXELS = {
     "rainbow_minatar": _breakout,
     "uniform_minatar": _breakout.but(UNIFORM),
@@ -56,9 +56,8 @@ PIXELS = {
     "rainbow_pong": Row("rainbow_pong", range(1), episodes=10, checkpoint="best.ckpt"),
     "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
     "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10),
-    "mario_light": replace(_towers, config="mario_light", seeds=range(2, 3), measure="flag"),
+    "mario_light": replace(_towers, config="mario_light", seeds=range(2, 3)),
     "mario_towers": _towers,
-    "mario_no_transformer": _towers.but("--model.encoder.init_args.transformer=false"),
 }
 
 _cue = "--model.memory=gru --data.env.id=hard_tasks.Cue"

@@ -1,6 +1,6 @@
 """Where a three-tower agent's spatial transformer looks, and what its score owes to that.
 
-    python benchmarks/window.py checkpoints/learning/mario_towers/seed=2/last.ckpt
+    python benchmarks/window.py checkpoints/learning/mario_towers/seed=4/last.ckpt
 
 It plays with the learned window, with the window held at its mean, and with the whole frame.
 """
@@ -8,6 +8,7 @@ It plays with the learned window, with the window held at its mean, and with the
 import argparse
 import contextlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,10 @@ from PIL import Image
 
 import lightning_rl as rl
 from lightning_rl.media.figures import tiles
-from lightning_rl.networks.vision.transformer import Locator
+from lightning_rl.networks.vision.transformer import WHOLE_IMAGE, Locator
 from lightning_rl.system.text import aligned
 
 SEEDS, LONGEST, TILES = range(10), 1000, 6
-WHOLE_FRAME = [1.0, 0.0, 0.0]
 
 
 def follow(policy: rl.Policy, locator: Locator) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +37,7 @@ def follow(policy: rl.Policy, locator: Locator) -> tuple[np.ndarray, np.ndarray]
     return np.array(frames), np.array(windows)
 
 
-def distance(policy: rl.Policy, locator: Locator, held: list[float] | None) -> float:
+def distance(policy: rl.Policy, locator: Locator, held: Sequence[float] | None) -> float:
     """Return the mean x that Mario reaches, with the window `held` in one place or free."""
     window = None if held is None else torch.tensor([held])
     with locator.register_forward_hook(lambda *_: window):
@@ -53,7 +53,7 @@ def main() -> None:
     frames, windows = follow(policy, locator)
     spread = zip(("scale", "x", "y"), windows.mean(axis=0), windows.std(axis=0), strict=True)
     print(aligned([("window", "mean", "deviation"), *spread]))
-    held = {"learned": None, "its mean": windows.mean(axis=0).tolist(), "whole frame": WHOLE_FRAME}
+    held = {"learned": None, "its mean": windows.mean(axis=0).tolist(), "whole frame": WHOLE_IMAGE}
     rows = [(name, distance(policy, locator, window)) for name, window in held.items()]
     print(aligned([("window", "mean x"), *rows]))
     shown = {f"step {x}": x for x in np.linspace(0, len(frames) - 1, TILES, dtype=int)}

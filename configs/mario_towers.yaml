@@ -1,15 +1,21 @@
-# The three-tower network, at an eighth of its width, on mario_light's task. Needs Python 3.13.
+# The three-tower network, at a quarter of its width, on mario_light's task. Needs Python 3.13.
 seed_everything: 0
 model:
   class_path: lightning_rl.BranchingDQN
   init_args:
     gamma: 0.95
     n_step: 5
-    lr: {start: 5.0e-4, end: 2.0e-5, steps: 150000}
-    epsilon: {start: 0.12, end: 0.005, steps: 100000, shape: exponential}
+    lr: {start: 5.0e-4, end: 2.0e-5, steps: 320000}
+    epsilon: {start: 0.12, end: 0.002, steps: 200000, shape: exponential}
     joint_loss: true
     advantage_learning: 0.5
-    encoder: {class_path: lightning_rl.ThreeTowers, init_args: {width: 0.125, transformer: true}}
+    encoder:
+      class_path: lightning_rl.ThreeTowers
+      init_args:
+        width: 0.25
+        light_stem: true
+        transformer: true
+        window: [0.6, 0.1, 0.35]  # Mario, and the ground ahead of him.
     hidden_sizes: []
     double: true
     dueling: true
@@ -54,11 +60,11 @@ data:
         init_args: {depth: 4, padding: zeros}
   buffer:
     class_path: lightning_rl.PrioritizedReplayBuffer
-    init_args: {capacity: 150000, alpha: 0.5, beta: 0.4, beta_steps: 18750, normalize_weights: batch}
-  total_steps: 150000
+    init_args: {capacity: 150000, alpha: 0.5, beta: 0.4, beta_steps: 60000, normalize_weights: batch}
+  total_steps: 320000
   warmup_steps: 1500
   steps_per_round: 32
-  updates_per_round: 4
+  updates_per_round: 6
   batch_size: 32
 evaluation: {every_steps: 50000, episodes: 3, max_episode_steps: 600}
 checkpoint: {every_steps: 25000}

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 from gymnasium import spaces
@@ -39,6 +40,18 @@ def test_a_window_is_read_as_torchs_grid_sample_reads_it():
     assert_close(sample_window(x, window), F.grid_sample(x, grid, align_corners=True))
 
 
+def test_a_window_starts_where_it_is_told_to():
+    columns = torch.arange(9.0).expand(1, 1, 9, 9)
+    right_half = rl.SpatialTransformer((1, 9, 9), window=[0.5, 0.5, 0]).eval()
+    assert right_half(columns)[0, 0, 0].tolist() == [4 + x / 2 for x in range(9)]
+
+
+@pytest.mark.parametrize("window", [0.5, [0.5, 0], [0, 0, 0], [1, 24, 24], [1, "left", 0]])
+def test_a_window_that_is_none_is_refused(window):
+    with pytest.raises(rl.UsageError, match="window"):
+        rl.ThreeTowers(SPACE, 0.1, window=window)
+
+
 def test_the_transformer_learns_to_find_a_moved_patch():
     torch.manual_seed(0)
     axis = torch.linspace(-1, 1, 16)
@@ -61,10 +74,13 @@ def test_the_transformer_learns_to_find_a_moved_patch():
     assert np.abs((found - places).numpy(force=True)).mean() < 0.05  # Staying put: 0.25.
 
 
-def test_without_its_transformer_the_window_stays_the_whole_frame():
-    image = spaces.Box(0, 255, (4, 24, 24), np.uint8)
+@pytest.mark.parametrize("settings", [{}, {"window": [0.5, 0.1, -0.3], "light_stem": True}])
+def test_without_its_transformer_the_window_stays_where_it_starts(settings):
+    image = spaces.Box(0, 255, (4, 25, 23), np.uint8)
     space = spaces.Dict(action=spaces.Box(0, 1, (4, 8)), history=image, frame=image)
-    plain, full = (rl.ThreeTowers(space, 0.125, transformer=x).eval() for x in (False, True))
+    plain, full = (
+        rl.ThreeTowers(space, 0.125, transformer=x, **settings).eval() for x in (False, True)
+    )
     missing, _ = full.load_state_dict(plain.state_dict(), strict=False)
     assert {name.split(".")[0] for name in missing} == {"transformer"}
     obs = {key: torch.tensor(x[None]) for key, x in space.sample().items()}

@@ -1,6 +1,7 @@
 """The encoder of aleju/mario-ai."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_rl.networks.vision.images import as_images, image_shape, pixel_scale
-from lightning_rl.networks.vision.transformer import SpatialTransformer, convolution
+from lightning_rl.networks.vision.transformer import (
+    WHOLE_IMAGE,
+    FixedWindow,
+    SpatialTransformer,
+    convolution,
+)
 from lightning_rl.settings import checks
 
 
@@ -21,7 +27,10 @@ class ThreeTowers(nn.Module):
     Args:
         width: Scales the number of channels and units of every layer.
         actions, history, frame: The keys of the three parts.
-        transformer: If false, the window is always the whole frame: the control for what it adds.
+        transformer: If false, the window never moves: the control for what it adds.
+        window: Where the window starts: its scale, x and y, where the frame spans -1 to 1.
+        light_stem: The newest frame's first layer strides and is as narrow as the others. The
+            published one is four times as wide and pools, which is most of the network's cost.
 
     Examples:
         >>> encoder = {"class_path": rl.ThreeTowers, "init_args": {"width": 0.25}}
@@ -36,6 +45,8 @@ class ThreeTowers(nn.Module):
         history: str = "history",
         frame: str = "frame",
         transformer: bool = True,
+        window: Sequence[float] = WHOLE_IMAGE,
+        light_stem: bool = False,
     ) -> None:
         super().__init__()
         checks.number("width", width, low=0, above=True)
@@ -60,14 +71,17 @@ class ThreeTowers(nn.Module):
 
         self.actions = nn.Linear(math.prod(space[actions].shape or ()), size(32))
         self.history = tower(past.channels, (64, 3, 1), (64, 5, 2), (64, 5, 4))
-        self.stem = nn.Sequential(
-            tower(newest.channels, (256, 5, 1)), nn.MaxPool2d(2), tower(size(256), (64, 3, 1))
-        )
-        stem = (size(64), newest.height // 2, newest.width // 2)
+        if checks.flag("light_stem", light_stem):
+            self.stem = tower(newest.channels, (64, 5, 2), (64, 3, 1))
+            stem = (size(64), math.ceil(newest.height / 2), math.ceil(newest.width / 2))
+        else:
+            first = tower(newest.channels, (256, 5, 1))
+            self.stem = nn.Sequential(first, nn.MaxPool2d(2), tower(size(256), (64, 3, 1)))
+            stem = (size(64), newest.height // 2, newest.width // 2)
         self.whole = tower(size(64), (64, 3, 2), (128, 3, 2), (128, 3, 2))
-        self.transformer: nn.Module = nn.Identity()
+        self.transformer: nn.Module = FixedWindow(window)
         if checks.flag("transformer", transformer):
-            self.transformer = SpatialTransformer(stem, size(32), size(128))
+            self.transformer = SpatialTransformer(stem, size(32), size(128), window)
         self.focused = tower(size(64), (64, 3, 2), (32, 3, 1))
 
         def area(height: int, width: int, stride: int) -> int:
