@@ -6,7 +6,7 @@ infinitesimal jackknife (Jaeckel, 1972), so an interval needs no further fits.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -42,6 +42,11 @@ class Problem:
     continues: np.ndarray
     episode: np.ndarray
     horizons: np.ndarray
+
+    def scaled(self, factors: np.ndarray) -> "Problem":
+        """Return the same with each point multiplied by `factors` [F]."""
+        following, first = ([factors * x for x in draws] for draws in (self.following, self.first))
+        return replace(self, logged=factors * self.logged, following=following, first=first)
 
     def possible_sums(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the lowest and the highest [K] that such payoffs can add up to."""

@@ -74,6 +74,17 @@ def test_a_policy_that_runs_away_by_logged_actions_gets_no_figure():
     assert steady.value == pytest.approx(0.2 * (1 - 0.9 ** np.arange(1, 31)).sum(), abs=0.2)
 
 
+def test_the_interval_covers_a_policy_that_sits_on_a_sharp_peak():
+    rng, spaces = np.random.default_rng(0), Line()
+    spaces.observation_space = gym.spaces.Box(-1, 1, (6,))
+    seen, ordered = rng.uniform(-1, 1, (3001, 6)), rng.uniform(-1, 1, (3000, 1))
+    reward = -np.abs(ordered[:, 0] - 0.2) + rng.normal(0, 0.3, 3000)
+    columns = (seen[:-1], ordered, reward, seen[1:], np.zeros(3000), np.arange(3000) % 10 == 9)
+    logs = dict(zip(estimates.FIELDS, columns, strict=True))
+    found = estimates.estimated(lambda obs: np.full((len(obs), 1), 0.2), logs, spaces, 1.0)
+    assert found.low < 0 < found.high
+
+
 def test_verdicts_go_by_the_intervals():
     cost = Cost(2.0, 1.0, 3.0, 5.0, limit=3)
     verdicts = [replace(cost, limit=limit).verdict for limit in (3, 2, 0.5)]

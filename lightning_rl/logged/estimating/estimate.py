@@ -14,24 +14,33 @@ from lightning_rl.logged.estimating.points import Act, Points
 from lightning_rl.logged.estimating.report import LEAST_COVERAGE, Cost, Estimate
 
 _MOST_INPUTS = 256
-# A value changes more slowly with the action than with the state.
-_ACTION_WEIGHT = 0.3
+
+
+class Kernel(NamedTuple):
+    """Its width as a share of the data's size, and how much an action counts beside a state.
+
+    A low weight flattens a peak over the actions, and a good policy sits on one. A high weight
+    blurs the states.
+    """
+
+    width: float
+    action_weight: float
 
 
 class Effort(NamedTuple):
-    """How many logged steps are used, and the centres and kernel width of each fit.
+    """How many logged steps are used, and the centres and kernel of each fit.
 
     The fits' disagreement widens the interval, as it shows what they cannot resolve.
     """
 
     steps: int
     centres: int
-    widths: tuple[float, ...]
+    kernels: tuple[Kernel, ...]
 
 
-THOROUGH = Effort(30_000, 512, (0.2, 0.3, 0.5))
+THOROUGH = Effort(30_000, 512, (Kernel(0.3, 0.3), Kernel(0.3, 1.0), Kernel(0.5, 3.0)))
 # For use within a run.
-QUICK = Effort(8_000, 256, (0.3,))
+QUICK = Effort(8_000, 256, (Kernel(0.3, 1.0),))
 
 
 class Sums(NamedTuple):
@@ -110,7 +119,7 @@ def estimate_sums(
     steps, points, rng = episodes.steps, Points(episodes), np.random.default_rng(0)
 
     def joined(obs: nested.Tree, action: np.ndarray) -> np.ndarray:
-        return np.hstack([points.states(obs), _ACTION_WEIGHT * points.actions(action)])
+        return np.hstack([points.states(obs), points.actions(action)])
 
     def by_policy(obs: nested.Tree, mask: np.ndarray | None) -> list[np.ndarray]:
         return [joined(obs, act(obs, mask)) for _ in range(draws)]
@@ -125,12 +134,16 @@ def estimate_sums(
         episode=episodes.numbers,
         horizons=episodes.horizons,
     )
-    size = math.sqrt(problem.logged.var(axis=0).sum()) or 1.0
+    state_size = points.states(nested.take_rows(steps.obs, slice(1))).size
+    is_action = np.arange(problem.logged.shape[1]) >= state_size
     centres = int(np.clip(len(payoffs) // 6, 64, effort.centres))
-    fits = [
-        fitted_q.evaluate(problem, centres=centres, width=width * size, rng=rng)
-        for width in effort.widths
-    ]
+
+    def fit(kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
+        weighted = problem.scaled(np.where(is_action, kernel.action_weight, 1))
+        size = math.sqrt(weighted.logged.var(axis=0).sum()) or 1.0
+        return fitted_q.evaluate(weighted, centres=centres, width=kernel.width * size, rng=rng)
+
+    fits = list(map(fit, effort.kernels))
     values, influence = (np.array(x) for x in zip(*fits, strict=True))
     own, count = episodes.sums(payoffs, gammas), len(episodes)
     lowest, highest = problem.possible_sums()

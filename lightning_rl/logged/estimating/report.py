@@ -128,7 +128,10 @@ class Estimate(Figure):
     def __str__(self) -> str:
         covered = f"They cover {self.coverage:.1%} of its steps"
         if self.value is None:
-            covered += f", and a figure needs {LEAST_COVERAGE:.0%}. Log more varied actions"
+            covered += (
+                f", and a figure needs {LEAST_COVERAGE:.0%}. More episodes close a small gap, and "
+                "a large one takes more varied actions"
+            )
         return "\n".join(
             [
                 _RETURN_VERDICTS[self.verdict],
