@@ -45,10 +45,10 @@ def naming_damage(path: Path, *, part_of: Path | None = None) -> Iterator[None]:
         raise UsageError(message) from error
 
 
-def command_line(command: str, checkpoint: Path, config: dict[str, Any]) -> str:
+def command_line(command: str, checkpoint: Path, config: dict[str, Any], *others: str) -> str:
     """Return the line that runs `command` on `checkpoint`, naming the user's modules in it."""
     allow = [word for module in foreign_modules(config) for word in ("--allow_import", module)]
-    return shell_line(["lightning-rl", command, "--ckpt_path", str(checkpoint), *allow])
+    return shell_line(["lightning-rl", command, "--ckpt_path", str(checkpoint), *others, *allow])
 
 
 def load_file(path: Path, *, part_of: Path | None = None) -> Any:

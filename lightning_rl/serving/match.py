@@ -26,6 +26,8 @@ class Standings:
 
     players: Sequence[str]
     duels: Mapping[tuple[str, str], Duel]
+    # Whether some pair would only have repeated its games, and so has played fewer.
+    has_repeats: bool
 
     @property
     def anchor(self) -> str:
@@ -66,6 +68,11 @@ class Standings:
             rows.append([number, name, round(rating), *cells])
         key = "Win rates count a draw as half a win, and mean returns are in brackets."
         lines = [aligned(rows), key, f"Ratings are on Elo's scale, with {self.anchor} at 0."]
+        if self.has_repeats:
+            lines.append(
+                "Two players that always take their best moves would repeat their games, so they "
+                "meet once in each seat. For varied games, add --stochastic."
+            )
         if self._unfinished:
             lines.append(f"{self._unfinished} were cut off unfinished; see --max_episode_steps.")
         return "\n".join(lines)
@@ -101,7 +108,8 @@ def match(
         raise UsageError("A match needs a checkpoint among its players, which names the game.")
     for name, policy in policies.items():
         _require_two_sides(name, policy)
-    arena = next(iter(policies.values())).arena(max_episode_steps)
+    host = next(iter(policies.values()))
+    arena = host.arena(max_episode_steps)
     entrants: dict[str, Entrant] = {x: partial(fixed_player, arena.learner, x) for x in players}
     greedy = set()
     for name, policy in policies.items():
@@ -110,20 +118,22 @@ def match(
         entrants[name] = partial(trained, policy.module, deterministic=is_greedy)
         greedy |= {name} if is_greedy else set()
     if HUMAN in players:
-        person = Person(arena.seats)
+        person = Person(arena.seats, host.names)
         entrants[HUMAN] = lambda seed: person
     for entrant in entrants.values():  # So that a wrong name is told before the first game.
         entrant(0)
 
+    # Every seed would give the same game, and the ratings would take each for news.
+    has_repeats = len(greedy) > 1 and arena.has_perfect_information
+
     def duel(first: str, second: str) -> Duel:
-        # Every seed would give the same game, and the ratings would take each for news.
-        repeats = greedy >= {first, second} and arena.has_perfect_information
+        repeats = has_repeats and greedy >= {first, second}
         record = person.see_end if HUMAN in (first, second) else None
         return arena.duel(
             entrants[first], entrants[second], seeds[:1] if repeats else seeds, record
         )
 
-    return Standings(players, {pair: duel(*pair) for pair in combinations(players, 2)})
+    return Standings(players, {pair: duel(*pair) for pair in combinations(players, 2)}, has_repeats)
 
 
 def _is_file(player: str) -> bool:

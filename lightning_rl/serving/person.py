@@ -9,6 +9,7 @@ from gymnasium.spaces import Discrete
 from lightning_rl.core import nested
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.records import Actions
+from lightning_rl.core.spaces import Names
 from lightning_rl.envs.agents.seats import OBSERVATION, Seats, Turn
 from lightning_rl.envs.agents.table import return_name
 from lightning_rl.envs.playing import Move
@@ -19,12 +20,12 @@ from lightning_rl.training.agents.contestants import Contestant
 class Person(Contestant):
     """Is shown what its agent observes, and types the number of a move, counted from 1."""
 
-    def __init__(self, seats: Seats) -> None:
+    def __init__(self, seats: Seats, names: Names) -> None:
         if not isinstance(seats.action_space, Discrete):
             raise UsageError(
                 f"A person can only play a game of Discrete actions, and not {seats.action_space}."
             )
-        self._seats, self._moves = seats, int(seats.action_space.n)
+        self._seats, self._names, self._moves = seats, names, int(seats.action_space.n)
         self._seat: int | None = None
 
     def __call__(self, turn: Turn) -> Actions:
@@ -35,7 +36,10 @@ class Person(Contestant):
                 self._seat = seat
                 say(f"\nYou are {self._seats.names[seat]}. Ctrl-C leaves the game.")
             self._show(turn, seat)
-            actions[seat] = _asked([str(move + 1) for move in np.flatnonzero(masks[seat])]) - 1
+            legal = np.flatnonzero(masks[seat]).tolist()
+            if self._names.actions:
+                say(", ".join(f"{move + 1}: {self._names.action(0, move)}" for move in legal))
+            actions[seat] = _asked([str(move + 1) for move in legal]) - 1
         return Actions(actions)
 
     def see_end(self, moves: list[Move]) -> None:

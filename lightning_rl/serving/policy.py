@@ -485,7 +485,7 @@ class Policy(Sb3Calls):
         if masks is None and self.module.has_action_masks:
             raise UsageError(
                 "This policy was trained with action masks, and without one it could go by an "
-                "illegal action. Pass info['action_mask'], or all ones if every action is legal."
+                "illegal action. Pass the environment's mask, or all ones if every action is legal."
             )
 
 

@@ -200,10 +200,12 @@ class RLDataModule(pl.LightningDataModule):
             return spaces
         if self.env.id != NO_ENV:
             return read_spaces(self.env)
-        if self.logged is None or self.collects:
+        if self.logged is None:
+            raise UsageError("data.env.id is not set. Give it, or logs as data.dataset.")
+        if self.collects:
             raise UsageError(
-                "data.env.id is not set. Only a run with data.dataset and data.total_updates, and "
-                "no data.total_steps, needs no environment."
+                "To learn from data.dataset alone, give the budget as data.total_updates, and no "
+                "data.total_steps. To collect steps too, set data.env.id."
             )
         given = self.logged.spaces(self.observation_space, self.action_space)
         self.observation_space, self.action_space = given

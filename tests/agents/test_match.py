@@ -10,6 +10,7 @@ from PIL import Image
 
 import lightning_rl as rl
 from benchmarks.self_play import chances_of_losing
+from examples import nim
 from lightning_rl.cli.main import main
 from lightning_rl.envs.building.make import make_env
 from lightning_rl.serving.person import picture_of
@@ -54,6 +55,23 @@ def test_a_person_plays_both_seats_and_is_asked_again_after_a_wrong_move(capsys,
     assert "'ten' is not a legal move" in shown
     assert shown.count("The game is over, and your return is") == 2
     assert all(f"You are player_{k}." in shown for k in (1, 2))
+
+
+def test_a_person_is_told_what_the_games_moves_are_called(capsys, monkeypatch):
+    player = train(small_ppo(epochs=1), nim.Nim, total_steps=16) / "last.ckpt"
+    assert rl.load_policy(player, allow_import=["examples"]).names.actions == (
+        nim.Nim.action_names,
+    )
+    monkeypatch.setattr("sys.stdin", io.StringIO("1\n" * 12))
+    assert main(["match", "--ckpt_path", "human", str(player), "--allow_import=examples"]) == 0
+    assert "1: take one, 2: take two, 3: take three" in capsys.readouterr().out
+
+
+def test_the_table_says_when_a_pair_has_met_only_once_in_each_seat(capsys):
+    line = ["match", "--ckpt_path", PLAYER, shutil.copy(PLAYER, "twin.ckpt"), "--episodes=2"]
+    for flags in ([], ["--stochastic"]):
+        assert main([*line, *flags]) == 0
+        assert ("once in each seat" in capsys.readouterr().out) == (not flags)
 
 
 def test_connect_four_is_drawn_with_its_columns_numbers():

@@ -22,7 +22,9 @@ def stones(count):
 
 @pytest.fixture(scope="module")
 def nim(tmp_path_factory):
-    model = small_dqn(gamma=1.0, lr=1e-2, epsilon=1.0, average_updates=None)
+    lr = rl.Schedule(2e-2, 1e-3, steps=600)  # Or a value would follow its latest coin tosses.
+    # A held action would make the opponent more than a coin toss.
+    model = small_dqn(gamma=1.0, lr=lr, epsilon=1.0, longest_hold=1, average_updates=None)
     return train(model, Nim, run_dir=tmp_path_factory.mktemp("nim"), total_steps=600) / "last.ckpt"
 
 
@@ -34,7 +36,8 @@ def test_one_policy_learns_both_sides_in_their_own_spaces(nim):
         1,
     ]
     assert policy.value(stones(4), [1, 1], agent="first") == pytest.approx(1, abs=0.15)
-    assert policy.value(stones(3), [1, 1], agent="second") < 0.4  # It wins only by luck.
+    # It wins only by luck, half the time.
+    assert policy.value(stones(3), [1, 1], agent="second") == pytest.approx(0, abs=0.4)
     assert policy.probabilities(stones(1), [1, 0], agent="first").tolist() == [1, 0]
     assert policy.score(range(2)).details == {"return_first": 1, "return_second": -1}
     assert isinstance(policy.make_env(), Nim)

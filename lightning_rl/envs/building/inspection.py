@@ -90,6 +90,7 @@ def _spaces_of_table(table: Table, config: EnvConfig) -> Spaces:
         seats.observation_space(table.state_space),
         seats.action_space,
         action_range=config.action_range,
+        names=find_names(table, config.names, 1),
         agents=replace(seats.roster, has_masks=table.has_masks),
     )
 

@@ -1,6 +1,7 @@
 """Finding an environment's `Names`: in its config, in its attributes, or among those we know."""
 
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from lightning_rl.core.actions import discrete_counts
 from lightning_rl.core.errors import UsageError
 from lightning_rl.core.spaces import Names
+from lightning_rl.envs.agents.table import Table
 from lightning_rl.envs.reading.batched import all_layers, row_space
 from lightning_rl.settings import checks
 
@@ -37,6 +39,13 @@ _KNOWN: dict[str, dict[str, Any]] = {
 def find_names(env: Any, given: Mapping[str, Any] | None, objectives: int) -> Names:
     """The `given` ones come first, and must fit. An environment's own are used only if they do."""
     checks.known_keys("data.env.names.", given or {}, _ATTRIBUTES)
+    if isinstance(env, Table):  # The names are those of one agent's actions.
+        own = getattr(env.simulator, _ATTRIBUTES["actions"], None)
+        spaces = {
+            "action_space": env.seats.action_space,
+            "observation_space": env.observation_space,
+        }
+        env = SimpleNamespace(action_names=own, **spaces)
     counts = discrete_counts(row_space(env, "action"))
     shape = row_space(env, "observation").shape or ()
     sizes = {"actions": counts, "branches": len(counts), "objectives": objectives}

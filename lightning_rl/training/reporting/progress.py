@@ -12,6 +12,7 @@ import pytorch_lightning as pl
 from rich import progress
 from rich.console import Console
 
+from lightning_rl.envs.agents.config import RANDOM
 from lightning_rl.envs.config import NO_ENV
 from lightning_rl.envs.playing import Score
 from lightning_rl.runs.checkpoint_file import BEST, LAST, command_line
@@ -155,6 +156,8 @@ class Progress(Listener):
 
     def _next_step(self, trainer: pl.Trainer, policy: Path) -> str:
         config = self._folder.config
+        if data_of(trainer).agents.pool_share:  # Against itself, a policy's return says nothing.
+            return f"  Match:   {command_line('match', policy, config, RANDOM)}"
         if data_of(trainer).env.id != NO_ENV:
             return f"  Test:    {command_line('test', policy, config)}"
         out = shell_line(["--out", str(policy.with_suffix(".onnx"))])
