@@ -118,7 +118,7 @@ def train_ours(load: Workload, tick: Callable[[int], None], side: str) -> dict[s
     further = load.defaults() if side == "defaults" else {}
     further |= {"double": True} if side == "double" else {}
     model, data = load.ours(**further | {"compile": side != "eager"})
-    data.env.vectorized = side == "batched"
+    data.env.vectorized |= side == "batched"
     pl.seed_everything(0, verbose=False)
     with tempfile.TemporaryDirectory() as folder:
         callbacks = [Tick(), rl.Evaluator(every_steps=0)]

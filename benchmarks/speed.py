@@ -1,6 +1,6 @@
 """Training speed beside Stable-Baselines3, SBX and rltools, and replay speed beside cpprb.
 
-    python benchmarks/speed.py [--only small wide ppo many sac small_sac pong memory replay]
+    python benchmarks/speed.py [--only small wide ppo many torch sac small_sac pong memory replay]
         [--sides SB3 compiled] [--commits 6a6dbe6]
 
 It needs the extras `bench` and `atari`, and a quiet machine. Each side trains in a process of its
@@ -77,7 +77,7 @@ def unpacked(commit: str, folder: Path) -> Path:
 
 
 def main() -> None:
-    parts = ["small", "wide", "ppo", "many", "sac", "small_sac", "pong", "memory", "replay"]
+    parts = [name for name in WORKLOADS if name != "grid"] + ["replay"]
     has_bf16 = torch.cpu.get_capabilities().get("avx512_bf16")
     usable = [side for side in SIDES if side != "bf16" or has_bf16]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

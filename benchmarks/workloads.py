@@ -244,6 +244,17 @@ class ManyCartPolesPPO(CartPolePPO):
     title, num_envs = "PPO on 256 CartPoles", 256
 
 
+class TorchCartPolesPPO(CartPolePPO):
+    """Ours steps the example's simulator in torch. The peers step copies."""
+
+    title, num_envs = "PPO on 4,096 CartPoles", 4096
+
+    def our_env(self) -> Any:
+        import lightning_rl as rl
+
+        return rl.EnvConfig("examples.torch_env.CartPoles", self.num_envs, vectorized=True)
+
+
 class RecurrentPPO(CartPolePPO):
     """One LSTM of 64 that the actor and the critic share. Theirs cuts at episodes, ours at 32."""
 
@@ -279,6 +290,9 @@ WORKLOADS = {
     ),
     "many": ManyCartPolesPPO(
         (64, 64), 2048, updates=16, steps=8192, total_steps=294_912, slice_steps=16_384
+    ),
+    "torch": TorchCartPolesPPO(
+        (64, 64), 4096, updates=128, steps=131_072, total_steps=655_360, slice_steps=131_072
     ),
     "sac": PendulumSAC((256, 256), 256, updates=8, steps=8, total_steps=1792, slice_steps=64),
     "small_sac": SmallSAC((64, 64), 100, updates=8, steps=8, total_steps=7168, slice_steps=512),
