@@ -30,6 +30,7 @@ from lightning_rl.functional.exploration import (
     best_legal,
     epsilon_greedy,
     longest_hold_of,
+    random_action,
 )
 from lightning_rl.functional.q_learning import best_action, soft_policy, value_of
 from lightning_rl.networks.noisy import draw_noise
@@ -181,6 +182,22 @@ class DQN(RememberingInReplay, ValueLearner):
         return Actions(
             self.explorer(*given, shape=shape, mask=action_mask, episode_start=episode_start)
         )
+
+    def acting_alone(self) -> Callable[[np.ndarray, bool], int] | None:
+        acts_as_dqn = type(self).act is DQN.act and type(self).greedy_actions is DQN.greedy_actions
+        if not acts_as_dqn or self.sequences is not None or not (best := self.online.chooser()):
+            return None
+        rng, epsilon, clock = self.rng, self.epsilon.at, self.clock
+        explorer, actions = self.explorer, self.actions
+
+        def act(obs: np.ndarray, episode_start: bool) -> int:
+            if explorer is None:
+                action = random_action(rng, epsilon(clock), actions)
+            else:
+                action = explorer.random_action(rng, epsilon(clock), actions, episode_start)
+            return best(obs) if action is None else action
+
+        return act
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
         if self.noisy:  # Each update draws its own for each of its three passes.

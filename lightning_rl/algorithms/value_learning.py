@@ -86,8 +86,9 @@ class ValueLearner(EpsilonGreedy, QLearner):
         )
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
-        # A hard target stands still for a whole item, so one call serves all its updates.
-        return {"next_target": self._next_target(batch)} if self.target_tau is None else {}
+        # A hard target stands still for a whole item, so one eager call serves all its updates.
+        is_shared = self.target_tau is None and not self.compiled
+        return {"next_target": self._next_target(batch)} if is_shared else {}
 
     def target_scores(self, obs: Tree) -> Tensor:
         q: Tensor = self.target(obs)

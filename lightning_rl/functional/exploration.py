@@ -1,6 +1,7 @@
 """Choosing among A actions, in arrays. A mask [N, A] marks the legal ones, or is None."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -56,13 +57,16 @@ def epsilon_greedy(
         greedy: Returns the greedy actions [N]. It is not called if every environment explores.
         shape: N and A.
     """
-    if shape[0] == 1:  # The same draws, for a third of the cost.
-        return best_legal(rng.random(shape), mask) if rng.random() < epsilon else greedy()
     explores = rng.random(shape[0]) < epsilon
     if not (count := np.count_nonzero(explores)):
         return greedy()
     random = best_legal(rng.random(shape), mask)
     return random if count == shape[0] else np.where(explores, random, greedy())
+
+
+def random_action(rng: np.random.Generator, epsilon: float, actions: int) -> int | None:
+    """Return what `epsilon_greedy` would draw for one environment, or None if it is greedy."""
+    return int(rng.random(actions).argmax()) if rng.random() < epsilon else None
 
 
 class HeldExploration:
@@ -100,7 +104,7 @@ class HeldEpsilonGreedy:
     """
 
     def __init__(self, longest: int) -> None:
-        self._chances = np.cumsum(1 / np.arange(1, longest + 1))
+        self._chances: list[float] = np.cumsum(1 / np.arange(1, longest + 1)).tolist()
         self.held = (np.zeros(0, int), np.zeros((0, 0)))
 
     def __call__(
@@ -127,18 +131,41 @@ class HeldEpsilonGreedy:
         episode_start: Sequence[bool],
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return which environments explore [N], and their scores [N, A] from 0 to 1."""
+        begins = rng.random(shape[0]) < self._chance_to_begin(epsilon)
+        return self._hold(rng, epsilon, shape, episode_start, begins)
+
+    def random_action(
+        self, rng: np.random.Generator, epsilon: float, actions: int, episode_start: bool
+    ) -> int | None:
+        """Return what a call would draw for one environment, or None if it is greedy."""
+        begins, (left, _) = rng.random() < self._chance_to_begin(epsilon), self.held
+        if not begins and left.tolist() == [0]:
+            return None
+        explores, scores = self._hold(rng, epsilon, (1, actions), [episode_start], [begins])
+        return int(scores.argmax()) if explores[0] else None
+
+    def _longest(self, epsilon: float) -> int:
+        return max(round(epsilon * len(self._chances)), 1)
+
+    def _chance_to_begin(self, epsilon: float) -> float:
+        longest = self._longest(epsilon)
+        return epsilon / (epsilon + (1 - epsilon) * longest / self._chances[longest - 1])
+
+    def _hold(
+        self,
+        rng: np.random.Generator,
+        epsilon: float,
+        shape: tuple[int, int],
+        episode_start: Sequence[bool],
+        begins: Any,
+    ) -> tuple[np.ndarray, np.ndarray]:
         left, scores = self.held
         if len(left) != shape[0]:
-            left, scores = self.held = np.zeros(shape[0], int), np.zeros(shape)
-        longest = max(round(epsilon * len(self._chances)), 1)
-        total = self._chances[longest - 1]
-        begins = rng.random(shape[0]) < epsilon / (epsilon + (1 - epsilon) * longest / total)
-        if not (np.count_nonzero(begins) or np.count_nonzero(left)):
-            return begins, scores
+            left, scores = np.zeros(shape[0], int), np.zeros(shape)
         left = np.where(episode_start, 0, left)
-        if count := np.count_nonzero(begins := begins & (left == 0)):
-            scores = scores.copy()
-            left[begins] = 1 + self._chances.searchsorted(total * rng.random(count))
+        if count := np.count_nonzero(begins := (left == 0) & begins):
+            scores, total = scores.copy(), self._chances[self._longest(epsilon) - 1]
+            left[begins] = 1 + np.searchsorted(self._chances, total * rng.random(count))
             scores[begins] = rng.random((count, shape[1]))
         explores = left > 0
         self.held = (left - explores, scores)

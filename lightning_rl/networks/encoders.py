@@ -15,6 +15,7 @@ from lightning_rl.core.entities import Entities
 from lightning_rl.core.errors import UsageError, describe
 from lightning_rl.core.spaces import AGENT, example_observation, leaf_spaces, without_keys
 from lightning_rl.networks.entities import EntityEncoder, EntityMoments, SetsInContext
+from lightning_rl.networks.loops import Moments
 from lightning_rl.networks.scaling.normalizer import (
     Brightness,
     MomentsIfNeeded,
@@ -108,6 +109,10 @@ class Encoder(nn.Module):
             return np.asarray(obs.reshape(-1) - self._first_value)
         x = self._moments[0].forward_arrays(obs) if self._moments else obs
         return x if x is None or x.ndim == 2 else x.reshape(len(obs), -1)
+
+    def for_loops(self) -> Moments | None:
+        """Return the statistics by which it standardises a Box, if that is all it does."""
+        return self._moments[0].for_loops() if self._moments else None
 
     @torch.no_grad()
     def _count_features(self, space: gym.Space[Any]) -> int:

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from lightning_rl.core.nested import Tree, map_leaves
 from lightning_rl.networks.encoders import Encoder
 from lightning_rl.networks.lookup import batched_linear
+from lightning_rl.networks.loops import SPIKE_INPUTS
 from lightning_rl.networks.mlp import in_float32, standardized
 from lightning_rl.networks.q_network import dueling_sum
-from lightning_rl.networks.spikes import SPIKE_INPUTS, with_spike_inputs
+from lightning_rl.networks.spikes import with_spike_inputs
 from lightning_rl.system import torch_private
 
 

@@ -4,20 +4,20 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, cast
 
-import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lightning_rl.networks import loops
 from lightning_rl.networks.lookup import is_index, linear
-from lightning_rl.networks.spikes import SPIKE_INPUTS, arrays_with_spike_inputs, with_spike_inputs
+from lightning_rl.networks.loops import NORM_EPS, SPIKE_INPUTS
+from lightning_rl.networks.spikes import with_spike_inputs
 from lightning_rl.system import torch_private
 
 # Up to this many multiplications, torch spends longer on dispatching than a plain loop on them.
 _LARGEST_LOOPED_PASS = 200_000
 _SMALLEST_TANH_BY_SIGMOID = 8192
-_NORM_EPS = 1e-5
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 
 
@@ -31,7 +31,7 @@ def in_float32(layer: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
 
 def standardized(x: Tensor) -> Tensor:
     """Layer normalisation, with no weights of its own."""
-    return F.layer_norm(x, x.shape[-1:], eps=_NORM_EPS)
+    return F.layer_norm(x, x.shape[-1:], eps=NORM_EPS)
 
 
 class _TanhBySigmoid(torch.autograd.Function):
@@ -88,7 +88,7 @@ class MLP(nn.Module):
         self._products = [i * o for i, o in sizes]
         self._can_loop = activation in ACTIVATIONS.values()
         self._addresses: list[int] = []
-        self._arrays: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+        self._arrays: loops.Layers = ()
 
     def forward(self, x: Tensor) -> Tensor:
         x = with_spike_inputs(x) if self._layer_norm else x
@@ -112,13 +112,25 @@ class MLP(nn.Module):
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` for a few rows, as a compiled loop; None if torch would be faster."""
-        weights, looks_up = self._weights, x.ndim == 1
-        is_small = 0 < len(x) * sum(self._products[looks_up:]) <= _LARGEST_LOOPED_PASS
+        looks_up, is_tanh = x.ndim == 1, self._activation is torch.tanh
+        if (layers := self.as_arrays(len(x), looks_up=looks_up)) is None:
+            return None
+        if looks_up:
+            weight, bias = layers[0]
+            x = np.ascontiguousarray(weight.T[x] + bias)
+            loops.activate(x, is_tanh, self._layer_norm)
+        outputs: np.ndarray = loops.through(x, layers[looks_up:], is_tanh, self._layer_norm)
+        return outputs
+
+    def as_arrays(self, rows: int, *, looks_up: bool = False) -> loops.Layers | None:
+        """Return views of the weights, if a loop is the quick way for so many rows."""
+        weights = self._weights
+        is_small = 0 < rows * sum(self._products[looks_up:]) <= _LARGEST_LOOPED_PASS
         if any(self._additions) or not (
             is_small and self._can_loop and weights[0]["weight"].is_cpu
         ):
             return None
-        # The arrays are views of the weights, until a copy or a move replaces their memory.
+        # They hold until a copy or a move replaces the weights' memory.
         addresses = [layer["weight"].data_ptr() for layer in weights]
         if addresses != self._addresses:
             if not all(layer["weight"].is_contiguous() for layer in weights):
@@ -128,15 +140,7 @@ class MLP(nn.Module):
                 (layer["weight"].detach().numpy(), layer["bias"].detach().numpy())
                 for layer in weights
             )
-        is_tanh = self._activation is torch.tanh
-        if looks_up:
-            weight, bias = self._arrays[0]
-            x = np.ascontiguousarray(weight.T[x] + bias)
-            _activate(x, is_tanh, self._layer_norm)
-        elif self._layer_norm:
-            x = arrays_with_spike_inputs(x)
-        outputs: np.ndarray = _layers(x, self._arrays[looks_up:], is_tanh, self._layer_norm)
-        return outputs
+        return self._arrays
 
 
 class LayerNormMLP(nn.Sequential):
@@ -166,55 +170,3 @@ def initialize_orthogonally(network: nn.Module, last_gain: float) -> None:
     for layer in layers:
         nn.init.orthogonal_(layer.weight, last_gain if layer is layers[-1] else 2**0.5)
         nn.init.zeros_(cast(Tensor, layer.bias))
-
-
-@numba.njit(cache=True, inline="always")
-def _tanh(x: float) -> float:
-    """Right to a rounding error. Unlike the C library's, it runs on a vector of numbers at once.
-
-    Lambert's continued fraction gives n / d = tanh(x / 2), and the double-angle formula the rest.
-    """
-    half = min(max(x, -9.5), 9.5) / 2
-    square = half * half
-    n = half * (135135 + square * (17325 + square * (378 + square)))
-    d = 135135 + square * (62370 + square * (3150 + square * 28))
-    return 2 * n * d / (n * n + d * d)
-
-
-@numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-def _activate(rows: np.ndarray, tanh: bool, layer_norm: bool) -> None:
-    units = rows.shape[1]
-    for row in range(len(rows)):
-        if layer_norm:
-            mean = variance = np.float32(0)
-            for unit in range(units):
-                mean += rows[row, unit]
-            mean /= np.float32(units)
-            for unit in range(units):
-                variance += (rows[row, unit] - mean) ** 2
-            scale = np.float32((variance / units + _NORM_EPS) ** -0.5)
-            for unit in range(units):
-                rows[row, unit] = (rows[row, unit] - mean) * scale
-        for unit in range(units):
-            total = rows[row, unit]
-            rows[row, unit] = _tanh(total) if tanh else max(total, 0.0)
-
-
-@numba.njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-def _layers(
-    x: np.ndarray, layers: tuple[tuple[np.ndarray, np.ndarray], ...], tanh: bool, layer_norm: bool
-) -> np.ndarray:
-    inputs = np.ascontiguousarray(x)
-    for depth in range(len(layers)):
-        weight, bias = layers[depth]
-        outputs = np.empty((len(inputs), len(bias)), np.float32)
-        for row in range(len(inputs)):
-            for unit in range(len(bias)):
-                total = bias[unit]
-                for i in range(weight.shape[1]):
-                    total += weight[unit, i] * inputs[row, i]
-                outputs[row, unit] = total
-        if depth < len(layers) - 1:
-            _activate(outputs, tanh, layer_norm)
-        inputs = outputs
-    return inputs

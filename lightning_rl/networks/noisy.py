@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from lightning_rl.networks.lookup import is_index, linear
+from lightning_rl.networks.loops import SPIKE_INPUTS
 from lightning_rl.networks.mlp import in_float32, standardized
-from lightning_rl.networks.spikes import SPIKE_INPUTS, with_spike_inputs
+from lightning_rl.networks.spikes import with_spike_inputs
 
 
 def draw_noise(rng: np.random.Generator, rows: int, size: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Action values from observations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from lightning_rl.core.nested import Tree
 from lightning_rl.networks.encoders import Encoder
+from lightning_rl.networks.loops import best_output
 from lightning_rl.networks.mlp import MLP
 from lightning_rl.networks.noisy import NoisyMLP
 
@@ -67,6 +69,7 @@ class QNetwork(nn.Module):
         self._streams: list[Any] = [self.value_head, self.head] if is_split else [self.head]
         self._noise_sizes = [getattr(stream, "noise_size", 0) for stream in self._streams]
         self.noise_size = sum(self._noise_sizes)
+        self._layer_norm = layer_norm
         is_plain = self._atoms == 1 and noisy_sigma is None and not is_split
         self._quick_features = encoder.forward_arrays
         self._quick = self.head.forward_arrays if encoder.has_arrays and is_plain else None
@@ -103,6 +106,14 @@ class QNetwork(nn.Module):
             return None
         outputs: np.ndarray | None = self._quick(features)
         return outputs[:, 1:] if self.dueling and outputs is not None else outputs
+
+    def chooser(self) -> Callable[[np.ndarray], int] | None:
+        """Return one compiled call from a lone array of floats to its best action, if one does."""
+        if self._quick is None or (layers := self.head.as_arrays(1)) is None:
+            return None
+        if (moments := self.encoder.for_loops()) is None and not self.encoder.only_flattens:
+            return None
+        return partial(best_output, moments, layers, self._layer_norm, int(self.dueling))
 
     def _outputs(self, obs: Tree, noise: Tensor | None) -> Tensor:
         features = self.encoder.for_layers(obs)

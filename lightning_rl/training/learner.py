@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from typing import Any, ClassVar
@@ -148,6 +148,10 @@ class Learner(pl.LightningModule, ABC):
         """
         raise NotImplementedError
 
+    def acting_alone(self) -> Callable[[np.ndarray, bool], int] | None:
+        """Return a quicker `act` for this round, from one unmasked Box of floats to its action."""
+        return None
+
     @property
     def acts_in_tensors(self) -> bool:
         """Whether the next two methods together do what `act` does, where there are no masks."""
@@ -250,6 +254,10 @@ class Learner(pl.LightningModule, ABC):
         if device.type == "cpu":
             return map_leaves(torch.from_numpy, arrays)
         return map_leaves(lambda array: send(torch.from_numpy(array), device), arrays)
+
+    def for_item(self, function: Callable[..., Tree], *fields: Tree) -> Tree:
+        """Call a method that reads only tensors on an item's `fields`, compiled if the run is."""
+        return function(*fields)
 
     @torch.no_grad()
     def greedy_actions(self, obs: Tree, action_mask: np.ndarray | None) -> np.ndarray:

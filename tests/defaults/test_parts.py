@@ -54,8 +54,8 @@ def test_a_small_gap_is_refunded_and_a_large_one_ends_the_window(gaps, reward, d
         buffer.add(np.float32([[step]]), [step], [paid], np.float32([[step + 1]]), [False], [False])
     batch = buffer.sample(1).map(torch.from_numpy)
     assert batch.extras[INNER]["action"].tolist() == [[1, 2]]
-    batch = corrected(batch, tensor([gaps]))
-    found = batch.reward.item(), batch.discount.item(), batch.next_obs.item()
+    ends = corrected(batch.extras[INNER], vars(batch), tensor([gaps]))
+    found = [ends[name].item() for name in ("reward", "discount", "next_obs")]
     assert found == approx((reward, discount, reached))
 
 

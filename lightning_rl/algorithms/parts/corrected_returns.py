@@ -1,5 +1,6 @@
 """Returns over several steps that do not charge an action for the exploring that followed it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,13 @@ from lightning_rl.training.needs import Needs
 
 # The largest gap that is refunded, in typical rewards.
 _TOLERANCE = 0.5
+# A window's outcome, and what takes its place if the window ends at an inner step.
+_OF_INNER_STEPS = {
+    "reward": "reward",
+    "discount": "discount",
+    "next_obs": "obs",
+    "next_action_mask": "action_mask",
+}
 
 
 class CorrectsReturns(Algorithm):
@@ -43,31 +51,26 @@ class CorrectsReturns(Algorithm):
 
     def as_learned(self, batch: Batch) -> Batch:
         batch = super().as_learned(batch)
-        if (inner := batch.extras.get(INNER)) is None:
+        extras = dict(batch.extras)
+        if (inner := extras.pop(INNER, None)) is None:
             return batch
-        fields = (inner["obs"], inner["action_mask"], inner["action"])
+        whole = {name: getattr(batch, name) for name in _OF_INNER_STEPS}
         with torch.no_grad():
-            gaps = self.gaps(*nested.map_leaves(lambda x: x.flatten(0, 1), fields))
-        return corrected(batch, gaps.view(inner["discount"].shape))
+            return replace(batch, extras=extras, **self.for_item(self._corrected, inner, whole))
+
+    def _corrected(self, inner: dict[str, Tree], whole: dict[str, Tree]) -> dict[str, Tree]:
+        fields = (inner["obs"], inner["action_mask"], inner["action"])
+        gaps = self.gaps(*nested.map_leaves(lambda x: x.flatten(0, 1), fields))
+        return corrected(inner, whole, gaps.view(inner["discount"].shape))
 
 
-def corrected(batch: Batch, gaps: Tensor) -> Batch:
-    """Return transitions whose windows end before a poor action, with the other `gaps` refunded."""
-    extras = dict(batch.extras)
-    inner = extras.pop(INNER)
+def corrected(inner: dict[str, Tree], whole: dict[str, Tree], gaps: Tensor) -> dict[str, Tree]:
+    """Return the `whole` windows' outcomes, ended before a poor action, with `gaps` refunded."""
     refund, kept = refunds_and_ends(gaps, inner["discount"], _TOLERANCE)
     rows = torch.arange(len(kept), device=kept.device)
 
-    def at_end(sooner: Tree, whole: Tree) -> Tree:
-        return nested.join(
-            [sooner, whole], lambda x: torch.cat([x[0], x[1][:, None]], dim=1)[rows, kept]
-        )
+    def at_end(pair: Sequence[Tensor]) -> Tensor:
+        return torch.cat([pair[0], pair[1][:, None]], dim=1)[rows, kept]
 
-    return replace(
-        batch,
-        reward=at_end(inner["reward"], batch.reward) + refund,
-        discount=at_end(inner["discount"], batch.discount),
-        next_obs=at_end(inner["obs"], batch.next_obs),
-        next_action_mask=at_end(inner["action_mask"], batch.next_action_mask),
-        extras=extras,
-    )
+    ends = {k: nested.join([inner[x], whole[k]], at_end) for k, x in _OF_INNER_STEPS.items()}
+    return ends | {"reward": ends["reward"] + refund}

@@ -43,7 +43,7 @@ class Copies(Generic[Copy]):
     has_idle_rows = False
 
     def __init__(self, envs: Sequence[Copy]) -> None:
-        self._envs, self.env, self.size = list(envs), envs[0].env, len(envs)
+        self.copies, self.env, self.size = list(envs), envs[0].env, len(envs)
         self._config = envs[0].config
         self._decode = action_decoder(
             self.env.action_space, self._config.action_range, batched=True
@@ -55,9 +55,9 @@ class Copies(Generic[Copy]):
         self._takes_indices = isinstance(space, Discrete) and not space.start
 
     def reset(self, seed: int) -> None:
-        for row, env in enumerate(self._envs):
+        for row, env in enumerate(self.copies):
             env.reset(seed + row)
-        self._look()
+        self.look()
 
     def step(self, action: np.ndarray) -> Tick:
         steps: list[tuple[Any, ...]] = []
@@ -71,7 +71,7 @@ class Copies(Generic[Copy]):
         next_obs, mask = self._checked(obs), None if masks[0] is None else np.array(masks)
         rewards = np.array(np.broadcast_arrays(*reward) if self.has_idle_rows else reward)
         self.view = _new(View, (next_obs, mask, np.zeros(self.size, bool)))
-        signals = np.array([env.signals for env in self._envs]) if self._config.signals else None
+        signals = np.array([env.signals for env in self.copies]) if self._config.signals else None
         if not (self.has_idle_rows or True in terminated or any(episodes) or any(events)):
             no = self._never
             return _new(Tick, (next_obs, mask, rewards, no, no, None, {}, (), {}, (), signals))
@@ -82,33 +82,34 @@ class Copies(Generic[Copy]):
             signals=signals,
         )
 
+    def look(self) -> None:
+        """Bring `view` up to date with the copies."""
+        self.view = stack_views([env.view for env in self.copies])
+
     def episode(self, row: int) -> Episode:
         """Return a row's episode so far."""
-        return self._envs[row].episode(finished=False)
+        return self.copies[row].episode(finished=False)
 
     def render(self) -> Any:
-        return self._envs[0].env.render()
+        return self.copies[0].env.render()
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.copies:
             env.close()
 
     def _play(self, action: np.ndarray, steps: list[tuple[Any, ...]]) -> None:
-        steps.extend(map(CheckedEnv.play, self._envs, self._members(action)))
+        steps.extend(map(CheckedEnv.play, self.copies, self._members(action)))
 
     def _members(self, action: np.ndarray) -> Any:
         if self._takes_indices and action.dtype.kind == "i" and action.ndim == 1:
             return action.tolist()
         if self._is_mixed:
-            return map(self._envs[0].decode, action)
+            return map(self.copies[0].decode, action)
         members = self._decode(action)
         return members.tolist() if self._takes_integers else map(np.asarray, members)
 
-    def _look(self) -> None:
-        self.view = stack_views([env.view for env in self._envs])
-
     def _checked(self, obs: Sequence[nested.Tree]) -> nested.Tree:
-        first = self._envs[0]
+        first = self.copies[0]
         if first.has_parts:
             return nested.join(obs)
         try:
@@ -147,13 +148,13 @@ class LocalRunner(Copies[RestorableEnv]):
 
     def start(self) -> None:
         global_generators.seed(self._first_seed)
-        for row, env in enumerate(self._envs):
+        for row, env in enumerate(self.copies):
             try:
                 env.start_episode()
             except EnvFailure as failure:
                 failure.env = row
                 raise
-        self._look()
+        self.look()
 
     def step(self, action: np.ndarray) -> Tick:
         if self.has_idle_rows:
@@ -161,7 +162,7 @@ class LocalRunner(Copies[RestorableEnv]):
         tick = Copies.step(self, action)
         if tick.episodes or self._lost:
             rows = [*tick.episodes, *self._lost]
-            fresh = [(self._envs[row].obs, self._envs[row].mask, True) for row in rows]
+            fresh = [(self.copies[row].obs, self.copies[row].mask, True) for row in rows]
             self.view = View(*nested.with_rows(self.view, rows, nested.join(fresh)))
         if not self.has_idle_rows:
             return tick
@@ -170,17 +171,17 @@ class LocalRunner(Copies[RestorableEnv]):
         return tick._replace(valid=valid, lost=self._lost, restarts=self._failures)
 
     def tell(self, message: Message) -> list[Answer]:
-        return [env.tell(message) for env in self._envs]
+        return [env.tell(message) for env in self.copies]
 
     def state_dict(self) -> list[dict[str, Any]]:
-        states = [env.state_dict() | {global_generators.KEY: None} for env in self._envs]
+        states = [env.state_dict() | {global_generators.KEY: None} for env in self.copies]
         states[0][global_generators.KEY] = global_generators.save()
         return states
 
     def load_state_dict(self, states: Sequence[dict[str, Any]]) -> list[LostEpisode | None]:
-        lost = [env.load_state_dict(state) for env, state in zip(self._envs, states, strict=True)]
+        lost = [env.load_state_dict(state) for env, state in zip(self.copies, states, strict=True)]
         global_generators.load(states[0][global_generators.KEY])
-        self._look()
+        self.look()
         return lost
 
     def _play(self, action: np.ndarray, steps: list[tuple[Any, ...]]) -> None:
@@ -190,13 +191,13 @@ class LocalRunner(Copies[RestorableEnv]):
         if self.has_idle_rows:
             steps.extend(map(self._play_or_restart, range(self.size), chosen, members))
             return
-        for env, numbers, member in zip(self._envs, chosen, members):  # noqa: B905
+        for env, numbers, member in zip(self.copies, chosen, members):  # noqa: B905
             step = env.play(member)
             env.follow(numbers, step[5] is not None)
             steps.append(step)
 
     def _play_or_restart(self, row: int, numbers: Any, member: Any) -> tuple[Any, ...]:
-        env, step = self._envs[row], None
+        env, step = self.copies[row], None
         so_far = env.episode(finished=False)
         try:
             step = env.checked_play(member)
@@ -207,7 +208,7 @@ class LocalRunner(Copies[RestorableEnv]):
             env.close()
             signals = env.signals
             build = partial(self._successor, row)
-            self._envs[row] = env = rebuilt(build, self._failures, self._config.max_restarts)
+            self.copies[row] = env = rebuilt(build, self._failures, self._config.max_restarts)
             env.signals = signals
         if step is not None:  # Only the reset after it can have failed.
             return step
@@ -218,7 +219,7 @@ class LocalRunner(Copies[RestorableEnv]):
         env = RestorableEnv(self._config, 0, make_copy(self._config, self._first_number + row))
         with ExitStack() as opened:
             opened.callback(env.close)
-            env.take_over_from(self._envs[row])
+            env.take_over_from(self.copies[row])
             env.start_episode()
             opened.pop_all()
         return env

@@ -4,19 +4,15 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lightning_rl.core import nested
+from lightning_rl.networks.loops import KNEE, ROUNDING, Moments, standardized
 from lightning_rl.system import torch_private
 from lightning_rl.system.transfers import is_on_host, send
 
-# Beyond this many deviations a number grows by its logarithm, so a spike is neither lost nor huge.
-_KNEE = 10.0
-# A deviation below this share of the mean is rounding: the entry has never varied.
-_ROUNDING = 3e-13
 # Sizes that count as badly scaled, and the steps that it takes to tell a small one.
 LARGE, _OFF_CENTRE, _TINY, FIRST_LOOK = 30.0, 3.0, 0.02, 256
 # The brightest pixels, where 1 is the space's bound, that need no other scale.
@@ -86,22 +82,26 @@ class RunningMoments(nn.Module):
         return self._limited(((x.to(self.mean) - self.mean) * gain).float())
 
     def _has_varied(self) -> Tensor:
-        return self.variance > (_ROUNDING * self.mean).square()
+        return self.variance > (ROUNDING * self.mean).square()
 
     def _limited(self, x: Tensor) -> Tensor:
         if self._clip is not None:
             return x.clamp(-self._clip, self._clip)
-        return x.clamp(-_KNEE, _KNEE) * (1 + (x.abs() / _KNEE).clamp(min=1).log())
+        return x.clamp(-KNEE, KNEE) * (1 + (x.abs() / KNEE).clamp(min=1).log())
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
         """`forward` without torch, which is quicker for a few rows. None on another device."""
-        if (arrays := self._as_arrays()) is None:
+        if (moments := self.for_loops()) is None:
             return None
-        mean, rows = arrays["mean"], x if x.dtype == np.float32 else x.astype(np.float64)
-        standard: np.ndarray = _standardized(
-            rows.reshape(len(x), len(mean)), mean, arrays["variance"], float(self._clip or 0)
-        )
+        rows = x if x.dtype == np.float32 else x.astype(np.float64)
+        standard: np.ndarray = standardized(rows.reshape(len(x), len(moments[0])), *moments)
         return standard
+
+    def for_loops(self) -> Moments | None:
+        """Return what `standardized` takes, if that does what `forward` does."""
+        if (arrays := self._as_arrays()) is None or not arrays.get("is_on", [True])[0]:
+            return None
+        return arrays["mean"], arrays["variance"], float(self._clip or 0)
 
     def _as_arrays(self) -> dict[str, np.ndarray] | None:
         """Return flat views of the buffers. They hold until a copy or a move replaces those."""
@@ -117,18 +117,26 @@ class RunningMoments(nn.Module):
         return dict(super().__getstate__(), _address=0, _arrays={})
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        def total(x: Any) -> Any:
+            return sum_over_ranks(torch.from_numpy(np.array(x, np.float64))).numpy()
+
         # The batch's own moments are worked out on the CPU, so that nothing waits for a GPU.
-        batch = torch.as_tensor(values).double()
-        count = sum_over_ranks(batch.new_tensor(len(batch)))
-        if not count:
+        batch = np.asarray(values, np.float64)
+        if not (count := total([len(batch)])):
             return
-        mean = sum_over_ranks(batch.sum(dim=0)) / count
-        variance = sum_over_ranks((batch - mean).square().sum(dim=0)) / count
-        count, mean, variance = (send(x, self.mean.device) for x in (count, mean, variance))
-        share, shift = count / (self.count + count), mean - self.mean
-        self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
-        self.mean.lerp_(mean, share)
-        self.count.add_(count)
+        batch = batch.reshape(len(batch), self.mean.numel())
+        mean = total(batch.sum(axis=0)) / count
+        variance = total(np.square(batch - mean).sum(axis=0)) / count
+        own: Any = self._as_arrays()
+        if own is None:
+            own = {name: x.view(-1) for name, x in self.named_buffers()}
+            sent = (send(torch.from_numpy(x), self.mean.device) for x in (count, mean, variance))
+            count, mean, variance = sent
+        share, shift = count / (own["count"] + count), mean - own["mean"]
+        own["variance"] *= 1 - share
+        own["variance"] += share * (variance + (1 - share) * shift * shift)
+        own["mean"] += share * shift
+        own["count"] += count
 
 
 class MomentsIfNeeded(RunningMoments):
@@ -152,10 +160,8 @@ class MomentsIfNeeded(RunningMoments):
         return torch.where(self._has_varied(), x, self.mean).float()
 
     def forward_arrays(self, x: np.ndarray) -> np.ndarray | None:
-        if (arrays := self._as_arrays()) is None:
-            return None
-        if arrays["is_on"][0]:
-            return super().forward_arrays(x)
+        if (standard := super().forward_arrays(x)) is not None or not self.is_on.is_cpu:
+            return standard
         rows = torch.tensor(x).reshape(len(x), *self.mean.shape)
         return self._unscaled(rows).numpy().reshape(x.shape)
 
@@ -209,19 +215,3 @@ class Brightness(nn.Module):
         # Ranks can only add, and this norm is near enough to the largest of their peaks.
         peak = sum_over_ranks(torch.tensor(own, dtype=torch.float64) ** 8) ** (1 / 8)
         self.peak.copy_(self.peak.maximum(send(peak.float(), self.peak.device)))
-
-
-@numba.njit(cache=True)
-def _standardized(x: np.ndarray, mean: np.ndarray, variance: np.ndarray, clip: float) -> np.ndarray:
-    """`RunningMoments.forward` for rows [N, F], where a `clip` of 0 is none."""
-    standard = np.zeros(x.shape, np.float32)
-    for k in range(x.shape[1]):
-        if variance[k] > (_ROUNDING * mean[k]) ** 2:
-            for row in range(len(x)):
-                z = (x[row, k] - mean[k]) / np.sqrt(variance[k])
-                if clip:
-                    z = min(max(z, -clip), clip)
-                elif abs(z) > _KNEE:
-                    z = np.sign(z) * _KNEE * (1 + np.log(abs(z) / _KNEE))
-                standard[row, k] = z
-    return standard

@@ -15,6 +15,7 @@ from lightning_rl.core.records import Steps
 from lightning_rl.logged.estimating.episodes import Episodes
 from lightning_rl.training.actor import Actor
 from lightning_rl.training.agents.joint import joint_steps
+from lightning_rl.training.collecting.alone import Alone
 from lightning_rl.training.collecting.free_running.source import FreeRunning
 from lightning_rl.training.collecting.limit_keeper import LimitKeeper, with_costs
 from lightning_rl.training.collecting.lockstep import Lockstep
@@ -40,8 +41,9 @@ def open_source(trainer: pl.Trainer) -> Source:
     if not data.env.lockstep:
         return FreeRunning(trainer)
     learner = learner_of(trainer)
-    is_on_gpu = learner.acts_in_tensors and learner.device.type != "cpu"
-    return OnDevice(trainer) if is_on_gpu else Lockstep(trainer)
+    if learner.acts_in_tensors and learner.device.type != "cpu":
+        return OnDevice(trainer)
+    return Alone(trainer) if data.env.num_envs == 1 else Lockstep(trainer)
 
 
 class Collector(pl.Callback):

@@ -21,14 +21,14 @@ def compiles(trainer: pl.Trainer, earlier: bool | None) -> bool:
         )
     if earlier is not None:
         return earlier and is_possible
-    is_suited = trainer.strategy.root_device.type == "cpu" and _is_known(trainer.lightning_module)
+    is_suited = trainer.strategy.root_device.type == "cpu" and is_known(trainer.lightning_module)
     layers = trainer.lightning_module.modules()
     is_suited &= not any(hasattr(layer, "is_faster_uncompiled") for layer in layers)
     updates = learner_of(trainer).run_plan.total_updates
     return is_possible and is_suited and updates >= _UPDATES_THAT_REPAY
 
 
-def _is_known(module: nn.Module) -> bool:
+def is_known(module: nn.Module) -> bool:
     """A user's own code may not compile."""
     return all(
         type(layer).__module__.startswith(("lightning_rl.", "torch.")) for layer in module.modules()

@@ -1,5 +1,6 @@
 """Lightning's hooks, by which a Trainer sets a learner up, trains it and scores it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from pytorch_lightning.trainer.states import TrainerFn
 from torchmetrics import Metric
 
 from lightning_rl.core.errors import describe, notices
+from lightning_rl.core.nested import Tree
 from lightning_rl.core.records import Batch
 from lightning_rl.core.seeds import spawn_seed
 from lightning_rl.settings.checks import AUTO
@@ -21,7 +23,7 @@ from lightning_rl.training.context import callbacks_of, data_of, timing
 from lightning_rl.training.dataset import ExperienceDataset
 from lightning_rl.training.learner import prepare
 from lightning_rl.training.lightning import internals, refusals
-from lightning_rl.training.module.auto_compiling import compiles
+from lightning_rl.training.module.auto_compiling import compiles, is_known
 from lightning_rl.training.module.averaged import Averaged
 from lightning_rl.training.module.held_out_loss import held_out_losses
 from lightning_rl.training.pace import new_clock
@@ -137,6 +139,7 @@ class LightningHooks(Averaged):
         owners = {
             x.sampler: separate.owner_of(self, x.sampler)[0] for x in self._run_losses.values()
         }
+        self._readies_in_graphs = self.compiled and is_known(self)
         self._updater = Updater(
             self.trainer,
             self._run_losses,
@@ -155,6 +158,13 @@ class LightningHooks(Averaged):
     def _prepared(self, batch: Batch, sampler: str) -> Batch:
         policy, own = separate.owner_of(self, sampler)
         return prepare(policy, batch, own)
+
+    def for_item(self, function: Callable[..., Tree], *fields: Tree) -> Tree:
+        if self._updater is None or not self._readies_in_graphs:
+            return function(*fields)
+        # Items of other sizes are too rare to repay a graph.
+        updates = min(self.run_plan.updates_per_round, self.run_plan.updates_per_item)
+        return self._updater.for_item(function, fields, updates)
 
     def _go_on_uncompiled(self, failure: Exception) -> None:
         if self.compiled:

@@ -83,6 +83,7 @@ class Updater:
 
         self._unroll = 0
         self._runners: dict[tuple[_Names, int], Callable[..., dict[str, Record]]] = {}
+        self._graphs: dict[Callable[..., Any], Compiled] = {}
         self._period = math.lcm(*[spec.every for spec in losses.values()])
         if compiled and self._ranks.size == 1 and self._scaler is None and not memories:
             sizes = [p.numel() for spec in losses.values() for p in spec.parameters]
@@ -123,6 +124,14 @@ class Updater:
         # `global_step` counts updates, so `max_steps` and Lightning's own callbacks work.
         internals.set_global_step(self._trainer, clock.updates)
         return means
+
+    def for_item(self, function: Callable[..., Any], fields: nested.Tree, updates: int) -> Any:
+        """Call `function` on `fields`: as a graph, if they are the minibatches of `updates`."""
+        if not self._unroll or len(nested.leaves(fields)[0]) != updates * self._batch_size:
+            return function(*fields)
+        if function not in self._graphs:
+            self._graphs[function] = Compiled(function, self._ranks.device, self._on_failure)
+        return self._graphs[function](*fields)
 
     def _run(self, item: Item, names: _Names, first: int) -> dict[str, Record]:
         count = math.gcd(item.updates, self._unroll)
