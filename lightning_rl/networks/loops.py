@@ -37,12 +37,13 @@ def standardized(x: np.ndarray, mean: np.ndarray, variance: np.ndarray, clip: fl
 
 
 @numba.njit(cache=True)
-def _with_spike_inputs(x: np.ndarray) -> np.ndarray:
+def with_spikes(x: np.ndarray) -> np.ndarray:
     """`spikes.with_spike_inputs` for rows [N, F]."""
     wider = np.zeros((len(x), x.shape[1] + SPIKE_INPUTS), np.float32)
-    wider[:, : x.shape[1]] = x
     for row in range(len(x)):
-        size = np.abs(x[row]).max() / SMALLEST_SPIKE
+        size = 0.0
+        for k in range(x.shape[1]):
+            wider[row, k], size = x[row, k], max(size, abs(x[row, k]) / SMALLEST_SPIKE)
         if size > 1:
             for k in range(SPIKE_INPUTS):
                 wider[row, x.shape[1] + k] = size * min(max(2 * np.log2(size) - k, 0), 1)
@@ -86,7 +87,7 @@ def through(x: np.ndarray, layers: Layers, tanh: bool, layer_norm: bool) -> np.n
     """`MLP.forward` for rows [N, F], which gain the spike inputs if the first layer has them."""
     inputs = np.ascontiguousarray(x)
     if inputs.shape[1] < layers[0][0].shape[1]:
-        inputs = _with_spike_inputs(inputs)
+        inputs = with_spikes(inputs)
     for depth in range(len(layers)):
         weight, bias = layers[depth]
         outputs = np.empty((len(inputs), len(bias)), np.float32)
