@@ -45,7 +45,7 @@ def train(row: Row, folder: Path, jobs: int) -> list[Run]:
 
 def measured(run: Run, row: Row) -> dict[str, Any]:
     """Return the run's score and its evaluations."""
-    policy = rl.load_policy(run.folder / row.checkpoint, allow_import=MODULES)
+    policy = rl.load_policy(run.folder / "last.ckpt", allow_import=MODULES)
     played = policy.score(range(row.episodes))
     steps, returns = run.curve("eval/return")
     found = {

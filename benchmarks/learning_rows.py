@@ -19,7 +19,6 @@ class Row:
     episodes: int = 20
     measure: str = "return"
     flags: str = ""
-    checkpoint: str = "last.ckpt"
     logs: tuple[Any, ...] = ()
 
     def but(self, flags: str = "", **changes: Any) -> "Row":
@@ -53,7 +52,7 @@ PIXELS = {
     "breakout_munchausen": _brief.but("--model.munchausen=0.9"),
     "breakout_bf16": _brief.but(BF16),
     "pqn_minatar": Row("pqn_minatar", published="60", episodes=100),
-    "rainbow_pong": Row("rainbow_pong", range(1), episodes=10, checkpoint="best.ckpt"),
+    "rainbow_pong": Row("rainbow_pong", range(1, 2), episodes=10),
     "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
     "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10),
     "mario_light": replace(_towers, config="mario_light", seeds=range(2, 3)),
@@ -70,14 +69,12 @@ MEMORY = {
     "ppo_popgym": Row("ppo_popgym", episodes=100),
     "sac_no_velocity": Row(
         "sac",
-        range(1, 2),
         episodes=100,
         flags="--model.memory=gru --data.env.id=hard_tasks.pendulum_without_velocity "
         "--data.total_steps=15000",
     ),
     "bc_cue": Row(
         "bc",
-        range(1, 2),
         episodes=100,
         flags=f"{_cue} --data.total_updates=1000",
         logs=(hard_tasks.Cue, hard_tasks.KeepsCue(), 200, 0.0),
@@ -91,7 +88,6 @@ GOALS = {
     "bits_memory": _bits.but(
         "--data.buffer.hindsight=future --model.memory=gru --data.env.kwargs.bits=12 "
         "--data.total_steps=30000",
-        seeds=range(1, 2),
     ),
     "sac_fetch": Row("sac_fetch", episodes=100, measure="success_rate"),
 }

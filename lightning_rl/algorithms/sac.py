@@ -199,7 +199,7 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
             plain = plain.mean(dim=0) if log_p is None else (log_p.exp() * plain.mean(dim=0)).sum(1)
             later = torch.stack([soft, plain], dim=1)
             target = batch.reward[:, None] + batch.discount[:, None] * later
-        q = self._q(batch.obs, self.smoothed_actions(batch, target[:, 1], self.target_value))
+        q = self._q(batch.obs, self.smoothed_actions(batch, target[:, 1]))
         errors = target - q
         loss = (batch.weight * errors.square().sum(dim=(0, 2))).mean() / 2
         return Loss(loss, errors=errors[..., 0].abs().mean(dim=0), metrics={"q": q[..., 0]})
@@ -220,7 +220,7 @@ class SAC(Limited, RememberingInReplay, TwinCritic):
             kept = pooled[:, : pooled.shape[1] - 2 * self.dropped_quantiles]
             target = batch.reward[:, None] + batch.discount[:, None] * (kept - cost[:, None])
             plain_target = batch.reward + batch.discount * later[..., -1].mean(dim=0)
-        outputs = self._q(batch.obs, self.smoothed_actions(batch, plain_target, self.target_value))
+        outputs = self._q(batch.obs, self.smoothed_actions(batch, plain_target))
         quantiles, plain = outputs[..., atoms], outputs[..., -1]
         losses = quantile_loss(quantiles, target) + (plain_target - plain).square() / 2
         q, wanted = quantiles.mean(dim=2), target.mean(dim=1)

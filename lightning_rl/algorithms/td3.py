@@ -122,7 +122,7 @@ class TD3(RememberingInReplay, TwinCritic):
             action = self.target_actor(batch.next_obs).tanh() + batch.extras["next_noise"]
             later = self.target(batch.next_obs, action.clamp(-1, 1))[..., 0].amin(dim=0)
             target = batch.reward + batch.discount * later
-        action = self.smoothed_actions(batch, target, self.target_value)
+        action = self.smoothed_actions(batch, target)
         q = self.critics.forward(batch.obs, action)[..., 0]
         errors = target - q
         loss = (batch.weight * errors.square().sum(dim=0)).mean()

@@ -39,11 +39,7 @@ def check_up(trial: Trial, model: Mapping[str, Any]) -> Iterator[Line]:
     yield from _spaces(spaces)
     trial.play(episodes=_EPISODES, steps=_STEPS, seconds=_SECONDS)
     obs, masks, rewards = nested.join([_outcomes(trial, x) for x in trial.ticks], np.concatenate)
-    leaves = zip(
-        nested.named_leaves(leaf_spaces(spaces.observation), "observation"),
-        nested.leaves(obs),
-        strict=True,
-    )
+    leaves = zip(_named_parts(spaces), nested.leaves(obs), strict=True)
     boxes = [(name, space, x) for (name, space), x in leaves if isinstance(space, Box)]
     yield from (_observation_scale(name, x, model) for name, _, x in boxes)
     yield _reward_scale(rewards, model)
@@ -58,6 +54,14 @@ def check_up(trial: Trial, model: Mapping[str, Any]) -> Iterator[Line]:
     yield _speed(trial, len(rewards))
     yield from _seed_and_resume(trial)
     yield second
+
+
+def _named_parts(spaces: Spaces) -> Iterator[tuple[str, Any]]:
+    """With several agents, the learner's outermost keys are ours, and name no part of theirs."""
+    tree = leaf_spaces(spaces.observation)
+    if spaces.agents is None:
+        return nested.named_leaves(tree, "observation")
+    return (x for key in nested.sorted_keys(tree) for x in nested.named_leaves(tree[key], key))
 
 
 def _brief(space: Any) -> str:

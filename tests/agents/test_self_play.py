@@ -1,12 +1,15 @@
 """The pool of earlier copies, and the ratings that score a run against it."""
 
 import math
+import re
+import shlex
 
 import numpy as np
 import pytest
 import torch
 
 import lightning_rl as rl
+from lightning_rl.cli.main import main
 from lightning_rl.envs.records import Episode
 from lightning_rl.functional.ratings import ratings
 from lightning_rl.training.agents.arena import Duel, ratings_from
@@ -89,6 +92,14 @@ def test_a_resume_is_exact_with_its_pool_and_its_ratings(model):
     whole = train("whole")
     assert 256 <= runs.clock(train("parts", runs.StopAfter(4)))["steps"] < 384
     runs.assert_same_run(whole, train("parts", ckpt_path="last"))
+
+
+def test_the_command_to_try_next_is_a_match_that_runs(capsys):
+    shown = {"trainer": {"enable_progress_bar": True}, "run_dir": "run"}
+    runs.train(small_ppo(epochs=1), Nim, agents=POOL, total_steps=64, **shown, **PACE)
+    line = shlex.split(re.search(r"Match: +lightning-rl (.+)", capsys.readouterr().out)[1])
+    assert main([*line, "--episodes=1"]) == 0
+    assert "random" in capsys.readouterr().out
 
 
 def test_best_ckpt_has_the_highest_rating_and_a_solved_game_is_won_from_the_winning_seat():

@@ -118,6 +118,8 @@ def test_the_commands_take_several_agents(nim, capsys):
     report = capsys.readouterr().out
     assert "2, in turns" in report
     assert "exact after each of the steps" in report
+    main(["check", "--config", "ppo", "--data.env.id", f"{GAMES}.Relay"])
+    assert "Scale       observation_1 from 0 to 4" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -81,7 +81,8 @@ def smoothed(model, action, error, slope):
     batch = rl.Batch(torch.zeros(len(action), 1), action, *torch.ones(5, len(action)))
     batch.extras = {"smoothing_noise": torch.full((len(action), 1), 0.4)}
     target = slope * action[:, -1] + error
-    return model.smoothed_actions(batch, target, lambda _, x: slope * x[:, -1]) - action
+    model.target_value = lambda _, x: slope * x[:, -1]
+    return model.smoothed_actions(batch, target) - action
 
 
 @pytest.mark.parametrize(("error", "moved"), [(0, 0), (1, 0.2 * 1 / 2), (100, 0.4)])

@@ -1,6 +1,5 @@
 """Critics that cannot tell one noisy outcome from the next by its action."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -42,17 +41,19 @@ class Smoothing(ActorCritic):
             extras[_NOISE] = self.critic_smoothing * self._noise(shape)
         return extras
 
+    def target_value(self, obs: Tree, action: Tensor) -> Tensor:
+        """Return the target critics' mean value of rewards alone [B]."""
+        raise NotImplementedError
+
     @torch.no_grad()
-    def smoothed_actions(
-        self, batch: Batch, target: Tensor, value: Callable[[Tree, Tensor], Tensor]
-    ) -> Tensor:
-        """Return the actions at which to fit the critics, whose `value` [B] aims at `target`."""
+    def smoothed_actions(self, batch: Batch, target: Tensor) -> Tensor:
+        """Return the actions at which to fit the critics, whose values aim at `target` [B]."""
         if (widest := batch.extras.get(_NOISE)) is None:
             return cast(Tensor, batch.action)
         fields = batch.obs, batch.action, widest, target, batch.weight
         obs, action, noise, target, weight = nested.map_leaves(lambda x: x[:_PROBED_ROWS], fields)
         both = nested.join([(obs, action), (obs, _moved(action, noise))], torch.cat)
-        here, there = value(*both).chunk(2)
+        here, there = self.target_value(*both).chunk(2)
         error, change = (weight * torch.stack([target - here, there - here]).square()).sum(dim=1)
         share = _SHARE_OF_ERROR * (error / (change + 1e-20)).sqrt()
         return _moved(batch.action, share.clamp(max=1) * widest)

@@ -51,10 +51,6 @@ class TwinCritic(CorrectsReturns, Smoothing):
             self.explorer = HeldEpsilonGreedy(longest_hold_of(self.longest_hold, suits=suits))
         super().build_for(spaces)
 
-    def target_value(self, obs: Tree, action: Tensor) -> Tensor:
-        """Return the target critics' mean value of rewards alone [B]."""
-        raise NotImplementedError
-
     def gaps(self, obs: Tree, action_mask: Tensor | None, action: Tensor) -> Tensor:
         best = self.greedy(obs, action_mask)
         return self.target_value(obs, best) - self.target_value(obs, action)

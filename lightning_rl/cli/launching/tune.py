@@ -137,7 +137,8 @@ def _score(member: sweep.Member, config: dict[str, Any], allowed: list[str]) -> 
     saved = member.saved()
     has_env = (config["evaluation"]["env"] or {}).get("id", config["data"]["env"]["id"]) != NO_ENV
     is_self_play = (config["data"].get("agents") or {}).get("pool_share")
-    policy = load_policy(member.folder / LAST, allow_import=allowed)
-    if not has_env or is_self_play or policy.module.aims:
+    if not has_env or is_self_play:
+        return saved.get(MERIT_KEY)
+    if (policy := load_policy(member.folder / LAST, allow_import=allowed)).module.aims:
         return saved.get(MERIT_KEY)
     return policy.score(range(_TEST_EPISODES), env=saved["config"]["evaluation"]["env"]).merit

@@ -19,7 +19,7 @@ from lightning_rl.core.errors import RunError, UsageError, notices
 from lightning_rl.core.spaces import Names, Spaces, leaf_spaces, padded, require_same_meaning
 from lightning_rl.envs.agents.table import Table
 from lightning_rl.envs.building.make import close_env, make_env
-from lightning_rl.envs.building.naming import find_names
+from lightning_rl.envs.building.naming import find_names, names_at_table
 from lightning_rl.envs.config import TRAINING_ONLY, EnvConfig
 from lightning_rl.envs.games.atari import BatchedAtari, is_ale
 from lightning_rl.envs.reading.batched import all_layers, declared_mode, layers
@@ -90,7 +90,7 @@ def _spaces_of_table(table: Table, config: EnvConfig) -> Spaces:
         seats.observation_space(table.state_space),
         seats.action_space,
         action_range=config.action_range,
-        names=find_names(table, config.names, 1),
+        names=names_at_table(table, config.names),
         agents=replace(seats.roster, has_masks=table.has_masks),
     )
 

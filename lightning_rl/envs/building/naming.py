@@ -1,7 +1,7 @@
 """Finding an environment's `Names`: in its config, in its attributes, or among those we know."""
 
-from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,22 +38,35 @@ _KNOWN: dict[str, dict[str, Any]] = {
 
 def find_names(env: Any, given: Mapping[str, Any] | None, objectives: int) -> Names:
     """The `given` ones come first, and must fit. An environment's own are used only if they do."""
-    checks.known_keys("data.env.names.", given or {}, _ATTRIBUTES)
-    if isinstance(env, Table):  # The names are those of one agent's actions.
-        own = getattr(env.simulator, _ATTRIBUTES["actions"], None)
-        spaces = {
-            "action_space": env.seats.action_space,
-            "observation_space": env.observation_space,
-        }
-        env = SimpleNamespace(action_names=own, **spaces)
-    counts = discrete_counts(row_space(env, "action"))
     shape = row_space(env, "observation").shape or ()
+    entries = sum(shape) if len(shape) == 1 else 0
+    return _chosen(partial(_offers, env), given, row_space(env, "action"), objectives, entries)
+
+
+def names_at_table(table: Table, given: Mapping[str, Any] | None) -> Names:
+    """Return those of one agent's actions."""
+
+    def offers(kind: str) -> list[Any]:
+        return [getattr(table.simulator, _ATTRIBUTES[kind], None)] if kind == "actions" else []
+
+    return _chosen(offers, given, table.seats.action_space, objectives=1, entries=0)
+
+
+def _chosen(
+    offers: Callable[[str], Iterable[Any]],
+    given: Mapping[str, Any] | None,
+    action_space: Any,
+    objectives: int,
+    entries: int,
+) -> Names:
+    checks.known_keys("data.env.names.", given or {}, _ATTRIBUTES)
+    counts = discrete_counts(action_space)
     sizes = {"actions": counts, "branches": len(counts), "objectives": objectives}
-    sizes["observations"] = sum(shape) if len(shape) == 1 else 0
+    sizes["observations"] = entries
     found = {}
     for kind, size in sizes.items():
         if (names := (given or {}).get(kind)) is None:
-            found[kind] = next(filter(None, (_fitted(x, size) for x in _offers(env, kind))), ())
+            found[kind] = next(filter(None, (_fitted(x, size) for x in offers(kind))), ())
         elif fitted := _fitted(names, size):
             found[kind] = fitted
         else:

@@ -65,7 +65,8 @@ class Camera:
                 f"{config.name} cannot be shown, as it does not take render_mode='rgb_array'."
             ) from error
         assert module.spaces is not None
-        self._names = find_names(self._runner.env, config.names, module.spaces.objectives)
+        if module.spaces.agents is None:
+            self._names = find_names(self._runner.env, config.names, module.spaces.objectives)
         skips = [getattr(layer, "frames_per_step", 1) for layer in layers(self._runner.env)]
         self.fps = (self._runner.env.metadata.get("render_fps") or _DEFAULT_FPS) / np.prod(skips)
 
