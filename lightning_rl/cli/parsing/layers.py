@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lightning_rl.cli.parsing import references
@@ -64,6 +64,7 @@ def merge(layers: Sequence[Config]) -> Merged:
     """Merge mappings key by key; any other value replaces the earlier one whole."""
     config: Config = {}
     inherited: dict[str, set[str]] = {}
+    merged = OmegaConf.create()  # It is slow to make, so all layers go into one.
     for layer in map(_normalised, layers):
         for section in CLASS_SECTIONS:
             before, given = lookup(config, section) or {}, lookup(layer, section) or {}
@@ -74,7 +75,7 @@ def merge(layers: Sequence[Config]) -> Merged:
             ):
                 stale.update(before.get("init_args", ()))
             stale.difference_update(given.get("init_args", ()))
-        config = _merged(config, _with_appends_made(config, layer))
+        config = _updated(merged, _with_appends_made(config, layer))
     return Merged(references.resolve(config), inherited)
 
 
@@ -103,8 +104,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _merged(config: Config, layer: Config) -> Config:
-    merged = OmegaConf.create(config)
+def _updated(merged: DictConfig, layer: Config) -> Config:
     try:
         for key, value in _updates(layer):
             OmegaConf.update(merged, key, value)
