@@ -1,7 +1,6 @@
 """Choosing among A actions, in arrays. A mask [N, A] marks the legal ones, or is None."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -141,7 +140,9 @@ class HeldEpsilonGreedy:
         begins, (left, _) = rng.random() < self._chance_to_begin(epsilon), self.held
         if not begins and left.tolist() == [0]:
             return None
-        explores, scores = self._hold(rng, epsilon, (1, actions), [episode_start], [begins])
+        explores, scores = self._hold(
+            rng, epsilon, (1, actions), [episode_start], np.array([begins])
+        )
         return int(scores.argmax()) if explores[0] else None
 
     def _longest(self, epsilon: float) -> int:
@@ -157,13 +158,15 @@ class HeldEpsilonGreedy:
         epsilon: float,
         shape: tuple[int, int],
         episode_start: Sequence[bool],
-        begins: Any,
+        begins: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         left, scores = self.held
         if len(left) != shape[0]:
-            left, scores = np.zeros(shape[0], int), np.zeros(shape)
+            left, scores = self.held = np.zeros(shape[0], int), np.zeros(shape)
+        if not (np.count_nonzero(begins) or np.count_nonzero(left)):
+            return begins, scores
         left = np.where(episode_start, 0, left)
-        if count := np.count_nonzero(begins := (left == 0) & begins):
+        if count := np.count_nonzero(begins := begins & (left == 0)):
             scores, total = scores.copy(), self._chances[self._longest(epsilon) - 1]
             left[begins] = 1 + np.searchsorted(self._chances, total * rng.random(count))
             scores[begins] = rng.random((count, shape[1]))

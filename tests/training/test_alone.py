@@ -29,6 +29,13 @@ class Reused(tiny_envs.Tiny):
         return np.array([action - 6, self.shown[0, 0] > 0], float), self.shown[1, 1] > 5
 
 
+class Scalar(tiny_envs.Tiny):
+    observation_space = spaces.Box(0, 1, ())
+
+    def observe(self):
+        return self.np_random.random(dtype=np.float32)
+
+
 class GoesWrong(tiny_envs.Tiny):
     def __init__(self, shown):
         super().__init__(limit=7)
@@ -62,6 +69,7 @@ def both_ways(monkeypatch):
         ("CartPole-v1", {"longest_hold": 1, "dueling": False, "normalize_observations": False}),
         (Reused, {"normalize_layers": False}),
         (Reused, {}),
+        (lambda: Scalar(limit=5), {"normalize_observations": False}),
         (awkward_envs.Chatty, {}),
     ],
 )

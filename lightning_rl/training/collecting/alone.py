@@ -53,7 +53,7 @@ class Alone(Lockstep):
         self, runner: LocalRunner, act: Callable[..., int], ticks: int, rows: list[tuple[Any, ...]]
     ) -> None:
         (env,), count, steps = runner.copies, self._clock.count_steps, self._ranks.size
-        obs, acting = runner.view.obs[0], 0.0
+        obs, acting = runner.view.obs[0, ...], 0.0
         began = perf_counter()
         for _ in range(ticks):
             before = perf_counter()
