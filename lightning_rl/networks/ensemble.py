@@ -53,7 +53,7 @@ class BatchedMLP(nn.Module):
         *hidden, last = layers
         for weight, bias in hidden:
             x = batched_linear(x, weight, bias)
-            x = torch.relu(standardized(x) if self._layer_norm else x)
+            x = torch.relu_(standardized(x) if self._layer_norm else x)
         return in_float32(batched_linear, x, *last)
 
 

@@ -4,6 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_rl.system.transfers import is_on_host
+
+# BLAS makes so few columns from so many numbers four times as fast if they are its rows.
+_FEW_OUTPUTS, _MANY_INPUTS = 8, 2**14
+
 
 def is_index(x: Tensor) -> bool:
     return x.dtype == torch.int64
@@ -20,8 +25,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def batched_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """K layers on features [K, B, inputs] or indices [K, B], with `weight` [K, inputs, outputs]."""
+    members, inputs, outputs = weight.shape
     if not is_index(x):
+        if is_on_host(x) and outputs < _FEW_OUTPUTS and x.shape[1] * inputs >= _MANY_INPUTS:
+            return torch.baddbmm(bias.mT, weight.mT.contiguous(), x.mT).mT
         return torch.baddbmm(bias, x, weight)
-    members, inputs, _ = weight.shape
     firsts = torch.arange(members, device=x.device)[:, None] * inputs
     return F.embedding(x + firsts, weight.flatten(0, 1)) + bias

@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 import lightning_rl as rl
 from lightning_rl.networks.encoders import Encoder, OneHot
+from lightning_rl.networks.lookup import batched_linear
 from tests.support import runs, tiny_envs
 from tests.support.algorithms import ROSTER
 
@@ -48,3 +49,13 @@ def test_a_one_hot_grid_becomes_its_index_and_anything_else_is_refused():
     for wrong in (grids[0] + grids[1], grids[0] / 2):
         with pytest.raises(ValueError, match="not one-hot"):
             indexed.observation(wrong)
+
+
+@pytest.mark.parametrize("rows", [4, 512])
+def test_a_layer_with_few_outputs_is_the_same_for_any_number_of_rows(rows):
+    shapes = (2, rows, 64), (2, 64, 3), (2, 1, 3)
+    x, weight, bias = given = [torch.randn(x, dtype=float, requires_grad=True) for x in shapes]
+    ours, plain = batched_linear(*given), x @ weight + bias
+    torch.testing.assert_close(
+        *[(y, torch.autograd.grad(y.sin().sum(), given)) for y in (ours, plain)]
+    )
