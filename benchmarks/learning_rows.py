@@ -52,7 +52,7 @@ PIXELS = {
     "breakout_munchausen": _brief.but("--model.munchausen=0.9"),
     "breakout_bf16": _brief.but(BF16),
     "pqn_minatar": Row("pqn_minatar", published="60", episodes=100),
-    "rainbow_pong": Row("rainbow_pong", range(1, 2), episodes=10),
+    "rainbow_pong": Row("rainbow_pong", range(1, 3), episodes=10),
     "ppo_boxing": Row("ppo_boxing", range(1, 3), episodes=10),
     "ppo_boxing_frames": Row("ppo_boxing_frames", range(1, 2), episodes=10),
     "mario_light": replace(_towers, config="mario_light", seeds=range(2, 3)),

@@ -19,5 +19,6 @@ def test_regret_runs_from_the_best_policy_to_a_random_one():
 @pytest.mark.parametrize(("seed", "config"), list(enumerate(CONFIGS, start=1000)))
 def test_its_regret_is_a_small_share_of_random_plays(seed, config):
     """The budgets are a quarter to a half of the benchmark's."""
-    most = 0.2 if config == "td3" else 0.1  # Its MDP's noise is six times the gaps between actions.
-    assert regret_of(config, random_mdp(seed), seed, STEPS | {"td3": 3000}) < most
+    # TD3 has the whole: its MDP's noise is six times the gaps, so sooner rounding would decide.
+    most = 0.2 if config == "td3" else 0.1
+    assert regret_of(config, random_mdp(seed), seed, STEPS | {"td3": 6000}) < most
