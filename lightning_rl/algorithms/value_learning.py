@@ -1,6 +1,7 @@
 """What the algorithms of the DQN family share."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
@@ -15,6 +16,8 @@ from lightning_rl.networks.target import Target
 from lightning_rl.schedules import ScheduleLike
 from lightning_rl.settings import checks
 from lightning_rl.training.update.optimizers import OptimizerSpec
+
+_FEW_WEIGHTS = 100_000
 
 
 class ValueLearner(EpsilonGreedy, QLearner):
@@ -86,9 +89,14 @@ class ValueLearner(EpsilonGreedy, QLearner):
         )
 
     def prepare(self, batch: Batch, sampler: str) -> dict[str, Tensor]:
-        # A hard target stands still for a whole item, so one eager call serves all its updates.
-        is_shared = self.target_tau is None and not self.compiled
+        # A hard target stands still for a whole item, so one call serves all its updates.
+        is_shared = self.target_tau is None and not (self.compiled and self._is_small)
         return {"next_target": self._next_target(batch)} if is_shared else {}
+
+    @cached_property
+    def _is_small(self) -> bool:
+        """Whether one eager call of the target costs more than a compiled one in each update."""
+        return sum(x.numel() for x in self.online.parameters()) <= _FEW_WEIGHTS
 
     def target_scores(self, obs: Tree) -> Tensor:
         q: Tensor = self.target(obs)
