@@ -103,7 +103,7 @@ class HeldEpsilonGreedy:
     """
 
     def __init__(self, longest: int) -> None:
-        self._chances: list[float] = np.cumsum(1 / np.arange(1, longest + 1)).tolist()
+        self._chances = np.cumsum(1 / np.arange(1, longest + 1))
         self.held = (np.zeros(0, int), np.zeros((0, 0)))
 
     def __call__(
@@ -150,7 +150,7 @@ class HeldEpsilonGreedy:
 
     def _chance_to_begin(self, epsilon: float) -> float:
         longest = self._longest(epsilon)
-        return epsilon / (epsilon + (1 - epsilon) * longest / self._chances[longest - 1])
+        return epsilon / (epsilon + (1 - epsilon) * longest / self._chances.item(longest - 1))
 
     def _hold(
         self,
@@ -168,7 +168,7 @@ class HeldEpsilonGreedy:
         left = np.where(episode_start, 0, left)
         if count := np.count_nonzero(begins := begins & (left == 0)):
             scores, total = scores.copy(), self._chances[self._longest(epsilon) - 1]
-            left[begins] = 1 + np.searchsorted(self._chances, total * rng.random(count))
+            left[begins] = 1 + self._chances.searchsorted(total * rng.random(count))
             scores[begins] = rng.random((count, shape[1]))
         explores = left > 0
         self.held = (left - explores, scores)

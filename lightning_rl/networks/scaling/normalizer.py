@@ -99,7 +99,7 @@ class RunningMoments(nn.Module):
 
     def for_loops(self) -> Moments | None:
         """Return what `standardized` takes, if that does what `forward` does."""
-        if (arrays := self._as_arrays()) is None or not arrays.get("is_on", [True])[0]:
+        if (arrays := self._as_arrays()) is None:
             return None
         return arrays["mean"], arrays["variance"], float(self._clip or 0)
 
@@ -164,6 +164,10 @@ class MomentsIfNeeded(RunningMoments):
             return standard
         rows = torch.tensor(x).reshape(len(x), *self.mean.shape)
         return self._unscaled(rows).numpy().reshape(x.shape)
+
+    def for_loops(self) -> Moments | None:
+        moments = super().for_loops()
+        return moments if moments and self._arrays["is_on"][0] else None
 
     def update(self, values: Any, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
         if self.is_on.is_cpu and self.is_on:

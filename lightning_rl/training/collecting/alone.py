@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytorch_lightning as pl
@@ -30,17 +30,16 @@ class Alone(Lockstep):
         space, env = data_of(trainer).spaces.observation, self._env
         does_more = env.max_restarts or env.signals or self._watchers or self._counts_episodes
         is_floats = isinstance(space, Box) and space.dtype in (np.float32, np.float64)
-        self._is_free = is_floats and not does_more
+        is_here = isinstance(self._runner, LocalRunner)
+        self._is_free = is_here and is_floats and not does_more
 
     def collect(self, actor: Actor, quota: Quota) -> Steps:
-        runner = self._runner
-        is_plain = self._is_free and runner.view.action_mask is None
-        act = self._learner.acting_alone() if is_plain else None
-        if act is None or not isinstance(runner, LocalRunner):
+        is_plain = self._is_free and self._runner.view.action_mask is None
+        if not is_plain or (act := self._learner.acting_alone()) is None:
             return super().collect(actor, quota)
         rows: list[tuple[Any, ...]] = []
         try:
-            self._play(runner, act, quota.ticks, rows)
+            self._play(cast(LocalRunner, self._runner), act, quota.ticks, rows)
         except EnvFailure as failure:
             failure.env = 0
             raise self._last_failure(failure) from failure
